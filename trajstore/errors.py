@@ -1,0 +1,34 @@
+"""Every expected failure is a `TrajstoreError` whose message says what happened and what to do."""
+
+
+class TrajstoreError(Exception):
+    """The root of all errors that trajstore raises on purpose."""
+
+
+class StorageError(TrajstoreError):
+    """The store could not be read or written: a full disk, missing permissions, a vanished mount."""
+
+
+class NewerFormatError(TrajstoreError):
+    """The store was written by a later trajstore. Nothing in it has been changed."""
+
+
+class QueryError(TrajstoreError):
+    """DuckDB refused a query."""
+
+
+class NotFoundError(TrajstoreError, LookupError):
+    """A name matches nothing in the store, or more than one thing."""
+
+
+class InvalidValueError(TrajstoreError, ValueError):
+    """A value is malformed or past a limit."""
+
+
+class InvalidTypeError(TrajstoreError, TypeError):
+    """A value or a component has a type that cannot be stored."""
+
+
+def reason(error: BaseException) -> str:
+    """The cause of an error in a few words, without errno or a repeated path."""
+    return error.strerror if isinstance(error, OSError) and error.strerror else str(error)

@@ -1,0 +1,150 @@
+"""The events of the log. They are immutable, named in the past tense and tagged with stable strings.
+
+A released event only ever gains fields with defaults. `schemas/` is generated from this module.
+Times are nanoseconds since the Unix epoch. Fields typed `str` and described as JSON hold the text that
+`values.JsonWriter` writes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+import msgspec
+
+
+class _Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    time_ns: int
+
+
+class Cursor(msgspec.Struct, frozen=True, kw_only=True):
+    """How far one version of a source file has been read.
+
+    `size` bytes were seen and hash to `digest`. Reading resumes at `offset`, which is less than `size`
+    when the last line had no newline. The other fields count what lies before `offset`.
+    """
+
+    size: int
+    digest: bytes
+    offset: int
+    line: int
+    ordinal: int
+    position: int
+    chain: bytes
+
+
+class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Consecutive non-blank lines of a file, by column. A bad line has an entry in `bad` and no values.
+
+    JSON columns hold one value per line of text, and an empty line for none. Digests are concatenated.
+    Mappings are keyed by index into the columns. An empty column stands for no value in any row.
+    """
+
+    step: list[int | None] = []
+    reward: list[float | None] = []
+    action: bytes = b""
+    action_digest: bytes = b""
+    observation: bytes = b""
+    env_params: bytes = b""
+    env_digest: bytes = b""
+    extra: bytes = b""
+    exact: dict[int, bytes] = {}
+    bad: dict[int, tuple[str, str]] = {}
+
+
+class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
+    """Lines were read from a result file, the first being its `ordinal`-th non-blank line after the header.
+
+    `generation` counts the times the file was overwritten and `root` is the chain of that version's first
+    finished line. `chains` has 8 bytes per line. `tail` is the text of the last line if it had no newline,
+    and `whole` says that its syntax proves it complete.
+    """
+
+    source: int
+    run_id: str
+    run: str
+    path: str
+    format: str
+    started_at: int | None = None
+    generation: int
+    root: int
+    ordinal: int
+    position: int
+    lines: list[int]
+    chains: bytes
+    rows: Rows
+    tail: bytes | None = None
+    whole: bool = True
+    has_sidecars: bool = False
+    cursor: Cursor
+
+
+class FileChecked(_Event, tag="file_checked", frozen=True, kw_only=True):
+    """A file and its sidecars were read to the end while their sizes, inodes and times hashed to `signature`."""
+
+    path: str
+    source: int
+    signature: bytes
+
+
+class SourceDescribed(_Event, tag="source_described", frozen=True, kw_only=True):
+    """What the sidecar files say about all rows of one version of a file. The latest description holds.
+
+    `settings` is the JSON of everything in the scope but the system, or None with the cause in `note`.
+    `metric_names` is a JSON list, and so is `bad_lines`, which has the sidecars' unreadable lines.
+    """
+
+    source: int
+    generation: int
+    root: int
+    workload: str | None = None
+    metric_names: str | None = None
+    failure_value: float | None = None
+    env_declared: bool = False
+    slurm: bool = False
+    system: str | None = None
+    settings: str | None = None
+    settings_digest: str | None = None
+    note: str | None = None
+    bad_lines: str | None = None
+
+
+class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
+    """What the sidecar files say about the row whose chain is `chain`. The latest holds.
+
+    `copy_of` is the chain of the row that an upstream cache hit repeats.
+    """
+
+    source: int
+    chain: int
+    has_folder: bool = False
+    copy_of: int | None = None
+    env_params: str | None = None
+    env_digest: bytes | None = None
+    env_sure: bool = True
+    extra: str | None = None
+    job_state: str | None = None
+    elapsed_s: float | None = None
+    ended_at: int | None = None
+    nodes: int | None = None
+    gpu: str | None = None
+    system: str | None = None
+    settings_digest: str | None = None
+
+
+class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
+    """The user supplied what a run's results lack. For each field, the latest value given holds."""
+
+    run_id: str
+    system: str | None = None
+    gpus_per_node: int | None = None
+    space: str | None = None
+    space_size: float | None = None
+    env_declared: bool | None = None
+
+
+Event = LinesRead | FileChecked | SourceDescribed | RowAnnotated | RunConfigured
+
+
+def schemas() -> dict[str, dict[str, Any]]:
+    """The JSON Schema of each event, by tag."""
+    return {kind.__struct_config__.tag: msgspec.json.schema(kind) for kind in get_args(Event)}

@@ -1,0 +1,54 @@
+"""What makes two trials the same trial. The encoding is specified in docs/identity.md and never changes.
+
+Each part has its own digest because `env_params` can arrive in a sidecar file long after the action.
+The parts are joined with MD5, which SQL has too; its input is three BLAKE2b digests, not user data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from hashlib import blake2b, md5
+from typing import Any
+
+import msgspec
+
+from trajstore.values import canonical
+
+DIGEST_SIZE = 16
+_NEGATIVE_ZERO = b"\xcb\x80\0\0\0\0\0\0\0"
+_pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+def digest(value: Any) -> bytes:
+    """The 128-bit digest of a plain value."""
+    return blake2b(canonical(value), digest_size=DIGEST_SIZE).digest()
+
+
+EMPTY = digest({})
+
+
+def digests_of_json(values: Sequence[Any]) -> list[bytes]:
+    """`digest` of each value, fast, for values that were decoded from strict JSON."""
+    try:
+        encoded = list(map(_pack_sorted, values))
+    except OverflowError:
+        encoded = list(map(canonical, values))
+    if _NEGATIVE_ZERO in b"".join(encoded):
+        encoded = [
+            canonical(value) if _NEGATIVE_ZERO in data else data for value, data in zip(values, encoded, strict=True)
+        ]
+    return [blake2b(data, digest_size=DIGEST_SIZE).digest() for data in encoded]
+
+
+def combine(action: bytes, env_params: bytes = EMPTY, components: bytes = EMPTY) -> str:
+    """The identity, as 32 hex digits, from the digests of its parts."""
+    return md5(action + env_params + components, usedforsecurity=False).hexdigest()
+
+
+def short_id(*parts: str) -> int:
+    """A stable signed 64-bit key for a name or a path."""
+    return int.from_bytes(digest(list(parts))[:8], "big", signed=True)
+
+
+def run_id(*parts: str) -> str:
+    return digest(list(parts))[:8].hex()

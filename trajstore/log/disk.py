@@ -1,0 +1,86 @@
+"""The seam for every change to a store's files. Tests subclass `Disk` to fail or forget operations.
+
+Files are created with the caller's umask and inherit a setgid folder's group, so a team can share a store.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+_sync_data = getattr(os, "fdatasync", os.fsync)
+
+
+class Disk:
+    def create(self, path: Path) -> int:
+        """Open a new file for appending. The file must not exist."""
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+
+    def write(self, fd: int, data: bytes) -> None:
+        done = os.write(fd, data)
+        while done < len(data):
+            done += os.write(fd, memoryview(data)[done:])
+
+    def sync(self, fd: int) -> None:
+        _sync_data(fd)
+
+    def close(self, fd: int) -> None:
+        os.close(fd)
+
+    def sync_path(self, path: Path) -> None:
+        """Sync a file or a folder that this process does not have open."""
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EROFS, errno.ENOTSUP):  # Nothing there to sync.
+                raise
+        finally:
+            os.close(fd)
+
+    def copy(self, source: Path, target: Path) -> None:
+        shutil.copyfile(source, target)
+
+    def rename(self, source: Path, target: Path) -> None:
+        os.replace(source, target)
+
+    def remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+
+    def make_folder(self, path: Path) -> None:
+        if not path.is_dir():
+            self.make_folder(path.parent)
+            path.mkdir(exist_ok=True)
+            self.sync_path(path.parent)
+
+    def publish(self, draft: Path, target: Path) -> None:
+        """Make a finished file appear under its real name, whole or not at all."""
+        self.sync_path(draft)
+        self.rename(draft, target)
+        self.sync_path(target.parent)
+
+    def replace_content(self, target: Path, data: bytes) -> None:
+        draft = draft_for(target)
+        try:
+            fd = self.create(draft)
+            try:
+                self.write(fd, data)
+            finally:
+                self.close(fd)
+            self.publish(draft, target)
+        finally:
+            with contextlib.suppress(OSError):
+                self.remove(draft)
+
+
+def draft_for(target: Path) -> Path:
+    """A unique name beside `target` that no reader looks at. It names the host, for clean-up."""
+    return target.with_name(f"{target.name}.{uuid.uuid4().hex[:12]}{draft_suffix()}")
+
+
+def draft_suffix() -> str:
+    return f".{os.uname().nodename}.draft"

@@ -1,0 +1,109 @@
+"""Following the whole log: every frame once, from any number of segments, in no particular order.
+
+Looking for news costs one `stat` of the folder and one of each unfinished segment. Finished segments cost
+nothing, however many there are.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from trajstore.log.frames import LAST, Frame
+from trajstore.log.position import Position
+from trajstore.log.segment import Damage, end_of, read_segment
+from trajstore.log.writer import SUFFIX
+
+
+def clock_tick_ns(mtime_ns: int) -> int:
+    """How long two changes may share one modification time. Whole seconds betray a coarse filesystem."""
+    return 2_000_000_000 if mtime_ns % 1_000_000_000 == 0 else 20_000_000
+
+
+def list_segments(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.endswith(SUFFIX)]
+    except FileNotFoundError:
+        return []
+
+
+class LogReader:
+    def __init__(self, folder: Path, position: Position) -> None:
+        self.folder = folder
+        self.position = position
+        self.damaged_tails: dict[str, list[Damage]] = {}
+        self._prefix = f"{folder}{os.sep}"
+        self._unfinished: dict[str, int] = {}  # With the size at which nothing more could be read.
+        self._folder_mtime = -1
+        self._relist_until = 0
+
+    def pending(self) -> list[str]:
+        """The segments that may hold unread frames."""
+        self._list_if_changed()
+        names = []
+        for name, known_size in list(self._unfinished.items()):
+            try:
+                if os.stat(self._prefix + name).st_size > known_size:
+                    names.append(name)
+            except FileNotFoundError:
+                del self._unfinished[name]  # Compacted: its frames are in a segment that the next listing has.
+                self._folder_mtime = -1
+                return self.pending()
+        return sorted(names)
+
+    def _list_if_changed(self) -> None:
+        try:
+            mtime = os.stat(self._prefix).st_mtime_ns
+        except FileNotFoundError:
+            return
+        if mtime != self._folder_mtime:
+            self._folder_mtime = mtime
+            self._relist_until = time.monotonic_ns() + clock_tick_ns(mtime)
+        elif not self._relist_until:
+            return
+        elif time.monotonic_ns() > self._relist_until:
+            self._relist_until = 0
+        for name in set(list_segments(self.folder)) - self.position.finished:
+            self._unfinished.setdefault(name, self.position.offsets.get(name, 0))
+
+    def frames(self) -> Iterator[Frame]:
+        """The frames not seen before. The position is past each frame by the time it is yielded."""
+        names = self.pending()
+        while names:
+            vanished = False
+            for name in names:
+                try:
+                    yield from self._read(name)
+                except FileNotFoundError:
+                    vanished = True
+            names = self.pending() if vanished else []
+
+    def _read(self, name: str) -> Iterator[Frame]:
+        position = self.position
+        size = os.stat(self._prefix + name).st_size
+        damaged: list[Damage] = []
+        last = None
+        for item in read_segment(self.folder / name, position.offsets.get(name, 0)):
+            if isinstance(item, Damage):
+                damaged.append(item)
+                continue
+            while damaged:
+                position.add_damage(damaged.pop(), time.time_ns())
+            last = item
+            position.advance(name, end_of(item), finished=False)
+            if position.add_frame(item.header.writer, item.header.sequence):
+                yield item
+        # Damage with nothing intact behind it is read again next time: over NFS it can be a write in flight.
+        self.damaged_tails.pop(name, None)
+        if damaged:
+            self.damaged_tails[name] = damaged
+        elif last is not None and last.header.flags & LAST and end_of(last) >= size:
+            position.advance(name, end_of(last), finished=True)
+            self._unfinished.pop(name, None)
+        else:
+            self._unfinished[name] = max(size, position.offsets.get(name, 0))
+
+    def damage(self) -> list[Damage]:
+        return sorted([*self.position.damage, *(item for tail in self.damaged_tails.values() for item in tail)])
