@@ -1,0 +1,100 @@
+-- The tables of one slot that hold ingested files. Every slot has every table.
+-- Columns named like an event's fields are filled from them; see trajstore/events.py for their meaning.
+-- Digests and chains are random bits, so trying to compress them only costs time.
+
+CREATE TABLE slot (id VARCHAR, predecessor VARCHAR, schema_id VARCHAR, row_count BIGINT, sealed BOOLEAN);
+
+-- The changes to the log position since the slot before.
+CREATE TABLE progress (name VARCHAR, state BLOB);
+
+-- One row per non-blank line of a result file: a trial, or a bad line if it has a reason.
+-- A line is contested if it is provisional or stands where a provisional line stood.
+CREATE TABLE lines (
+    source BIGINT,
+    generation BIGINT,
+    root BIGINT,
+    ordinal BIGINT,
+    chain BIGINT USING COMPRESSION uncompressed,
+    line BIGINT,
+    position BIGINT,
+    tail BLOB,
+    whole BOOLEAN,
+    contested BOOLEAN,
+    has_sidecars BOOLEAN,
+    step BIGINT,
+    reward DOUBLE USING COMPRESSION uncompressed,
+    action JSON USING COMPRESSION zstd,
+    action_digest BLOB USING COMPRESSION uncompressed,
+    observation JSON USING COMPRESSION zstd,
+    env_params JSON,
+    env_digest BLOB,
+    extra JSON,
+    exact BLOB,
+    reason VARCHAR,
+    text VARCHAR
+);
+
+-- One row per LinesRead. Its lines end before ordinal `extent`, where the file has had `row_count` trials.
+CREATE TABLE reads (
+    time_ns BIGINT,
+    source BIGINT,
+    run_id VARCHAR,
+    run VARCHAR,
+    path VARCHAR,
+    format VARCHAR,
+    started_at BIGINT,
+    generation BIGINT,
+    root BIGINT,
+    extent BIGINT,
+    row_count BIGINT,
+    size BIGINT,
+    cursor BLOB
+);
+
+CREATE TABLE checks (time_ns BIGINT, path VARCHAR, source BIGINT, signature BLOB);
+
+CREATE TABLE descriptions (
+    time_ns BIGINT,
+    source BIGINT,
+    generation BIGINT,
+    root BIGINT,
+    workload VARCHAR,
+    metric_names JSON,
+    failure_value DOUBLE,
+    env_declared BOOLEAN,
+    slurm BOOLEAN,
+    system VARCHAR,
+    settings JSON,
+    settings_digest VARCHAR,
+    note VARCHAR,
+    bad_lines JSON
+);
+
+CREATE TABLE annotations (
+    time_ns BIGINT,
+    source BIGINT,
+    chain BIGINT,
+    has_folder BOOLEAN,
+    copy_of BIGINT,
+    env_params JSON,
+    env_digest BLOB,
+    env_sure BOOLEAN,
+    extra JSON,
+    job_state VARCHAR,
+    elapsed_s DOUBLE,
+    ended_at BIGINT,
+    nodes BIGINT,
+    gpu VARCHAR,
+    system VARCHAR,
+    settings_digest VARCHAR
+);
+
+CREATE TABLE configurations (
+    time_ns BIGINT,
+    run_id VARCHAR,
+    system VARCHAR,
+    gpus_per_node BIGINT,
+    space JSON,
+    space_size DOUBLE,
+    env_declared BOOLEAN
+);

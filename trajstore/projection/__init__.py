@@ -1,0 +1,1 @@
+"""From the log to SQL: numbered DuckDB slot files, and the views over them. All of it can be rebuilt."""

@@ -1,0 +1,115 @@
+"""Arrow columns built straight from buffers, and handed to DuckDB.
+
+`pyarrow.array` and DuckDB's own Arrow support import pandas where it is installed, which would add half a
+second to every command that touches the projection.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+
+from trajstore.projection.database import Connection
+
+_TYPES = {
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "VARCHAR": pa.string(),
+    "JSON": pa.string(),
+    "BLOB": pa.binary(),
+}
+_BIT_DIGITS = bytes.maketrans(b"\0\1", b"01")
+
+
+def column(values: Sequence[Any], sql_type: str) -> Any:
+    """None becomes NULL. Text columns take `str` or UTF-8 `bytes`."""
+    kind, count = _TYPES[sql_type], len(values)
+    nulls = values.count(None)
+    if nulls == count:
+        return pa.nulls(count, kind)
+    valid = _bits([value is not None for value in values]) if nulls else None
+    if sql_type == "BOOLEAN":
+        buffers: list[Any] = [_bits([bool(value) for value in values])]
+    elif sql_type in ("BIGINT", "DOUBLE"):
+        numbers = [0 if value is None else value for value in values] if nulls else values
+        buffers = [array("q" if sql_type == "BIGINT" else "d", numbers)]
+    else:
+        items = [value.encode() if type(value) is str else value or b"" for value in values]
+        buffers = [array("i", accumulate(map(len, items), initial=0)), b"".join(items)]
+    return _from_buffers(kind, count, valid, *buffers)
+
+
+def flags(one_byte_each: bytearray) -> Any:
+    return _from_buffers(pa.bool_(), len(one_byte_each), None, _bits(one_byte_each))
+
+
+def integers(data: bytes | array[int]) -> Any:
+    return _from_buffers(pa.int64(), memoryview(data).nbytes // 8, None, data)
+
+
+def blobs(data: bytes, count: int) -> Any:
+    """`count` values of equal length, or all NULL if there is no data."""
+    if not data:
+        return pa.nulls(count, pa.binary())
+    return _from_buffers(pa.binary(), count, None, array("i", range(0, len(data) + 1, len(data) // count)), data)
+
+
+def text_lines(data: bytes, count: int) -> Any:
+    """One value per line; an empty line is NULL."""
+    if not data:
+        return pa.nulls(count, pa.string())
+    items = data.split(b"\n")[:count]
+    valid = None if all(items) else _bits(list(map(bool, items)))
+    return _from_buffers(pa.string(), count, valid, array("i", accumulate(map(len, items), initial=0)), b"".join(items))
+
+
+def sparse(values: Mapping[int, Any], count: int, sql_type: str) -> Any:
+    return (
+        column([values.get(index) for index in range(count)], sql_type) if values else pa.nulls(count, _TYPES[sql_type])
+    )
+
+
+def _bits(values: Sequence[int]) -> bytes:
+    return int(bytes(values)[::-1].translate(_BIT_DIGITS), 2).to_bytes(len(values) // 8 + 1, "little")
+
+
+def _from_buffers(kind: Any, count: int, *buffers: Any) -> Any:
+    return pa.Array.from_buffers(kind, count, [None if data is None else pa.py_buffer(data) for data in buffers])
+
+
+def schema(types: Mapping[str, str]) -> Any:
+    """JSON columns are marked as such, so that DuckDB does not parse what was just written as JSON."""
+    json = {"ARROW:extension:name": "arrow.json"}
+    return pa.schema(
+        [pa.field(name, _TYPES[kind], metadata=json if kind == "JSON" else None) for name, kind in types.items()]
+    )
+
+
+def table(rows: Sequence[Any], types: Mapping[str, str]) -> Any:
+    """A table of the rows' attributes that are named in `types`."""
+    arrays = [column([getattr(row, name) for row in rows], kind) for name, kind in types.items()]
+    return pa.Table.from_arrays(arrays, schema=schema(types))
+
+
+class _Stream:
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._data.__arrow_c_stream__()
+
+
+@contextmanager
+def incoming(connection: Connection, data: Any) -> Iterator[None]:
+    """Make an Arrow table visible to SQL as `incoming`."""
+    connection.register("incoming", _Stream(data))
+    try:
+        yield
+    finally:
+        connection.unregister("incoming")

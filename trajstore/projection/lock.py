@@ -1,0 +1,52 @@
+"""The projectors' lock. It ends with its holder, and it only saves work: correctness does not rest on it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from trajstore.errors import StorageError
+
+_held: set[int] = set()
+
+
+@contextlib.contextmanager
+def locked(path: Path, wait_s: float) -> Iterator[None]:
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    _held.add(fd)
+    try:
+        _acquire(fd, path, wait_s)
+        os.pwrite(fd, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode(), 0)
+        yield
+    finally:
+        _held.discard(fd)
+        os.close(fd)
+
+
+def _acquire(fd: int, path: Path, wait_s: float) -> None:
+    deadline = time.monotonic() + wait_s
+    while True:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                holder = os.pread(fd, 100, 0).decode(errors="replace").strip() or "another process"
+                raise StorageError(f"{holder} has held {path} for more than {wait_s:g} s") from None
+            time.sleep(0.005)
+        except OSError:
+            return  # Lustre without the flock option, or NFS without a lock daemon.
+        else:
+            return
+
+
+def _release_in_child() -> None:
+    """A child that kept the descriptor would hold the lock for as long as it lived."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_release_in_child)

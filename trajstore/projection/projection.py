@@ -1,0 +1,139 @@
+"""The projection of one store, as one process sees it.
+
+Queries must not depend on being able to write. When the store is read-only, its disk is full or its lock is
+stuck, the missing part of the log is projected into a private folder beside links to the published slots.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+
+from trajstore.errors import StorageError, reason
+from trajstore.log.disk import Disk
+from trajstore.log.layout import Layout
+from trajstore.log.position import Position
+from trajstore.log.segment import Damage
+from trajstore.projection import catalog, slots
+from trajstore.projection.lock import locked
+from trajstore.projection.projector import Projector
+
+_READER_WAIT_S = 5
+_WRITER_WAIT_S = 120
+
+
+class Projection:
+    def __init__(self, layout: Layout, disk: Disk) -> None:
+        self._layout = layout
+        self._disk = disk
+        self._mutex = threading.RLock()
+        self._lock_file = layout.root / "projector.lock"
+        self._shared = Projector(layout.log, layout.tables, disk, self._lock_file)
+        self._private: Projector | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._current = self._shared
+
+    def publish(self, wait_s: float = _WRITER_WAIT_S) -> None:
+        """Bring the store's own slots and catalog up to date, or raise `StorageError`."""
+        with self._mutex:
+            self._shared.refresh(wait_s)
+            self._current = self._shared
+            try:
+                if not catalog.is_current(self._layout):
+                    with locked(self._lock_file, wait_s):
+                        catalog.write_file(self._layout, self._disk)
+            except (OSError, duckdb.Error) as error:
+                raise StorageError(f"cannot write {self._layout.catalog}: {reason(error)}") from error
+
+    def refresh(self) -> Path:
+        """Catch up with the log. Returns the folder whose slots to query."""
+        with self._mutex:
+            try:
+                self.publish(_READER_WAIT_S if self._current is self._shared else 0)
+            except StorageError:
+                try:
+                    self._shared.refresh(0)  # It may be only the catalog that cannot be written.
+                    self._current = self._shared
+                except StorageError:
+                    self._refresh_private()
+            return self._current.folder
+
+    def _refresh_private(self) -> None:
+        if self._private is None:
+            try:
+                self._scratch = tempfile.TemporaryDirectory(prefix="trajstore-")
+                folder = Path(self._scratch.name)
+                for name in slots.list_slots(self._layout.tables):
+                    (folder / name).symlink_to(self._layout.tables / name)
+            except OSError as error:
+                raise StorageError(f"cannot write to the store or to a temporary folder: {reason(error)}") from error
+            self._private = Projector(self._layout.log, folder, Disk())
+        self._private.refresh(_READER_WAIT_S)
+        self._current = self._private
+
+    def position(self) -> Position:
+        """A copy of the log position that the last refresh reached."""
+        with self._mutex:
+            return self._current.reader.position.copy()
+
+    def published_position(self) -> Position:
+        """The log position of the slots on disk, without changing them."""
+        with self._mutex:
+            try:
+                self._shared.load()
+            except OSError as error:
+                raise StorageError(f"cannot read {self._layout.tables}: {reason(error)}") from error
+            return self._shared.reader.position.copy()
+
+    def damage(self) -> list[Damage]:
+        with self._mutex:
+            return self._current.reader.damage()
+
+    def damage_noticed_at(self) -> int:
+        """When damage was last found before intact frames; 0 if never."""
+        with self._mutex:
+            return max(self._current.reader.position.damage.values(), default=0)
+
+    def rebuild(self) -> Path | None:
+        """Project the whole log afresh and swap the result in.
+
+        If the old tables hold frames that the log has lost, they are the last copy: they are kept, and the
+        folder they were moved to is returned.
+        """
+        tables = self._layout.tables
+        new, old = tables.with_name("tables.rebuilding"), tables.with_name(f"tables.before-rebuild-{time.time_ns()}")
+        with self._mutex:
+            try:
+                with locked(self._lock_file, _WRITER_WAIT_S):
+                    before = self.published_position()
+                    shutil.rmtree(new, ignore_errors=True)
+                    with contextlib.closing(Projector(self._layout.log, new, self._disk)) as projector:
+                        projector.refresh(0)
+                        lost = projector.reader.position.lacks(before)
+                    self._disk.remove(new / "lock")
+                    with contextlib.suppress(FileNotFoundError):
+                        self._disk.rename(tables, old)
+                    self._disk.rename(new, tables)
+            except OSError as error:
+                raise StorageError(f"cannot rebuild {tables}: {reason(error)}") from error
+            finally:
+                shutil.rmtree(new, ignore_errors=True)
+            if not lost:
+                shutil.rmtree(old, ignore_errors=True)
+            self.publish()
+            return old if lost else None
+
+    def close(self) -> None:
+        with self._mutex:
+            self._shared.close()
+            self._current = self._shared
+            if self._private is not None and self._scratch is not None:
+                self._private.close()
+                self._scratch.cleanup()
+                self._private = None

@@ -1,0 +1,168 @@
+"""Bringing a folder of slots up to date with the log. Any process may do it, and may die at any point."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+
+from trajstore.errors import StorageError, reason
+from trajstore.events import Event
+from trajstore.log.disk import Disk
+from trajstore.log.frames import Frame
+from trajstore.log.position import Entry, Position
+from trajstore.log.reader import LogReader
+from trajstore.projection import database, slots
+from trajstore.projection.lock import locked
+from trajstore.projection.slots import ClashError, Draft, Listing, Slot
+
+_BATCH_BYTES = 24 << 20
+_BATCH_EVENTS = 61_440
+_MAX_CLASHES = 20
+
+
+class Projector:
+    """Not thread-safe: `Projection` serialises its use."""
+
+    def __init__(self, log: Path, folder: Path, disk: Disk, lock: Path | None = None) -> None:
+        self.folder = folder
+        self._log = log
+        self._disk = disk
+        self._lock = lock or folder / "lock"
+        self._connection: database.Connection | None = None
+        self._known: dict[tuple[str, object], tuple[Slot, list[Entry]] | None] = {}
+        self._listing: Listing | None = None
+        self._slots: list[Slot] = []
+        self.reader = LogReader(log, Position())
+
+    def refresh(self, wait_s: float) -> None:
+        """Publish everything that is in the log now."""
+        try:
+            for clashes in range(_MAX_CLASHES):
+                try:
+                    if self._is_behind():
+                        self._disk.make_folder(self.folder)
+                        with locked(self._lock, wait_s):
+                            self._catch_up()
+                    return
+                except ClashError:
+                    self.close()
+                    time.sleep(0.01 * clashes)
+            raise StorageError(f"other processes keep rewriting {self.folder}; does this filesystem honour locks?")
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError | duckdb.Error):
+                raise StorageError(
+                    f"cannot update the tables in {self.folder}: {reason(error)}. "
+                    "The log is intact; fix the cause and run any command again"
+                ) from error
+            raise
+
+    def close(self) -> None:
+        """Drop all state that was not published."""
+        connection, self._connection = self._connection, None
+        self._listing = None
+        if connection is not None:
+            with contextlib.suppress(duckdb.Error):
+                connection.close()
+
+    @property
+    def connection(self) -> database.Connection:
+        if self._connection is None:
+            self._connection = database.connect(threads=1, memory_limit="2GB", temp_directory="")
+        return self._connection
+
+    def load(self) -> list[str]:
+        """Take up the state on disk. Returns the names of the slots that do not follow from those before."""
+        listing = slots.list_slots(self.folder)
+        if listing != self._listing:
+            self._known = {
+                key: self._known.get(key) or slots.read_slot(self.connection, self.folder / key[0])
+                for key in listing.items()
+            }
+            self._slots = []
+            position = Position()
+            for (name, _), content in self._known.items():
+                previous = self._slots[-1] if self._slots else Slot("", "", "", 0, sealed=True)
+                if (
+                    name != slots.slot_name(len(self._slots))
+                    or content is None
+                    or content[0].predecessor != previous.id
+                ):
+                    break
+                self._slots.append(content[0])
+                position.restore(content[1])
+            self.reader = LogReader(self._log, position)
+            self._listing = listing
+        return list(listing)[len(self._slots) :]
+
+    def _is_behind(self) -> bool:
+        return bool(self.load() or not self._slots or self.reader.pending())
+
+    def _catch_up(self) -> None:
+        slots.remove_abandoned_drafts(self.folder, self._disk)
+        for name in reversed(self.load()):
+            self._disk.remove(self.folder / name)
+        if self.load():
+            raise ClashError
+        frames = self.reader.frames()
+        while True:
+            batch = self._next_batch(frames)
+            if self._slots and not self.reader.position.moved:
+                return
+            draft = Draft.open(self.connection, self._disk, self.folder, self._slots)
+            try:
+                self._fill(draft, batch, frames)
+                self._publish(draft)
+            except (OSError, duckdb.Error) as error:
+                if slots.list_slots(self.folder) != self._listing:
+                    raise ClashError from error
+                raise
+            finally:
+                draft.discard()
+
+    def _next_batch(self, frames: Iterator[Frame]) -> tuple[list[Event], int]:
+        events: list[Event] = []
+        size = 0
+        segments = set()
+        for frame in frames:
+            events += frame.events()
+            size += frame.header.raw_size
+            segments.add(frame.segment)
+            if size >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
+                break
+        # A writer may be between its write and its sync. Publishing a frame that a power cut can still
+        # take from the log would leave the tables ahead of the truth.
+        for name in segments - self.reader.position.finished:
+            try:
+                self._disk.sync_path(self._log / name)
+            except FileNotFoundError:
+                continue  # Compacted, and so synced.
+        return events, size
+
+    def _fill(self, draft: Draft, batch: tuple[list[Event], int], frames: Iterator[Frame]) -> None:
+        from trajstore.projection.tables import project  # Loads PyArrow, which an up-to-date store does not need.
+
+        while batch[0]:
+            project(draft, batch[0])
+            draft.byte_count += batch[1] // 2  # About what compression leaves.
+            if draft.full:
+                return
+            batch = self._next_batch(frames)
+
+    def _publish(self, draft: Draft) -> None:
+        changes = self.reader.position.take_changes()
+        slot = draft.finish(changes)
+        self._disk.sync_path(draft.path)
+        written = slots.signature(draft.path)
+        if self._listing is None or slots.list_slots(self.folder) != self._listing:
+            raise ClashError
+        self._disk.rename(draft.path, draft.target)
+        self._disk.sync_path(self.folder)
+        self._slots[int(draft.target.stem) :] = [slot]
+        self._listing[draft.target.name] = written
+        if slots.list_slots(self.folder) != self._listing:
+            raise ClashError

@@ -1,0 +1,30 @@
+"""Which table each event goes to. A new event needs a table in a migration and a line here."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from trajstore import events
+from trajstore.projection.lines import project_lines
+from trajstore.projection.slots import Draft
+
+_TABLES: dict[type, str] = {
+    events.FileChecked: "checks",
+    events.SourceDescribed: "descriptions",
+    events.RowAnnotated: "annotations",
+    events.RunConfigured: "configurations",
+}
+
+
+def project(draft: Draft, batch: Sequence[events.Event]) -> None:
+    by_type: dict[type, list[Any]] = defaultdict(list)
+    for event in batch:
+        by_type[type(event)].append(event)
+    for kind, group in by_type.items():
+        if kind is events.LinesRead:
+            project_lines(draft, group)
+        else:
+            draft.insert(_TABLES[kind], group)
+            draft.row_count += len(group)

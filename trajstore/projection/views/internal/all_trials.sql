@@ -1,0 +1,1 @@
+FROM internal.ingested_trials

@@ -1,0 +1,43 @@
+-- Ingested rows joined to their sidecars. A join that can lag behind the lines is an outer one, and what it
+-- would have brought counts as not arrived: a row is never lost, and never settled too early.
+SELECT
+    f.run_id,
+    f.run,
+    l.chain AS trial,
+    coalesce(v.attempt, l.generation) AS attempt,
+    l.position,
+    l.step,
+    l.action,
+    coalesce(l.env_params, a.env_params) AS env_params,
+    l.observation,
+    v.metric_names,
+    coalesce(l.extra, a.extra) AS extra,
+    l.exact,
+    l.reward,
+    CASE
+        WHEN a.job_state <> 'COMPLETED' THEN 'failed'
+        WHEN v.failure_value IS NULL THEN 'ok'
+        WHEN list_contains(internal.numbers(l.observation), v.failure_value) THEN 'failed'
+        ELSE 'ok'
+    END AS status,
+    a.copy_of IS NOT NULL AS cached,
+    a.copy_of,
+    l.action_digest,
+    CASE WHEN l.env_params IS NULL THEN a.env_digest ELSE l.env_digest END AS env_digest,
+    NULL::BLOB AS components_digest,
+    coalesce(v.scope, 'run:' || f.run_id) AS scope,
+    l.whole
+        AND (v.described IS TRUE OR NOT l.has_sidecars)
+        AND (v.env_declared IS NOT TRUE OR l.env_params IS NOT NULL OR (a.env_params IS NOT NULL AND a.env_sure))
+        AND (v.slurm IS NOT TRUE OR a.job_state IS NOT NULL) AS settled,
+    a.elapsed_s,
+    a.job_state,
+    a.nodes,
+    a.gpu,
+    a.ended_at,
+    coalesce(f.started_at, f.first_seen) AS order_ns
+FROM internal.current_lines l
+JOIN internal.files f ON l.source = f.source AND f.used
+LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root
+LEFT JOIN internal.latest_annotations a ON l.source = a.source AND l.chain = a.chain
+WHERE l.reason IS NULL

@@ -1,0 +1,1 @@
+"""SQL over the views: running it, and the queries that trajstore itself asks."""

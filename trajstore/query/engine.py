@@ -1,0 +1,91 @@
+"""One process's handle on a store: the one way in (`writer`) and the one way out (`sql`).
+
+Nothing here loads DuckDB until a query needs it.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trajstore.log.disk import Disk
+from trajstore.log.layout import Layout
+from trajstore.log.writer import LogWriter
+
+if TYPE_CHECKING:
+    from trajstore.projection.projection import Projection
+    from trajstore.query.result import Result
+    from trajstore.query.session import Parameters, Session
+
+
+class Engine:
+    def __init__(self, root: Path, disk: Disk | None = None) -> None:
+        self.layout = Layout(Path(os.path.realpath(root)))
+        self.disk = disk or Disk()
+        self.layout.prepare(self.disk)
+        self.writer = LogWriter(self.layout.log, self.disk)
+        self._lock = threading.Lock()
+        self._projection: Projection | None = None
+        self._session: Session | None = None
+        _engines.add(self)
+        weakref.finalize(self, self.writer.close)
+
+    @property
+    def projection(self) -> Projection:
+        with self._lock:
+            if self._projection is None:
+                from trajstore.projection.projection import Projection
+
+                self._projection = Projection(self.layout, self.disk)
+            return self._projection
+
+    def sql(self, query: str, parameters: Parameters | None = None) -> Result:
+        """Catch up with the log, then run the query."""
+        from trajstore.query.session import Session
+
+        tables = self.projection.refresh()
+        with self._lock:
+            if self._session is None or self._session.tables != tables:
+                self._session = Session(tables)
+            session = self._session
+        return session.execute(query, parameters)
+
+    def rows(self, query: str, parameters: Parameters | None = None) -> list[tuple[Any, ...]]:
+        return self.sql(query, parameters).fetchall()
+
+    def records(self, query: str, parameters: Parameters | None = None) -> list[dict[str, Any]]:
+        result = self.sql(query, parameters)
+        return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+
+    def close(self) -> None:
+        self.writer.close()
+        with self._lock:
+            projection, self._projection, self._session = self._projection, None, None
+        if projection is not None:
+            projection.close()
+
+    def _forked(self) -> None:
+        # DuckDB's threads do not exist in the child, so closing its databases there would wait for ever.
+        _inherited.append((self._projection, self._session))
+        self._lock, self._projection, self._session = threading.Lock(), None, None
+
+
+@cache
+def sql_file(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.sql").read_text(encoding="utf-8")
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    for engine in list(_engines):
+        engine._forked()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,14 @@
+-- Trials of an identity in a scope, and why each is not a hit.
+SELECT
+    run, step,
+    CASE
+        WHEN status <> 'ok' THEN 'its status is ' || status
+        WHEN NOT settled THEN 'it is not settled: its line, its env_params or its job state has not fully arrived'
+        ELSE 'it only repeats another result'
+    END AS why
+FROM internal.all_trials
+WHERE action_digest = $action
+    AND internal.identity(action_digest, env_digest, components_digest) = $identity
+    AND ($scope IS NULL OR scope = $scope)
+ORDER BY cached, order_ns, position
+LIMIT 1

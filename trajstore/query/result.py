@@ -1,0 +1,73 @@
+"""The result of `Store.sql`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from trajstore.errors import QueryError, TrajstoreError
+from trajstore.values import from_json
+
+
+@contextmanager
+def query_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except duckdb.Error as error:
+        raise QueryError(str(error)) from None
+
+
+def _from_json(cell: Any) -> Any:
+    return list(map(_from_json, cell)) if isinstance(cell, list) else None if cell is None else from_json(cell)
+
+
+class Result:
+    """The rows of one query, to be taken once, in one of several forms. JSON columns come as text."""
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, owner: object) -> None:
+        self._cursor = cursor
+        self._owner = owner  # Keeps the database open for as long as its rows may be read.
+        description = cursor.description or []
+        self.columns: list[str] = [column[0] for column in description]
+        self.types: list[str] = [str(column[1]) for column in description]
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        with query_errors():
+            return self._cursor.fetchall()
+
+    def fetchone(self) -> tuple[Any, ...] | None:
+        with query_errors():
+            return self._cursor.fetchone()
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        """Streams, so that a result need not fit in memory."""
+        with query_errors():
+            while rows := self._cursor.fetchmany(2048):
+                yield from rows
+
+    def decoded(self) -> Iterator[list[Any]]:
+        """Like iterating, with JSON columns as Python values."""
+        nested = [index for index, kind in enumerate(self.types) if kind.rstrip("[]") == "JSON"]
+        for row in map(list, self):
+            for index in nested:
+                row[index] = _from_json(row[index])
+            yield row
+
+    def arrow(self) -> Any:
+        """A `pyarrow.Table`."""
+        with query_errors():
+            return self._cursor.to_arrow_table()
+
+    def df(self) -> Any:
+        """A `pandas.DataFrame`."""
+        try:
+            import pandas  # noqa: F401
+        except ImportError:
+            raise TrajstoreError("df() needs pandas: pip install pandas, or use arrow() or fetchall()") from None
+        with query_errors():
+            return self._cursor.df()

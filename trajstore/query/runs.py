@@ -1,0 +1,48 @@
+"""Finding runs by what people type."""
+
+from __future__ import annotations
+
+import difflib
+from typing import NamedTuple
+
+from trajstore.errors import NotFoundError
+from trajstore.query.engine import Engine
+
+_LISTED = 20
+
+
+class Run(NamedTuple):
+    run_id: str
+    run: str
+    scope: str
+    source: str | None
+
+
+def all_runs(engine: Engine) -> list[Run]:
+    return [Run(*row) for row in engine.rows("SELECT run_id, run, scope, source FROM runs ORDER BY run, run_id")]
+
+
+def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:
+    """The one run with this id or name. Unless `exact`, a part of the name or the start of the id will do."""
+    runs = all_runs(engine)
+    matches = [run for run in runs if run.run_id == name] or [run for run in runs if run.run == name]
+    if not matches and not exact and name:
+        matches = [run for run in runs if f"/{name.strip('/')}/" in f"/{run.run}/"] or [
+            run for run in runs if run.run.startswith(name) or (len(name) >= 6 and run.run_id.startswith(name))
+        ]
+    if len(matches) > 1:
+        listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
+        more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""
+        raise NotFoundError(f"{name!r} matches {len(matches)} runs; give one of these ids:{listed}{more}")
+    if not matches:
+        raise NotFoundError(f"no run is named {name!r}{suggestion(name, [run.run for run in runs], 'trajstore runs')}")
+    return matches[0]
+
+
+def suggestion(name: str, known: list[str], command: str) -> str:
+    """The end of a message about an unknown name."""
+    known = list(dict.fromkeys(known))
+    near = [other for other in known if name.lower() in other.lower()][:3] or difflib.get_close_matches(
+        name, known, 3, 0.5
+    )
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else f"; `{command}` lists them"
