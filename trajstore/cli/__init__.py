@@ -1,0 +1,31 @@
+"""The `trajstore` command: argument parsing and printing only."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from trajstore.errors import TrajstoreError, reason
+
+
+def main() -> None:
+    """An expected failure is one message and exit status 1, never a traceback."""
+    from trajstore.cli import browse, ingest, upkeep  # noqa: F401  Importing them registers their commands.
+    from trajstore.cli.app import app
+    from trajstore.cli.output import tell
+
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        try:
+            app(prog_name="trajstore")
+        finally:
+            sys.stdout.flush()
+    except TrajstoreError as error:
+        tell(f"error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            tell(f"error: {f'{error.filename}: ' if error.filename else ''}{reason(error)}")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the interpreter fails again when it flushes at exit.
+        sys.exit(1)

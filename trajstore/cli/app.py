@@ -1,0 +1,62 @@
+"""The command group, and the options that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trajstore
+from trajstore.cli.output import Format, tell
+from trajstore.errors import NotFoundError
+from trajstore.log.layout import Layout
+from trajstore.query.engine import Engine
+from trajstore.store import default_path
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+StoreOption = Annotated[
+    Path | None, typer.Option("--store", metavar="DIR", help="The store. Default: $TRAJSTORE_DIR, else ./.trajstore.")
+]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the data.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"trajstore {trajstore.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _group(
+    context: typer.Context,
+    store: StoreOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Keep every trial of every sweep in one log, and query it with SQL."""
+    context.obj = store
+
+
+def store_path(context: typer.Context, store: Path | None) -> Path:
+    """`--store` may stand before or after the command."""
+    path: Path = store or context.obj or default_path()
+    return path.expanduser()
+
+
+@contextmanager
+def opened(context: typer.Context, store: Path | None, *, create: bool = False, warn: bool = True) -> Iterator[Engine]:
+    """Only commands that write create a store, so that a mistyped path is not taken for an empty one."""
+    path = store_path(context, store)
+    if not create and not Layout(path).exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise NotFoundError(
+            f"there is no store at {path}; create one with `trajstore ingest PATH`, or give --store DIR"
+        )
+    with closing(Engine(path)) as engine:
+        yield engine
+        if warn and (damage := engine.projection.damage()):
+            tell(f"warning: the log is damaged, so rows may be missing ({damage[0]}); run `trajstore verify`")

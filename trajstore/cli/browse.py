@@ -1,0 +1,164 @@
+"""Commands that read: `sql`, `shell`, `runs`, `show` and `lookup`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from trajstore import values
+from trajstore.cli.app import FormatOption, StoreOption, app, opened
+from trajstore.cli.output import Format, plural, print_record, print_result, print_rows, tell
+from trajstore.errors import InvalidValueError, NotFoundError, StorageError
+from trajstore.query.engine import sql_file
+from trajstore.query.runs import find_run
+
+_SHOWN_TRIALS = 200
+
+
+@app.command()
+def sql(
+    context: typer.Context,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL, or - to read it from standard input.")],
+    form: FormatOption = Format.table,
+    store: StoreOption = None,
+) -> None:
+    """Run a query over the views, after catching up with the log."""
+    text = sys.stdin.read() if query == "-" else query
+    if not text.strip(" \t\r\n;"):
+        raise typer.BadParameter("the query is empty; try 'show tables'", param_hint="QUERY")
+    with opened(context, store) as engine:
+        print_result(engine.sql(text), form)
+
+
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
+def shell(context: typer.Context, store: StoreOption = None) -> None:
+    """Open the real DuckDB shell on the store, read-only. Further arguments go to the shell."""
+    program = _duckdb_program()
+    with opened(context, store) as engine:
+        try:
+            engine.projection.publish(wait_s=5)
+        except StorageError as error:
+            if not engine.layout.catalog.exists():
+                raise
+            tell(f"warning: the shell may not show the latest rows: {error}")
+    os.execv(program, [program, "-readonly", str(engine.layout.catalog), *context.args])
+
+
+def _duckdb_program() -> str:
+    program = shutil.which("duckdb") or shutil.which("duckdb", path=os.path.dirname(sys.executable))
+    if program is None:
+        raise NotFoundError("the DuckDB shell is not installed: put `duckdb` on PATH, or run `pip install duckdb-cli`")
+    return program
+
+
+@app.command()
+def runs(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
+    """List the runs, with their trial counts, best rewards and cache scopes."""
+    with opened(context, store) as engine:
+        if form is not Format.table:
+            print_result(engine.sql(sql_file("run_list")), form)
+            return
+        rows = engine.records(sql_file("run_list"))
+    names = [row["run"] for row in rows]
+    columns = [
+        "run",
+        *(["run_id"] if len(set(names)) < len(names) else []),
+        "trials",
+        "failed",
+        "cached",
+        "best_reward",
+        "scope",
+    ]
+    print_rows(columns, [[row[name] for name in columns] for row in rows], form)
+    sys.stdout.flush()
+    notes = [row["scope_note"] for row in rows if row["scope_note"]]
+    for note in dict.fromkeys(notes):
+        tell(f"note: the scope of {plural(notes.count(note), 'run')} is the run alone: {note}")
+
+
+@app.command()
+def show(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name, a unique part of it, or its id.")],
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, help=f"At most this many trials. Default: {_SHOWN_TRIALS} in a table, else all."),
+    ] = None,
+    form: FormatOption = Format.table,
+    store: StoreOption = None,
+) -> None:
+    """Show one run and its trials."""
+    with opened(context, store) as engine:
+        key = [find_run(engine, run).run_id]
+        if form is not Format.table:
+            print_result(
+                engine.sql("FROM trials WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, limit]), form
+            )
+            return
+        (facts,) = engine.records("SELECT * EXCLUDE (settings, space) FROM runs WHERE run_id = ?", key)
+        (count,) = engine.rows("SELECT count(*) FROM trials WHERE run_id = ?", key)[0]
+        best = engine.rows("SELECT step, reward, action FROM best_trials WHERE run_id = ?", key)
+        print_record(
+            facts | {"trials": count, "best": "step {}, reward {}, {}".format(*best[0]) if best else None}, form
+        )
+        shown = _SHOWN_TRIALS if limit is None else limit
+        trials = engine.records(sql_file("run_trials"), [*key, shown])
+    if trials:
+        columns = [name for name in trials[0] if name == "reward" or any(row[name] is not None for row in trials)]
+        print()
+        print_rows(columns, [[row[name] for name in columns] for row in trials], form)
+    if count > shown:
+        tell(f"showing {shown:,} of {count:,} trials; --limit shows more")
+
+
+@app.command()
+def lookup(
+    context: typer.Context,
+    action: Annotated[str, typer.Option(metavar="JSON", help="The whole action.")],
+    env_params: Annotated[str, typer.Option(metavar="JSON", help="The sampled environment values.")] = "{}",
+    scope: Annotated[str | None, typer.Option(metavar="S", help="The scope to look in.")] = None,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Look in the scope of this run.")] = None,
+    form: FormatOption = Format.table,
+    store: StoreOption = None,
+) -> None:
+    """Look a trial up in the cache. A miss exits 1 and says why.
+
+    Without --scope or --run, the trial is found if exactly one scope has it.
+    """
+    from trajstore.query.lookup import lookup as look_up
+
+    if scope is not None and run is not None:
+        raise typer.BadParameter("give --scope or --run, not both")
+    asked = _mapping(action, "--action"), _mapping(env_params, "--env-params")
+    with opened(context, store) as engine:
+        found = look_up(engine, *asked, scope if run is None else find_run(engine, run).scope)
+    if len(found.hits) > 1:
+        listed = "".join(f"\n  {hit['scope']}  (reward {hit['reward']} in {hit['run']})" for hit in found.hits)
+        tell(f"error: {len(found.hits)} scopes have this trial; choose one with --scope or --run:{listed}")
+        raise typer.Exit(2)
+    if found.hits:
+        print_record({"hit": True, **found.hits[0]}, form)
+        return
+    tell("miss" + "".join(f"\n  {reason}" for reason in found.reasons))
+    if form is not Format.table:
+        explanation = {"reasons": found.reasons, "other_scopes": found.other_scopes, "nearest": found.nearest}
+        print_record({"hit": False, "identity": found.identity, **explanation}, form)
+    raise typer.Exit(1)
+
+
+def _mapping(text: str, option: str) -> dict[str, Any]:
+    from trajstore.ingest.literals import parse_literal
+
+    try:
+        value = values.plain(parse_literal(text))
+    except InvalidValueError as error:
+        raise typer.BadParameter(f"not JSON: {error}", param_hint=option) from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter("""expected a JSON object, such as '{"tp": 4}'""", param_hint=option)
+    return value

@@ -1,0 +1,92 @@
+"""`trajstore ingest`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trajstore.cli.app import StoreOption, app, opened
+from trajstore.cli.output import plural, tell
+
+if TYPE_CHECKING:
+    from trajstore.ingest.summary import IngestSummary
+
+ConfigOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A folder with the CloudAI system, scenario and test TOML files.")
+]
+SystemOption = Annotated[str | None, typer.Option(metavar="NAME", help="The name of the system that the runs ran on.")]
+
+
+@app.command()
+def ingest(
+    context: typer.Context,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="PATH...", help="Result files and folders.", readable=False)
+    ] = None,
+    config: ConfigOption = None,
+    system: SystemOption = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any line or file could not be read.")] = False,
+    store: StoreOption = None,
+) -> None:
+    """Load result files and trees. Loading the same rows again adds nothing.
+
+    With --config and no PATH, describe the stored runs of those scenarios.
+    """
+    from trajstore.ingest import job
+
+    if not paths and config is None:
+        raise typer.BadParameter("give at least one file or folder", param_hint="PATH")
+    started = time.monotonic()
+    with opened(context, store, create=True) as engine, _progress_bar() as progress:
+        summary = job.ingest(engine, paths or [], config, system, progress)
+    given = store or context.obj
+    _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")
+    if summary.failed or (strict and (summary.bad_lines or summary.problems)):
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("Ingesting", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> None:
+    for notice in [*summary.warnings, *summary.first_bad_lines]:
+        tell(f"warning: {notice}")
+    if summary.bad_lines > len(summary.first_bad_lines):
+        tell(f"warning: and {plural(summary.bad_lines - len(summary.first_bad_lines), 'more rejected line')}")
+    for notice in summary.problems:
+        tell(f"cannot read {notice}")
+    for path in summary.failed:
+        tell(f"error: nothing readable in {path}")
+    parts = [
+        plural(summary.files, "file")
+        + (f" ({summary.unchanged_files:,} unchanged)" if summary.unchanged_files else ""),
+        plural(summary.new_rows, "new row"),
+        plural(summary.bad_lines, "rejected line"),
+        *([plural(len(summary.problems), "unreadable file")] if summary.problems else []),
+        *([plural(summary.configured_runs, "run") + " configured"] if summary.configured_runs else []),
+    ]
+    print(f"{', '.join(parts)} in {seconds:.1f} s")
+    hints = ["runs", "sql 'select run, step, reward, action from best_trials'", "shell"] if summary.new_rows else []
+    hints += ["sql 'from bad_lines'"] if summary.bad_lines else []
+    if hints:
+        sys.stdout.flush()
+        tell("Try next:" + "".join(f"\n  trajstore{store_flag} {hint}" for hint in hints))

@@ -1,0 +1,96 @@
+"""Printing data to stdout and messages to stderr. Stored text can never act on a terminal or a spreadsheet."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import shutil
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from trajstore.export.text_formats import as_text, inert, strict_json, write_csv, write_json
+
+if TYPE_CHECKING:
+    from trajstore.query.result import Result
+
+_SIZING_ROWS = 2000
+_NARROWEST = 12
+
+
+class Format(enum.StrEnum):
+    table = "table"
+    json = "json"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def tell(message: str) -> None:
+    print("\n".join(map(inert, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_result(result: Result, form: Format) -> None:
+    print_rows(result.columns, result.decoded() if form in (Format.json, Format.jsonl) else result, form)
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
+    if form is Format.table:
+        _print_table(columns, rows)
+    elif form is Format.csv:
+        write_csv(sys.stdout, columns, rows)
+    else:
+        write_json(sys.stdout, columns, rows, lines=form is Format.jsonl)
+
+
+def print_record(record: Mapping[str, Any], form: Format) -> None:
+    """One object: in a table, a line per field that has a value."""
+    if form is Format.table:
+        width = max(map(len, record))
+        for name, value in record.items():
+            if value is not None:
+                print(f"{name:<{width}}  {inert(as_text(value))}")
+    elif form is Format.csv:
+        write_csv(sys.stdout, list(record), [list(record.values())])
+    else:
+        print(strict_json(record))
+
+
+def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Cells are shortened only to fit a terminal; piped output is whole."""
+    rows = iter(rows)
+    first = list(itertools.islice(rows, _SIZING_ROWS))
+    numeric = [
+        all(type(row[index]) in (int, float) or row[index] is None for row in first) for index in range(len(columns))
+    ]
+    widths = [max(_width(_cell(row[index])) for row in [columns, *first]) for index in range(len(columns))]
+    fit = sys.stdout.isatty()
+    if fit:
+        shrinkable = [index for index, is_number in enumerate(numeric) if not is_number]
+        room = shutil.get_terminal_size().columns - 2 * (len(columns) - 1)
+        widths = [min(width, max(room, _NARROWEST)) for width in widths]
+        while (
+            sum(widths) > room and shrinkable and widths[widest := max(shrinkable, key=widths.__getitem__)] > _NARROWEST
+        ):
+            widths[widest] -= 1
+    for row in itertools.chain([columns, ["-" * width for width in widths]], first, rows):
+        cells = []
+        for value, width, is_number in zip(row, widths, numeric, strict=True):
+            text = _cell(value)
+            if fit and not is_number and _width(text) > width:
+                text = f"{text[: (width - 1) // 2]}…{text[-(width // 2) :]}" if width > 1 else "…"
+            padding = " " * (width - _width(text))
+            cells.append(padding + text if is_number else text + padding)
+        print("  ".join(cells).rstrip())
+
+
+def _cell(value: Any) -> str:
+    return "NULL" if value is None else inert(as_text(value))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

@@ -1,0 +1,55 @@
+"""Commands that look after a store."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import typer
+
+from trajstore.cli.app import FormatOption, StoreOption, app, opened
+from trajstore.cli.output import Format, plural, print_record, tell
+from trajstore.errors import StorageError
+from trajstore.log.verify import verify_log
+
+
+@app.command()
+def verify(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
+    """Check every byte of the log against its checksums. Damage exits 1."""
+    with opened(context, store, warn=False) as engine:
+        verdict = verify_log(engine.layout.log, engine.projection.published_position())
+        if not verdict.problems:
+            try:
+                engine.projection.publish(wait_s=5)
+            except StorageError as error:
+                tell(f"note: {error}")
+    for problem in verdict.problems:
+        tell(f"damage: {problem}")
+    if form is Format.table:
+        counts = f"{plural(verdict.events, 'event')} in {plural(verdict.segments, 'segment')}"
+        torn = f"; {plural(verdict.torn_tails, 'unfinished write')} ignored" if verdict.torn_tails else ""
+        print(
+            f"{plural(len(verdict.problems), 'problem')}; intact: {counts}"
+            if verdict.problems
+            else f"ok: {counts}{torn}"
+        )
+    else:
+        print_record({"ok": not verdict.problems, **asdict(verdict)}, form)
+    if verdict.problems:
+        tell("Restore the named files from a copy, or run `trajstore rebuild` and ingest the result files again.")
+        raise typer.Exit(1)
+
+
+@app.command()
+def rebuild(context: typer.Context, store: StoreOption = None) -> None:
+    """Make the tables and views again from the log alone."""
+    with opened(context, store, warn=False) as engine:
+        kept = engine.projection.rebuild()
+        damage = engine.projection.damage()
+        ((runs, trials),) = engine.rows("SELECT (SELECT count(*) FROM runs), count(*) FROM trials")
+    print(f"rebuilt {plural(runs, 'run')} with {plural(trials, 'trial')}")
+    for place in damage:
+        tell(f"damage: {place}")
+    if kept is not None:
+        tell(f"error: the log has lost events that the old tables had, so those are kept in {kept}")
+    if damage or kept:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""From result files to events. Source files are only ever read."""

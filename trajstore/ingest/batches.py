@@ -1,0 +1,72 @@
+"""Writing an ingest's events in large frames, and projecting them on a second thread meanwhile.
+
+A batch spans files, because a sync per file would cost more than reading it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from trajstore.events import Event, LinesRead
+from trajstore.log.writer import LogWriter
+
+_FRAME_BYTES = 4 << 20
+_FRAME_SECONDS = 1.0
+_PUBLISH_BYTES = 24 << 20
+_PUBLISH_SECONDS = 3.0
+_SMALL_EVENT_BYTES = 300
+
+
+class Batches:
+    """`publish` brings the projection up to date. It is None for workers that leave that to their parent."""
+
+    def __init__(self, writer: LogWriter, publish: Callable[[], None] | None) -> None:
+        self._writer = writer
+        self._publish = publish
+        self._threads = ThreadPoolExecutor(2, "trajstore-ingest")
+        self._events: list[Event] = []
+        self._bytes = self._unpublished = 0
+        self._written_at = self._published_at = time.monotonic()
+        self._writing: Future[None] | None = None
+        self._publishing: Future[None] | None = None
+
+    def add(self, event: Event) -> None:
+        self._events.append(event)
+        self._bytes += _SMALL_EVENT_BYTES
+        if isinstance(event, LinesRead):
+            rows = event.rows
+            self._bytes += sum(map(len, (rows.action, rows.observation, rows.env_params, rows.extra)))
+            self._bytes += 50 * len(event.lines) + sum(len(text) for _, text in rows.bad.values())
+        if self._bytes >= _FRAME_BYTES or time.monotonic() - self._written_at > _FRAME_SECONDS:
+            self._write()
+            self._publish_if_due()
+
+    def _write(self) -> None:
+        self._wait_for_write()
+        events, self._events = self._events, []
+        self._unpublished += self._bytes
+        self._bytes, self._written_at = 0, time.monotonic()
+        if events:
+            self._writing = self._threads.submit(self._writer.append, events, compress=True)
+
+    def _wait_for_write(self) -> None:
+        """A failure is raised again on every call: a later frame's cursors would vouch for the lost one."""
+        if self._writing is not None:
+            self._writing.result()
+
+    def _publish_if_due(self) -> None:
+        if self._publish is None or (self._publishing is not None and not self._publishing.done()):
+            return
+        if self._unpublished >= _PUBLISH_BYTES or time.monotonic() - self._published_at > _PUBLISH_SECONDS:
+            self._unpublished, self._published_at = 0, time.monotonic()
+            self._publishing = self._threads.submit(self._publish)  # A lasting failure shows in the final publish.
+
+    def flush(self) -> None:
+        """Put every event so far on disk."""
+        self._write()
+        self._wait_for_write()
+
+    def close(self) -> None:
+        self._threads.shutdown()

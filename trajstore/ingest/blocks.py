@@ -1,0 +1,137 @@
+"""Reading a source file as blocks of chained lines, from its beginning or from a cursor that still fits it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import chain as concatenate
+
+from trajstore.events import Cursor
+from trajstore.ingest import formats, text
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.sources import Source
+
+CHAIN_SIZE = 8
+_BRACE = ord("{")
+_HEAD_LINES = 100
+
+
+@dataclass
+class Block:
+    """Consecutive lines that are not filler. A line's chain is the hash of the line and of the chain before it."""
+
+    lines: list[bytes]
+    numbers: list[int]
+    chains: list[bytes]
+    ordinal: int
+    finished: bool
+    oversized: bool
+
+
+def chain_id(chain: bytes) -> int:
+    return int.from_bytes(chain, "little", signed=True)
+
+
+def choose_parser(source: Source) -> Parser | None:
+    """None if the file has nothing to go by yet: it is empty, or its first line may still be growing."""
+    head: list[bytes] = []
+    with text.open_text(source.path) as pieces:
+        for chunk in text.chunks(pieces):
+            head += chunk.lines[:_HEAD_LINES]
+            if len(head) >= _HEAD_LINES:
+                break
+    if not any(line.strip() for line in head):
+        return None
+    return formats.recognise(head, source.path.name)
+
+
+def fitting_cursor(source: Source, cursors: Sequence[Cursor]) -> Cursor | None:
+    """The furthest cursor whose bytes the file still begins with."""
+    best, done, hasher = None, 0, blake2b(digest_size=16)
+    if cursors:
+        with text.open_text(source.path) as pieces:
+            piece = b""
+            for cursor in sorted(cursors, key=lambda cursor: cursor.size):
+                while done < cursor.size:
+                    if not piece:
+                        following = next(pieces, None)
+                        if following is None:
+                            return best
+                        piece = following
+                    used, piece = piece[: cursor.size - done], piece[cursor.size - done :]
+                    hasher.update(used)
+                    done += len(used)
+                if hasher.digest() == cursor.digest:
+                    best = cursor
+    return best
+
+
+class FileChangedError(Exception):
+    """The file was rewritten between two looks at it."""
+
+
+class BlockReader:
+    """After each block, the attributes describe the point just past its finished lines."""
+
+    def __init__(self, source: Source, parser: Parser, start: Cursor | None = None) -> None:
+        self._source = source
+        self._parser = parser
+        self._start = start
+        self._hasher = blake2b(digest_size=16)
+        self.size = self.offset = start.offset if start else 0
+        self.line = start.line if start else 0
+        self.ordinal = start.ordinal if start else 0
+        seed = blake2b(b"%d:%s" % (source.id, parser.header), digest_size=CHAIN_SIZE).digest()
+        self.chain = start.chain if start else seed
+
+    def __iter__(self) -> Iterator[Block]:
+        with text.open_text(self._source.path) as pieces:
+            yield from map(self._block, text.chunks(self._skip_to_start(pieces), self._hasher.update))
+
+    def _skip_to_start(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """The text from the cursor's offset on. The bytes are checked again, as they are the ones used."""
+        if self._start is None:
+            return pieces
+        done, rest = 0, b""
+        for piece in pieces:
+            skipped = max(self._start.offset - done, 0)
+            self._hasher.update(piece[:skipped])
+            rest += piece[skipped:]
+            done += len(piece)
+            if done >= self._start.size:
+                break
+        check = self._hasher.copy()
+        check.update(rest[: self._start.size - self._start.offset])
+        if check.digest() != self._start.digest:
+            raise FileChangedError
+        return concatenate([rest], pieces)
+
+    def _block(self, chunk: text.Chunk) -> Block:
+        lines = chunk.lines
+        numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
+        filler = {index for index, line in enumerate(lines) if _BRACE not in line and self._parser.is_filler(line)}
+        if filler and not chunk.oversized:
+            numbers = [number for index, number in enumerate(numbers) if index not in filler]
+            lines = [line for index, line in enumerate(lines) if index not in filler]
+        link = self.chain
+        chains = [link := blake2b(link + line, digest_size=CHAIN_SIZE).digest() for line in lines]
+        block = Block(lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized)
+        self.size += chunk.size
+        if chunk.finished:
+            self.offset = self.size
+            self.line += len(chunk.lines)
+            self.ordinal += len(lines)
+            self.chain = link
+        return block
+
+    def cursor(self, position: int) -> Cursor:
+        return Cursor(
+            size=self.size,
+            digest=self._hasher.digest(),
+            offset=self.offset,
+            line=self.line,
+            ordinal=self.ordinal,
+            position=position,
+            chain=self.chain,
+        )

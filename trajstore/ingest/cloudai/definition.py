@@ -1,0 +1,101 @@
+"""A step's test-run.toml, and the settings in it that decide where a result may be reused.
+
+Everything in the test definition counts unless it is known not to affect the result, so a workload field that
+is new to us costs a missed hit and never a false one.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from trajstore import identity, values
+from trajstore.errors import InvalidValueError
+from trajstore.ingest.cloudai.toml_files import count, flatten, get, number
+from trajstore.ingest.literals import parse_literal
+
+DEFAULT_FAILURE_VALUE = -1.0
+_IRRELEVANT = {"name", "description", "agent", "agent_steps", "agent_config", "dse_excluded_args", "env_params"}
+_INSTALL_KEYS = {"installed_path", "_installed_path", "venv_path"}
+
+
+@dataclass(frozen=True)
+class Definition:
+    workload: str | None
+    metric_names: list[str] | None
+    failure_value: float
+    env_names: list[str]
+    nodes: int | None
+    on_slurm: bool
+    arguments: dict[str, Any]  # By the keys that actions use.
+    _other: dict[str, Any]
+
+    @classmethod
+    def of(cls, test_run: dict[str, Any]) -> Definition:
+        test = get(test_run, dict, "test_definition")
+        if not test:
+            raise InvalidValueError("it has no [test_definition] table")
+        test = values.plain(_portable(test), "test_definition")
+        names = get(test, list, "agent_metrics")
+        failure = number(test, "agent_config", "rewards", "metric_failure")
+        arguments = flatten(get(test, dict, "cmd_args") or {})
+        arguments |= flatten(get(test, dict, "extra_env_vars") or {}, "extra_env_vars.")
+        return cls(
+            workload=get(test, str, "test_template_name"),
+            metric_names=list(map(str, names)) if names else None,
+            failure_value=DEFAULT_FAILURE_VALUE if failure is None else failure,
+            env_names=list(get(test, dict, "env_params") or {}),
+            nodes=count(test_run, "nnodes"),
+            on_slurm=(get(test_run, str, "full_cmd") or "").startswith("srun "),
+            arguments=arguments,
+            _other={
+                key: value
+                for key, value in test.items()
+                if key not in _IRRELEVANT | {"cmd_args", "extra_env_vars"} and value not in ([], {})
+            },
+        )
+
+    def settings(self, swept: Collection[object]) -> dict[str, Any] | None:
+        """What stays fixed when the keys in `swept` vary, or None if part of that is unknown."""
+        nodes_swept = "NUM_NODES" in swept
+        if not (self.workload and self.metric_names and (self.nodes is not None or nodes_swept)):
+            return None
+        varying = {*swept, *self.env_names}
+        fixed = {key: value for key, value in self.arguments.items() if not _is_under(key, varying)}
+        return {
+            **self._other,
+            "arguments": fixed,
+            "nodes": "swept" if nodes_swept else self.nodes,
+            "metric_failure": self.failure_value,
+        }
+
+
+def settings_digest(settings: dict[str, Any]) -> str:
+    return identity.digest(settings).hex()[:20]
+
+
+def _is_under(key: str, names: Collection[object]) -> bool:
+    while key and key not in names:
+        key = key.rpartition(".")[0]
+    return bool(key)
+
+
+def _portable(value: Any) -> Any:
+    """Without what depends on where CloudAI is installed, and with NumPy's reprs read back."""
+    if isinstance(value, dict):
+        source = value.get("src")
+        if isinstance(source, str) and source.startswith("PosixPath("):  # A script that ships with CloudAI.
+            return source.removesuffix("')").rpartition("/")[2]
+        return {key: _portable(item) for key, item in value.items() if key not in _INSTALL_KEYS}
+    if isinstance(value, list):
+        return list(map(_portable, value))
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, str) and value.startswith("np."):
+        try:
+            return parse_literal(value)
+        except InvalidValueError:
+            return value
+    return value

@@ -1,0 +1,27 @@
+"""One module per outside format, each recognised by content."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from trajstore.errors import InvalidValueError
+from trajstore.ingest.formats import trajectory_csv, trajectory_jsonl
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.text import printable
+
+_RECOGNISERS: list[Callable[[list[bytes]], Parser | None]] = [trajectory_csv.recognise, trajectory_jsonl.recognise]
+
+
+def recognise(head: list[bytes], name: str) -> Parser:
+    """The parser for a file that begins with these lines, at least one of which is not blank."""
+    for attempt in _RECOGNISERS:
+        parser = attempt(head)
+        if parser is not None:
+            return parser
+    if name == "trajectory.jsonl":
+        return trajectory_jsonl.PARSER  # Nothing in the head is readable, but each line deserves its own verdict.
+    number, first = next((number, line) for number, line in enumerate(head, 1) if line.strip())
+    raise InvalidValueError(
+        f"line {number}: expected the CSV header step,action,reward,observation or a JSON object with those keys, "
+        f"found {printable(first[:80])!r}"
+    )

@@ -1,0 +1,149 @@
+"""CloudAI's trajectory.csv, whose cells are Python reprs.
+
+The bulk path rewrites a line into a JSON array bytewise. That is safe for two reasons. The line's skeleton, its
+quotes, brackets and commas, must match a strict pattern. And each rewrite also inserts a tab, which JSON allows
+between values but not in a string, so a rewrite that lands inside a string makes the line fail to decode.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+import msgspec
+
+from trajstore.errors import InvalidValueError
+from trajstore.events import Rows
+from trajstore.ingest import cells, text
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.formats.trial_rows import FIELD_TYPES, build_rows, decode_each
+from trajstore.ingest.literals import parse_literal
+
+_NOT_SKELETON = bytes(set(range(256)) - set(b"\"'{}[],\\\n"))
+_QUOTES = bytes.maketrans(b"\"'", b'\t"')
+_WORDS = [(b"True", b"true\t"), (b"False", b"false\t"), (b"None", b"null\t")]
+_NUMPY_WORDS = [(b"np.True_", b"\ttrue\t"), (b"np.False_", b"\tfalse\t")]
+_NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
+_FLAT_GROUPS = ("action", "observation", "env_params")
+_INDEX_COLUMN = re.compile(r"|unnamed: \d+")
+
+
+def _nested(opener: bytes, closer: bytes, commas: bool) -> bytes:
+    """The skeleton of a container whose own kind of bracket is balanced, up to three deep."""
+    other = rb"\[\]" if opener == rb"\{" else rb"{}"
+    member = rb"'[^'\"\\]*+'|[," + other + b"]" if commas else rb"'[^'\"\\,]*+'|[" + other + b"]"
+    pattern = b"%s(?:%s)*+%s" % (opener, member, closer)
+    for _ in range(2):
+        pattern = b"%s(?:%s|%s)*+%s" % (opener, member, pattern, closer)
+    return pattern
+
+
+def _cell_skeleton(name: str) -> bytes:
+    if name in ("step", "reward"):
+        return b""
+    kinds = [(rb"\{", rb"\}"), (rb"\[", rb"\]")][: 2 if name == "observation" else 1]
+    return b"(?:%s)" % b"|".join(b'"%s"|%s' % (_nested(*kind, True), _nested(*kind, False)) for kind in kinds)
+
+
+class _Bulk:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        absent = {name: None for name in FIELD_TYPES if name not in names}
+        record = msgspec.defstruct(
+            "Record",
+            [(name, FIELD_TYPES[name]) for name in names],
+            namespace=absent,
+            array_like=True,
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        self._decode = msgspec.json.Decoder(record).decode
+        self._fits = lru_cache(4096)(re.compile(b",".join(map(_cell_skeleton, names))).fullmatch)
+
+    def decode(self, lines: list[bytes]) -> list[Any]:
+        data = b"[%s]" % b"]\n[".join(lines)
+        skeletons = data.translate(None, _NOT_SKELETON).split(b"\n")
+        data = data.translate(_QUOTES)
+        rewrites = _WORDS
+        if b"np." in data:
+            data = _NUMPY_NUMBER.sub(lambda match: b"\t%s\t" % (match[1] or match[2]), data)
+            rewrites = _NUMPY_WORDS + _WORDS
+        for word, replacement in rewrites:
+            data = data.replace(word, replacement)
+        candidates = data.split(b"\n")
+        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-1])}
+        if unfit:
+            candidates = [b"" if shape in unfit else line for line, shape in zip(candidates, skeletons, strict=True)]
+        return decode_each(self._decode, candidates)
+
+
+_bulk = cache(_Bulk)
+
+
+class CsvParser:
+    format = "cloudai-csv"
+
+    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
+        self.header = preamble[-1]
+        self._names = names
+        self._delimiter = delimiter
+        self._preamble = set(preamble)
+        self._blank = b' \t"' + delimiter.encode()
+        self._bulk = _bulk(tuple(names)) if delimiter == "," and set(names) <= set(FIELD_TYPES) else None
+
+    def is_filler(self, line: bytes) -> bool:
+        return line in self._preamble or not line.strip(self._blank)
+
+    def parse(self, lines: list[bytes]) -> Rows:
+        return build_rows(lines, self._bulk.decode(lines) if self._bulk else [None] * len(lines), self.fields)
+
+    def fields(self, line: bytes) -> dict[str, Any]:
+        row = cells.split_row(text.decode(line), self._delimiter, len(self._names))
+        fields: dict[str, Any] = {}
+        for name, cell in zip(self._names, row, strict=True):
+            group, _, key = name.partition(".")
+            try:
+                if name in ("step", "reward"):
+                    fields[name] = cells.parse_number(cell, self._delimiter)
+                elif name in FIELD_TYPES:
+                    fields[name] = parse_literal(cell) if cell.strip() else None
+                elif group in _FLAT_GROUPS and group not in self._names:
+                    fields.setdefault(group, {})[key] = cells.guess_value(cell)
+                elif name:
+                    fields[name] = cells.guess_value(cell)
+            except InvalidValueError as error:
+                raise InvalidValueError(f"{name}: {error}") from None
+        return fields
+
+    def is_whole(self, line: bytes) -> bool:
+        return self._names[-1] in _FLAT_GROUPS and line.rstrip().endswith((b'"', b"]", b"}"))
+
+
+def recognise(head: list[bytes]) -> Parser | None:
+    for index, line in enumerate(head):
+        if b"{" in line or b"reward" not in line.lower():
+            continue
+        for delimiter in cells.DELIMITERS:
+            try:
+                names = _column_names(cells.split_cells(text.decode(line), delimiter))
+            except InvalidValueError:
+                continue
+            if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
+                repeated = [name for name in names if name and names.count(name) > 1]
+                if repeated:
+                    raise InvalidValueError(f"line {index + 1}: the header has the column {repeated[0]!r} twice")
+                # A line above the header is a title only if it could not be a row or the torn start of one.
+                titles = [above for above in head[:index] if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", above)]
+                return CsvParser(names, delimiter, [*titles, line])
+    return None
+
+
+def _column_names(header: list[str]) -> list[str]:
+    names = []
+    for cell in header:
+        name = cell.strip().lstrip("\ufeff")
+        known = re.sub(r"[\s-]+", "_", name.lower())
+        names.append(known if known in FIELD_TYPES else "" if _INDEX_COLUMN.fullmatch(name.lower()) else name)
+    while names and not names[-1]:
+        names.pop()
+    return names

@@ -1,0 +1,56 @@
+"""CloudAI's trajectory.jsonl: one object per line, with Python's bare `NaN` and `Infinity`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from trajstore import values
+from trajstore.errors import InvalidValueError
+from trajstore.events import Rows
+from trajstore.ingest import text
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.formats.trial_rows import FIELD_TYPES, build_rows, decode_each
+from trajstore.ingest.literals import parse_json
+
+_Record = msgspec.defstruct(
+    "_Record",
+    [
+        (name, kind, None) if name in ("observation", "env_params") else (name, kind)
+        for name, kind in FIELD_TYPES.items()
+    ],
+    forbid_unknown_fields=True,
+    gc=False,
+)
+_decode = msgspec.json.Decoder(_Record).decode
+
+
+class JsonlParser:
+    format = "cloudai-jsonl"
+    header = b""
+
+    def is_filler(self, line: bytes) -> bool:
+        return not line.strip()
+
+    def parse(self, lines: list[bytes]) -> Rows:
+        return build_rows(lines, decode_each(_decode, lines), self.fields)
+
+    def fields(self, line: bytes) -> dict[str, Any]:
+        record = parse_json(text.decode(line))
+        if not isinstance(record, dict):
+            raise InvalidValueError(f"expected a JSON object, found {text.printable(line[:40])!r}")
+        if line.count(b"[") + line.count(b"{") >= values.MAX_DEPTH:
+            return {name: values.plain(value, name) for name, value in record.items()}
+        return record
+
+    def is_whole(self, line: bytes) -> bool:
+        return True
+
+
+PARSER = JsonlParser()
+
+
+def recognise(head: list[bytes]) -> Parser | None:
+    has_keys = (line.lstrip().startswith(b"{") and b'"action"' in line and b'"step"' in line for line in head)
+    return PARSER if any(has_keys) else None

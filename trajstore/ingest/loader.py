@@ -1,0 +1,107 @@
+"""Loading one file with its sidecars. `ingest`, its workers and the watcher all go through here."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from hashlib import blake2b
+from pathlib import Path
+
+from trajstore.errors import InvalidValueError, reason
+from trajstore.events import Event, FileChecked
+from trajstore.ingest.blocks import FileChangedError, choose_parser
+from trajstore.ingest.cloudai.annotate import Annotator, Sidecars, changed
+from trajstore.ingest.cloudai.env_files import EnvFile, read_env_file
+from trajstore.ingest.cloudai.folder import Folder, Status, status_of
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.ledger import Ledger, Version
+from trajstore.ingest.reading import Reading
+from trajstore.ingest.sources import Source
+from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.ingest.text import printable
+from trajstore.log.reader import clock_tick_ns
+
+_ATTEMPTS = 3
+
+
+class Loader:
+    def __init__(
+        self, ledger: Ledger, emit: Callable[[Event], None], summary: IngestSummary, *, hold_tail: bool = False
+    ) -> None:
+        self._ledger = ledger
+        self._emit = emit
+        self._hold_tail = hold_tail
+        self.summary = summary
+
+    def load(self, source: Source) -> None:
+        """Emit what is new. A file that cannot be read is named in the summary and stops nothing else."""
+        self.summary.files += 1
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._load(source)
+            except FileChangedError:
+                continue
+            except (OSError, InvalidValueError) as error:
+                return self._problem(source.path, error)
+        return self._problem(source.path, InvalidValueError("it keeps being rewritten while it is read"))
+
+    def _problem(self, path: Path, error: Exception) -> None:
+        self.summary.problems.append(Notice(printable(path), reason(error)))
+
+    def _load(self, source: Source) -> None:
+        path, problems = printable(source.path), len(self.summary.problems)
+        # The status is taken before any content, so a change during the reading shows at the next look.
+        started = time.time_ns()
+        files = {source.path.name: status_of(source.path)}
+        folder = Folder(source.path.parent, self._problem) if source.in_iteration_folder else None
+        files |= folder.files if folder else {}
+        signature = blake2b(
+            repr((sorted(files.items()), sorted(folder.steps) if folder else [])).encode(), digest_size=16
+        ).digest()
+        if self._ledger.signatures.get(path) == signature:
+            self.summary.unchanged_files += 1
+            return
+
+        parser = choose_parser(source)
+        if parser is None:
+            self.summary.warnings.append(Notice(path, "the file is empty"))
+            return
+        known = bool(self._ledger.heads(source.id))
+        has_sidecars = folder is not None and folder.has_sidecars
+        reading = Reading(source, parser, self._ledger, self._emit, has_sidecars, self._hold_tail)
+        try:
+            reading.run()
+        finally:
+            self.summary.new_rows += reading.new_rows
+            self.summary.warnings += [Notice(path, message) for message in reading.warnings]
+        if folder is not None and has_sidecars:
+            self._annotate(source, parser, folder, reading.version, known=known)
+
+        complete = len(self.summary.problems) == problems and not reading.held_tail
+        if complete and not any(_may_change_unseen(status, started) for status in files.values()):
+            self._emit(FileChecked(time_ns=time.time_ns(), path=path, source=source.id, signature=signature))
+            self._ledger.signatures[path] = signature
+
+    def _annotate(self, source: Source, parser: Parser, folder: Folder, version: Version, *, known: bool) -> None:
+        steps = folder.read_steps()
+        env = None
+        if folder.env_file is not None:
+            definitions = {number: step.definition for number, step in steps.items() if step.definition}
+            try:
+                env = read_env_file(folder.env_file, definitions)
+            except (OSError, InvalidValueError) as error:
+                self._problem(folder.env_file, error)
+                env = EnvFile(declares_env=True)
+        env_path = printable(folder.env_file) if folder.env_file else None
+        sidecars = Sidecars(steps, folder.read_root(), env, env_path, folder.has_slurm_files)
+        annotator = Annotator(source, parser, sidecars, self._ledger.annotations(source.id) if known else {})
+        stored = self._ledger.descriptions(source.id).get(version) if known else None
+        for annotation in annotator.annotations():
+            self._emit(annotation)
+        for description in changed(annotator.description(version, stored), stored):
+            self._emit(description)
+
+
+def _may_change_unseen(status: Status, looked_at: int) -> bool:
+    """A file written within the filesystem's clock tick can be written again without its times changing."""
+    return abs(looked_at - status[3]) < clock_tick_ns(status[3])

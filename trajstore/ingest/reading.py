@@ -1,0 +1,173 @@
+"""Turning what is new in one source file into `LinesRead` events.
+
+The usual case resumes at a cursor. When no cursor fits, the file is compared line by line with what is stored:
+known lines are passed over, and the first line that differs from a stored one starts a new version.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from trajstore import values
+from trajstore.events import Cursor, LinesRead, Rows
+from trajstore.ingest.blocks import Block, BlockReader, chain_id, fitting_cursor
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.ledger import Ledger, StoredLine, Version
+from trajstore.ingest.sources import Source
+from trajstore.ingest.text import printable
+
+# For an event that ends where no cursor can be taken. Reading never resumes from it.
+_NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0, chain=b"")
+
+
+def parse_block(parser: Parser, block: Block, start: int = 0, end: int | None = None) -> Rows:
+    if block.oversized:
+        return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, printable(block.lines[0]))})
+    return parser.parse(block.lines[start:end])
+
+
+@dataclass
+class Reading:
+    """One pass over one file. With `hold_tail`, a last line is left alone until it is finished or provably whole."""
+
+    source: Source
+    parser: Parser
+    ledger: Ledger
+    emit: Callable[[LinesRead], None]
+    has_sidecars: bool = False
+    hold_tail: bool = False
+    new_rows: int = 0
+    version: Version = field(default_factory=lambda: Version(1, 0))
+    warnings: list[str] = field(default_factory=list)
+    held_tail: bool = False
+    _position: int = 0
+    _newest: int = 0
+
+    def run(self) -> None:
+        heads = dict(self.ledger.heads(self.source.id))
+        self._newest = max((version.generation for version in heads), default=1)
+        cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
+        start = fitting_cursor(self.source, list(cursors))
+        if start is not None:
+            self.version, self._position = cursors[start], start.position
+        # With several versions, the lines after one version's end may belong to another.
+        compare = bool(heads) and (start is None or len(heads) > 1)
+        replaces_tail = start is not None and start.offset < start.size
+        reader = BlockReader(self.source, self.parser, start)
+        announced = bool(heads)
+        for block in reader:
+            if start is not None and reader.size == start.size:
+                break
+            self.held_tail = self.hold_tail and not block.finished and bool(block.lines) and not self._is_whole(block)
+            if block.lines and not self.held_tail:
+                stored = (
+                    self.ledger.lines(self.source.id, block.ordinal, len(block.lines))
+                    if compare or replaces_tail
+                    else []
+                )
+                self._take(block, reader, stored)
+                announced, replaces_tail = True, False
+        if not announced:  # A header and no rows yet: the run exists all the same.
+            self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), _NO_CURSOR)
+
+    def _is_whole(self, block: Block) -> bool:
+        return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
+
+    def _take(self, block: Block, reader: BlockReader, stored: list[StoredLine]) -> None:
+        if stored:
+            runs = [(key, len(list(group))) for key, group in groupby(self._place(block, stored))]
+        else:
+            self._take_root(block, 0)
+            runs = [((self.version, True), len(block.lines))]
+        start = 0
+        for (version, is_new), count in runs:
+            end = start + count
+            self.version = version
+            rows = parse_block(self.parser, block, start, end)
+            good = count - len(rows.bad)
+            if is_new:
+                position = self._position + good * block.finished
+                self._emit(block, start, end, rows, reader.cursor(position) if end == len(block.lines) else _NO_CURSOR)
+                superseded = sum(
+                    line.good
+                    for line in stored
+                    if line.tail is not None and line.version.generation == version.generation
+                    if start <= line.ordinal - block.ordinal < end
+                )
+                self.new_rows += max(good - superseded, 0)
+            self._position += good
+            start = end
+
+    def _take_root(self, block: Block, index: int) -> None:
+        if not self.version.root and block.finished:
+            self.version = Version(self.version.generation, chain_id(block.chains[index]))
+
+    def _place(self, block: Block, stored: list[StoredLine]) -> list[tuple[Version, bool]]:
+        """For each line, the version it belongs to and whether it is new."""
+        by_ordinal: dict[int, list[StoredLine]] = defaultdict(list)
+        for line in stored:
+            by_ordinal[line.ordinal].append(line)
+        places = []
+        for index, chain in enumerate(map(chain_id, block.chains)):
+            is_new = self._place_line(block, index, chain, by_ordinal.get(block.ordinal + index, []))
+            if is_new:
+                self._take_root(block, index)
+            places.append((self.version, is_new))
+        return places
+
+    def _place_line(self, block: Block, index: int, chain: int, stored: list[StoredLine]) -> bool:
+        text = block.lines[index]
+        for line in stored:
+            if line.chain == chain:
+                self.version = line.version
+                return line.tail is not None and block.finished
+        # A version's first line stands beside the version it forked from, and has no root while provisional.
+        rivals = [
+            line
+            for line in stored
+            if block.ordinal + index == 0 or line.version == self.version or not line.version.root
+        ]
+        for line in rivals:
+            if line.tail is not None and text.startswith(line.tail):
+                self.version = line.version
+                return True
+            if line.tail is not None and not block.finished and line.tail.startswith(text):
+                return False
+        if not any(block.ordinal + index == 0 or line.version == self.version for line in rivals):
+            return True
+        if not block.finished and not self._is_whole(block):
+            self.warnings.append(
+                f"line {block.numbers[index]}: left out, because it is unfinished and a finished line is stored there"
+            )
+            return False
+        self._newest += 1
+        self.version = Version(self._newest, 0)
+        return True
+
+    def _emit(self, block: Block, start: int, end: int, rows: Rows, cursor: Cursor) -> None:
+        event = LinesRead(
+            time_ns=time.time_ns(),
+            source=self.source.id,
+            run_id=self.source.run_id,
+            run=self.source.run,
+            path=printable(self.source.path),
+            format=self.parser.format,
+            started_at=self.source.started_at,
+            generation=self.version.generation,
+            root=self.version.root,
+            ordinal=block.ordinal + start,
+            position=self._position,
+            lines=block.numbers[start:end],
+            chains=b"".join(block.chains[start:end]),
+            rows=rows,
+            tail=None if block.finished else block.lines[0],
+            whole=block.finished or self._is_whole(block),
+            has_sidecars=self.has_sidecars,
+            cursor=cursor,
+        )
+        self.emit(event)
+        self.ledger.note(event)

@@ -1,0 +1,105 @@
+"""Finding result files, and naming them so that the same file is the same source however it is reached."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from trajstore import identity
+from trajstore.ingest.text import printable
+
+TRAJECTORY_FILES = ("trajectory.csv", "trajectory.jsonl", "trajectory.csv.gz", "trajectory.jsonl.gz")
+ENV_FILES = ("env.csv", "metadata.csv")
+_TIMESTAMP = re.compile(r"(.*)_(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)", re.DOTALL)
+
+
+class Source(NamedTuple):
+    path: Path
+    id: int
+    run_id: str
+    run: str
+    started_at: int | None
+
+    @property
+    def in_iteration_folder(self) -> bool:
+        """Whether the files beside it are its sidecars."""
+        return self.path.name in TRAJECTORY_FILES
+
+
+def identify(path: Path) -> Source:
+    """The source of a real path. A CloudAI timestamp names a run wherever it is copied; else its path does."""
+    name = path.name.removesuffix(".gz")
+    folder = printable(path.parent).split(os.sep)
+    standard = path.name in TRAJECTORY_FILES
+    in_tree = len(folder) > 3 and folder[-1].isdecimal()
+    run = "/".join(folder[-3:] if in_tree else folder[-1:])
+    if not standard:
+        run = f"{run}/{printable(Path(name))}" if in_tree else printable(Path(name)).rsplit(".", 1)[0]
+    stamp = _TIMESTAMP.fullmatch(folder[-3]) if in_tree else None
+    key = ("name", run) if stamp else ("path", printable(path.parent if standard else path.with_name(name)))
+    return Source(
+        path, identity.short_id(*key, printable(Path(name))), identity.run_id(*key), run or name, _time_ns(stamp)
+    )
+
+
+def _time_ns(stamp: re.Match[str] | None) -> int | None:
+    return local_time_ns("{}T{}:{}:{}".format(*stamp.groups()[1:])) if stamp else None
+
+
+def local_time_ns(text: str) -> int | None:
+    """CloudAI and Slurm write local time without a zone, so it is taken to be this machine's."""
+    try:
+        seconds = int(datetime.fromisoformat(text).timestamp())
+    except (ValueError, OverflowError, OSError):
+        return None
+    return seconds * 10**9 if abs(seconds) < 9 * 10**9 else None
+
+
+def scenario_and_case(run: str) -> tuple[str, str] | None:
+    parts = run.split("/")
+    if len(parts) < 3:
+        return None
+    stamp = _TIMESTAMP.fullmatch(parts[0])
+    return stamp[1] if stamp else parts[0], parts[1]
+
+
+def real_path(path: Path) -> Path:
+    """Links are resolved, except that a trajectory file linked to an anonymous blob keeps its place."""
+    real = Path(os.path.realpath(path))
+    if path.name in TRAJECTORY_FILES and real.name not in TRAJECTORY_FILES:
+        return Path(os.path.realpath(path.parent), path.name)
+    return real
+
+
+def walk(roots: Iterable[Path], skip: Path, on_error: Callable[[Path, OSError], None]) -> Iterator[Path]:
+    """The real paths of the trajectory files under the roots, following links, visiting each folder once."""
+    seen = {str(skip)}
+    pending = [os.path.realpath(root) for root in roots][::-1]
+    while pending:
+        folder = pending.pop()
+        if folder not in seen:
+            seen.add(folder)
+            try:
+                files, folders = list_folder(folder)
+            except OSError as error:
+                on_error(Path(folder), error)
+                continue
+            yield from files
+            pending += reversed(folders)
+
+
+def list_folder(folder: str) -> tuple[list[Path], list[str]]:
+    """The trajectory files and the subfolders of a real folder, as real paths."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            linked = entry.is_symlink()
+            if entry.name in TRAJECTORY_FILES:
+                files.append(real_path(Path(entry.path)) if linked else Path(entry.path))
+            elif os.path.isdir(entry.path) if linked else entry.is_dir():
+                folders.append(os.path.realpath(entry.path) if linked else entry.path)
+    return sorted(files), sorted(folders)
