@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint schemas
+
+demo: $(VENV)/has-shell
+	$(BIN)/trajstore --store demo ingest examples/results --config examples/config
+	$(BIN)/trajstore --store demo sql 'select run, step, reward, action, metrics from best_trials order by run'
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+schemas: $(VENV)/has-shell
+	$(BIN)/python schemas/generate.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trajstore needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# A marker per extra, so that it is installed again only when pyproject.toml changes.
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
