@@ -64,9 +64,12 @@ def text_lines(data: bytes, count: int) -> Any:
     """One value per line; an empty line is NULL."""
     if not data:
         return pa.nulls(count, pa.string())
-    items = data.split(b"\n")[:count]
-    valid = None if all(items) else _bits(list(map(bool, items)))
-    return _from_buffers(pa.string(), count, valid, array("i", accumulate(map(len, items), initial=0)), b"".join(items))
+    import pyarrow.compute as pc  # Slow to import, and recorded events do not need it.
+
+    whole = _from_buffers(pa.string(), 1, None, array("i", [0, len(data)]), data)
+    items = pc.split_pattern(whole, "\n").values
+    valid = pc.binary_length(items).cast(pa.bool_()).buffers()[1]
+    return pa.Array.from_buffers(pa.string(), count, [valid, *items.buffers()[1:]])
 
 
 def sparse(values: Mapping[int, Any], count: int, sql_type: str) -> Any:

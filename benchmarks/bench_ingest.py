@@ -1,0 +1,53 @@
+"""`trajstore ingest` as a whole process, into a new store with durability on, beside pandas loading the same files."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import data
+from harness import TRAJSTORE, Usage, report, report_growth, report_speedup, run_process
+
+from trajstore import Store
+
+# What CloudAI's report does to load a trajectory.
+PANDAS_CSV = """
+import ast, pathlib, sys, pandas
+for path in pathlib.Path(sys.argv[1]).rglob("trajectory.csv"):
+    frame = pandas.read_csv(path)
+    frame["action"] = frame["action"].map(ast.literal_eval)
+    frame["observation"] = frame["observation"].map(ast.literal_eval)
+"""
+PANDAS_JSONL = "import sys, pandas; pandas.read_json(sys.argv[1] + '/trajectory.jsonl', lines=True)"
+
+
+def ingest(results: Path, rows: int) -> Usage:
+    store = results.with_name("store")
+    usage = run_process(*TRAJSTORE, "ingest", results, "--store", store)
+    with Store(store) as opened:
+        assert opened.sql("SELECT count(*) FROM trials").fetchall() == [(rows,)]
+    shutil.rmtree(store)
+    return usage
+
+
+def compare(work: str, results: Path, rows: int, baseline: str, target: float) -> Usage:
+    ours = ingest(results, rows)
+    theirs = run_process(sys.executable, "-c", baseline, results)
+    report_speedup(work, ours.seconds, theirs.seconds, "pandas", target)
+    report_memory(work, ours, f"pandas: {theirs.peak_gb:.2f} GB")
+    shutil.rmtree(results)
+    return ours
+
+
+def report_memory(work: str, ours: Usage, theirs: str) -> None:
+    report(f"{work}: peak memory", f"{ours.peak_gb:.2f} GB", theirs, "", "≤ 0.8 GB", ours.peak_gb <= 0.8)
+
+
+def run(folder: Path, scale: float) -> None:
+    rows, files = int(1_000_000 * scale), int(5000 * scale)
+    small = compare(f"Ingest {rows:,} CSV rows", data.write_csv(folder / "csv", rows), rows, PANDAS_CSV, 6)
+    compare(f"Ingest {rows:,} JSONL rows", data.write_jsonl(folder / "jsonl", rows), rows, PANDAS_JSONL, 1.5)
+    tree = data.write_tree(folder / "tree", files, 100)
+    compare(f"Ingest {files:,} CSV files of 100 rows", tree, files * 100, PANDAS_CSV, 10)
+    large = ingest(data.write_csv(folder / "large", 10 * rows), 10 * rows)
+    report_growth(f"Ingest {10 * rows:,} CSV rows", large.seconds, small.seconds, "a tenth of them", 12)
+    report_memory(f"Ingest {10 * rows:,} CSV rows", large, "")
