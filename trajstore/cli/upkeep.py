@@ -14,12 +14,22 @@ from trajstore.log.verify import verify_log
 
 @app.command()
 def verify(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
-    """Check every byte of the log against its checksums. Damage exits 1."""
+    """Check every byte of the log against its checksums. Damage exits 1.
+
+    If the log is intact, the tables are checked too, and repaired from it.
+    """
     with opened(context, store, warn=False) as engine:
-        verdict = verify_log(engine.layout.log, engine.projection.published_position())
+        projection = engine.projection
+        published = projection.published_position()
+        verdict = verify_log(engine.layout.log, published)
         if not verdict.problems:
             try:
-                engine.projection.publish(wait_s=5)
+                if published.damage:
+                    tell("note: the log has been repaired since the tables were made, so they are made again")
+                    projection.rebuild()
+                for name in projection.find_damaged_slots():
+                    tell(f"note: tables/{name} is damaged, so it is made again from the log")
+                projection.publish(wait_s=5)
             except StorageError as error:
                 tell(f"note: {error}")
     for problem in verdict.problems:
@@ -35,7 +45,10 @@ def verify(context: typer.Context, form: FormatOption = Format.table, store: Sto
     else:
         print_record({"ok": not verdict.problems, **asdict(verdict)}, form)
     if verdict.problems:
-        tell("Restore the named files from a copy, or run `trajstore rebuild` and ingest the result files again.")
+        tell(
+            "Restore the named files from a copy and verify again, "
+            "or run `trajstore rebuild` and ingest the result files again."
+        )
         raise typer.Exit(1)
 
 

@@ -44,18 +44,23 @@ class Frame(NamedTuple):
     offset: int
 
     def events(self) -> list[Event]:
+        self.check_version()
         body = self.body
         if self.header.flags & ZSTD:
             import pyarrow
 
             body = pyarrow.decompress(body, self.header.raw_size, "zstd", asbytes=True)
         try:
-            if self.header.version <= FORMAT_VERSION:
-                return _decode(body)
-            cause = f"format version {self.header.version}"
-        except msgspec.ValidationError as error:
-            cause = str(error)
-        raise NewerFormatError(
+            return _decode(body)
+        except msgspec.DecodeError as error:  # The checksum holds, so these are the bytes that were written.
+            raise self._newer(str(error)) from None
+
+    def check_version(self) -> None:
+        if self.header.version > FORMAT_VERSION:
+            raise self._newer(f"format version {self.header.version}")
+
+    def _newer(self, cause: str) -> NewerFormatError:
+        return NewerFormatError(
             f"log/{self.segment} at offset {self.offset} was written by a newer trajstore ({cause}); "
             "upgrade trajstore to open this store"
         )

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 from trajstore.errors import NewerFormatError, StorageError, reason
 from trajstore.log.disk import Disk
-from trajstore.log.frames import FORMAT_VERSION
+from trajstore.log.frames import FORMAT_VERSION, Frame
+from trajstore.log.reader import list_segments
+from trajstore.log.segment import read_segment
+
+_UNUSABLE = re.compile(r"[?\\\ud800-\udfff]")  # DuckDB takes ? for a URL's query and \ for a separator.
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,25 @@ class Layout:
     def exists(self) -> bool:
         return self.version_file.exists() or self.log.is_dir()
 
+    def store_id(self) -> str:
+        """What tells this store's slots from another's. Empty if it is not recorded."""
+        try:
+            return str(json.loads(self.version_file.read_bytes())["store_id"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return ""
+
     def check_version(self) -> None:
         """Refuse a store of a later format before anything in it is touched."""
         try:
             version = int(json.loads(self.version_file.read_bytes())["format_version"])
         except (FileNotFoundError, NotADirectoryError):
+            self._check_segments()
             return
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except OSError as error:
+            raise StorageError(f"cannot read {self.version_file}: {reason(error)}") from error
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise StorageError(
-                f"cannot read the store's format version from {self.version_file}: {reason(error)}"
+                f"{self.version_file} does not give the store's format version; delete it, and it is written again"
             ) from error
         if version > FORMAT_VERSION:
             raise NewerFormatError(
@@ -51,8 +67,21 @@ class Layout:
                 "that this trajstore reads; upgrade trajstore to open it"
             )
 
+    def _check_segments(self) -> None:
+        """A log that was copied alone has its version only in its frames."""
+        with contextlib.suppress(OSError):  # Whatever reads or writes the log next says what is wrong with it.
+            for name in list_segments(self.log):
+                with contextlib.closing(read_segment(self.log / name)) as items:
+                    if isinstance(first := next(items, None), Frame):
+                        first.check_version()
+
     def prepare(self, disk: Disk) -> None:
         """Check an existing store, or create an empty one."""
+        if _UNUSABLE.search(str(self.root)):
+            raise StorageError(
+                f"DuckDB cannot use the path {str(self.root)!r}; "
+                "put the store where the path is UTF-8 and has no question mark or backslash"
+            )
         self.check_version()
         try:
             disk.make_folder(self.log)
@@ -60,4 +89,5 @@ class Layout:
             raise StorageError(f"cannot create a store at {self.root}: {reason(error)}") from error
         if not self.version_file.exists():
             with contextlib.suppress(OSError):  # A read-only copy of a log still opens: frames carry the version.
-                disk.replace_content(self.version_file, b'{"format_version": %d}\n' % FORMAT_VERSION)
+                content = {"format_version": FORMAT_VERSION, "store_id": uuid.uuid4().hex}
+                disk.replace_content(self.version_file, json.dumps(content).encode() + b"\n")

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from trajstore.errors import StorageError
 from trajstore.log.frames import LAST, Frame
 from trajstore.log.position import Position
 from trajstore.log.segment import Damage, end_of, read_segment
@@ -48,6 +49,8 @@ class LogReader:
                 if os.stat(self._prefix + name).st_size > known_size:
                     names.append(name)
             except FileNotFoundError:
+                if os.path.islink(self._prefix + name):
+                    raise StorageError(f"{self._prefix}{name} is a link to a segment that is missing") from None
                 del self._unfinished[name]  # Compacted: its frames are in a segment that the next listing has.
                 self._folder_mtime = -1
                 return self.pending()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from zlib import crc32
@@ -22,7 +22,7 @@ class Damage(NamedTuple):
         return f"log/{self.segment} at offset {self.offset}: {self.cause}"
 
 
-def read_segment(path: Path, offset: int = 0) -> Iterator[Frame | Damage]:
+def read_segment(path: Path, offset: int = 0) -> Generator[Frame | Damage, None, None]:
     """The intact frames and the damaged places from `offset` to where the file ended when it was opened."""
     name = path.name
     with open(path, "rb") as file:

@@ -54,9 +54,11 @@ class LogWriter:
         """Mark the segment finished, so that readers stop looking at it. A later append starts a new one."""
         with self._lock:
             if self._fd is not None:
-                with contextlib.suppress(OSError):  # Every event is on disk already; the mark only saves work.
-                    self._write(self._fd, [], frames.LAST)
-                self._abandon()
+                try:
+                    with contextlib.suppress(OSError):  # Every event is on disk already; the mark only saves work.
+                        self._write(self._fd, [], frames.LAST)
+                finally:
+                    self._abandon()
 
     def _start(self) -> int:
         self._id = uuid.uuid4().bytes

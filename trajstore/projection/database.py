@@ -29,7 +29,7 @@ def identifier(name: str) -> str:
 
 def scan(folder: Path, table: str) -> str:
     """A table function that reads `table` from whichever slots are in `folder` when the query starts."""
-    return _read_duckdb(f"{glob.escape(str(folder))}/*.duckdb", table)
+    return _read_duckdb(f"{glob.escape(str(folder))}/{'[0-9]' * 6}.duckdb", table)  # Not a stray copy of one.
 
 
 def scan_file(path: Path, table: str) -> str:
@@ -37,7 +37,8 @@ def scan_file(path: Path, table: str) -> str:
 
 
 def _read_duckdb(pattern: str, table: str) -> str:
-    return f"read_duckdb({literal(pattern)}, table_name = '{table}', union_by_name = true)"
+    # With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step.
+    return f"read_duckdb({literal(pattern)}, table_name = '{table}', union_by_name = true, hive_partitioning = false)"
 
 
 def attach_for_writing(connection: Connection, path: Path, name: str) -> None:

@@ -20,7 +20,8 @@ def locked(path: Path, wait_s: float) -> Iterator[None]:
     _held.add(fd)
     try:
         _acquire(fd, path, wait_s)
-        os.pwrite(fd, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode(), 0)
+        with contextlib.suppress(OSError):  # On a full disk the holder goes unnamed.
+            os.pwrite(fd, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode(), 0)
         yield
     finally:
         _held.discard(fd)

@@ -11,11 +11,13 @@ import shutil
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 
-from trajstore.errors import StorageError, reason
+from trajstore.errors import QueryError, StorageError, reason
 from trajstore.log.disk import Disk
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
@@ -26,6 +28,8 @@ from trajstore.projection.projector import Projector
 
 _READER_WAIT_S = 5
 _WRITER_WAIT_S = 120
+_KEPT = "tables.before-rebuild-"
+_T = TypeVar("_T")
 
 
 class Projection:
@@ -34,7 +38,7 @@ class Projection:
         self._disk = disk
         self._mutex = threading.RLock()
         self._lock_file = layout.root / "projector.lock"
-        self._shared = Projector(layout.log, layout.tables, disk, self._lock_file)
+        self._shared = Projector(layout, layout.tables, disk, self._lock_file)
         self._private: Projector | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._current = self._shared
@@ -50,6 +54,9 @@ class Projection:
                         catalog.write_file(self._layout, self._disk)
             except (OSError, duckdb.Error) as error:
                 raise StorageError(f"cannot write {self._layout.catalog}: {reason(error)}") from error
+
+    def catalog_is_current(self) -> bool:
+        return catalog.is_current(self._layout)
 
     def refresh(self) -> Path:
         """Catch up with the log. Returns the folder whose slots to query."""
@@ -73,9 +80,28 @@ class Projection:
                     (folder / name).symlink_to(self._layout.tables / name)
             except OSError as error:
                 raise StorageError(f"cannot write to the store or to a temporary folder: {reason(error)}") from error
-            self._private = Projector(self._layout.log, folder, Disk())
+            self._private = Projector(self._layout, folder, Disk())
+            self._private.damaged = self._shared.damaged  # Its links lead to the same files.
         self._private.refresh(_READER_WAIT_S)
         self._current = self._private
+
+    def healing(self, query: Callable[[], _T]) -> _T:
+        """Run `query`. If it meets a damaged slot, project that slot again and run it once more."""
+        try:
+            return query()
+        except QueryError as error:
+            if not (slots.suggests_damage(error) and self.find_damaged_slots()):
+                raise
+        self.refresh()
+        return query()
+
+    def find_damaged_slots(self) -> list[str]:
+        """Read every slot in full. The next refresh replaces those that fail, whose names are returned."""
+        with self._mutex:
+            try:
+                return self._current.find_damage()
+            except (OSError, duckdb.Error) as error:
+                raise StorageError(f"cannot read {self._current.folder}: {reason(error)}") from error
 
     def position(self) -> Position:
         """A copy of the log position that the last refresh reached."""
@@ -87,7 +113,7 @@ class Projection:
         with self._mutex:
             try:
                 self._shared.load()
-            except OSError as error:
+            except (OSError, duckdb.Error) as error:
                 raise StorageError(f"cannot read {self._layout.tables}: {reason(error)}") from error
             return self._shared.reader.position.copy()
 
@@ -96,9 +122,13 @@ class Projection:
             return self._current.reader.damage()
 
     def damage_noticed_at(self) -> int:
-        """When damage was last found before intact frames; 0 if never."""
+        """When the log was last found to have lost events; 0 if never."""
         with self._mutex:
-            return max(self._current.reader.position.damage.values(), default=0)
+            reader = self._current.reader
+            if reader.damaged_tails:
+                return time.time_ns()  # These are found anew by each reader.
+            kept = [path.name.removeprefix(_KEPT) for path in self._layout.root.glob(f"{_KEPT}*")]
+            return max([*reader.position.damage.values(), *map(int, filter(str.isdecimal, kept))], default=0)
 
     def rebuild(self) -> Path | None:
         """Project the whole log afresh and swap the result in.
@@ -107,19 +137,20 @@ class Projection:
         folder they were moved to is returned.
         """
         tables = self._layout.tables
-        new, old = tables.with_name("tables.rebuilding"), tables.with_name(f"tables.before-rebuild-{time.time_ns()}")
+        new, old = tables.with_name("tables.rebuilding"), tables.with_name(f"{_KEPT}{time.time_ns()}")
         with self._mutex:
             try:
                 with locked(self._lock_file, _WRITER_WAIT_S):
                     before = self.published_position()
                     shutil.rmtree(new, ignore_errors=True)
-                    with contextlib.closing(Projector(self._layout.log, new, self._disk)) as projector:
+                    with contextlib.closing(Projector(self._layout, new, self._disk)) as projector:
                         projector.refresh(0)
                         lost = projector.reader.position.lacks(before)
                     self._disk.remove(new / "lock")
                     with contextlib.suppress(FileNotFoundError):
                         self._disk.rename(tables, old)
                     self._disk.rename(new, tables)
+                    self._disk.sync_path(self._layout.root)
             except OSError as error:
                 raise StorageError(f"cannot rebuild {tables}: {reason(error)}") from error
             finally:

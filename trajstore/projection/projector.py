@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +15,7 @@ from trajstore.errors import StorageError, reason
 from trajstore.events import Event
 from trajstore.log.disk import Disk
 from trajstore.log.frames import Frame
+from trajstore.log.layout import Layout
 from trajstore.log.position import Entry, Position
 from trajstore.log.reader import LogReader
 from trajstore.projection import database, slots
@@ -25,18 +28,21 @@ _MAX_CLASHES = 20
 
 
 class Projector:
-    """Not thread-safe: `Projection` serialises its use."""
+    """Not thread-safe: `Projection` serialises its use. `damaged` has the slot files known to fail their checksums."""
 
-    def __init__(self, log: Path, folder: Path, disk: Disk, lock: Path | None = None) -> None:
+    def __init__(self, layout: Layout, folder: Path, disk: Disk, lock: Path | None = None) -> None:
         self.folder = folder
-        self._log = log
+        self.damaged: set[tuple[str, object]] = set()
+        self._layout = layout
+        self._log = layout.log
+        self._store_id = ""
         self._disk = disk
         self._lock = lock or folder / "lock"
         self._connection: database.Connection | None = None
         self._known: dict[tuple[str, object], tuple[Slot, list[Entry]] | None] = {}
         self._listing: Listing | None = None
         self._slots: list[Slot] = []
-        self.reader = LogReader(log, Position())
+        self.reader = LogReader(self._log, Position())
 
     def refresh(self, wait_s: float) -> None:
         """Publish everything that is in the log now."""
@@ -51,12 +57,15 @@ class Projector:
                 except ClashError:
                     self.close()
                     time.sleep(0.01 * clashes)
+                except duckdb.Error as error:
+                    if not (slots.suggests_damage(error) and self.find_damage()):
+                        raise
             raise StorageError(f"other processes keep rewriting {self.folder}; does this filesystem honour locks?")
         except BaseException as error:
             self.close()
             if isinstance(error, OSError | duckdb.Error):
                 raise StorageError(
-                    f"cannot update the tables in {self.folder}: {reason(error)}. "
+                    f"cannot update the tables in {self.folder}: {_cause(error)}. "
                     "The log is intact; fix the cause and run any command again"
                 ) from error
             raise
@@ -64,10 +73,20 @@ class Projector:
     def close(self) -> None:
         """Drop all state that was not published."""
         connection, self._connection = self._connection, None
-        self._listing = None
+        self._listing, self._known, self._slots = None, {}, []
+        self.reader = LogReader(self._log, Position())
         if connection is not None:
             with contextlib.suppress(duckdb.Error):
                 connection.close()
+
+    def find_damage(self) -> list[str]:
+        """Read every slot in full. The next refresh replaces those that fail, whose names are returned."""
+        listing = slots.list_slots(self.folder)
+        found = [key for key in listing.items() if not slots.is_intact(self.folder / key[0])]
+        if found:
+            self.damaged.update(found)
+            self.close()
+        return [name for name, _ in found]
 
     @property
     def connection(self) -> database.Connection:
@@ -79,25 +98,22 @@ class Projector:
         """Take up the state on disk. Returns the names of the slots that do not follow from those before."""
         listing = slots.list_slots(self.folder)
         if listing != self._listing:
-            self._known = {
-                key: self._known.get(key) or slots.read_slot(self.connection, self.folder / key[0])
-                for key in listing.items()
-            }
+            self._store_id = self._layout.store_id()
+            self._known = {key: self._known.get(key) or self._read_slot(key) for key in listing.items()}
             self._slots = []
             position = Position()
             for (name, _), content in self._known.items():
-                previous = self._slots[-1] if self._slots else Slot("", "", "", 0, sealed=True)
-                if (
-                    name != slots.slot_name(len(self._slots))
-                    or content is None
-                    or content[0].predecessor != previous.id
-                ):
+                previous = self._slots[-1].id if self._slots else self._store_id
+                if name != slots.slot_name(len(self._slots)) or content is None or content[0].predecessor != previous:
                     break
                 self._slots.append(content[0])
                 position.restore(content[1])
             self.reader = LogReader(self._log, position)
             self._listing = listing
         return list(listing)[len(self._slots) :]
+
+    def _read_slot(self, key: tuple[str, object]) -> tuple[Slot, list[Entry]] | None:
+        return None if key in self.damaged else slots.read_slot(self.connection, self.folder / key[0])
 
     def _is_behind(self) -> bool:
         return bool(self.load() or not self._slots or self.reader.pending())
@@ -113,7 +129,7 @@ class Projector:
             batch = self._next_batch(frames)
             if self._slots and not self.reader.position.moved:
                 return
-            draft = Draft.open(self.connection, self._disk, self.folder, self._slots)
+            draft = Draft.open(self.connection, self._disk, self.folder, self._slots, self._store_id)
             try:
                 self._fill(draft, batch, frames)
                 self._publish(draft)
@@ -134,9 +150,11 @@ class Projector:
             segments.add(frame.segment)
             if size >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
                 break
-        # A writer may be between its write and its sync. Publishing a frame that a power cut can still
-        # take from the log would leave the tables ahead of the truth.
-        for name in segments - self.reader.position.finished:
+        # A writer may be between its write and its sync, and a segment that was copied in was never synced.
+        # Publishing a frame that a power cut can still take from the log would leave the tables ahead of the truth.
+        if segments:
+            self._disk.sync_path(self._log)
+        for name in segments:
             try:
                 self._disk.sync_path(self._log / name)
             except FileNotFoundError:
@@ -166,3 +184,10 @@ class Projector:
         self._listing[draft.target.name] = written
         if slots.list_slots(self.folder) != self._listing:
             raise ClashError
+
+
+def _cause(error: BaseException) -> str:
+    """DuckDB wraps the system's own words in several layers of its own, and names a draft that is gone."""
+    text = reason(error)
+    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
+    return next((cause for cause in map(os.strerror, codes) if cause in text), text)

@@ -1,8 +1,9 @@
 """Slot files. A reader never opens a file that is being written: a slot is drafted aside and renamed into place.
 
 Each slot holds its rows and the log position they bring the projection to, and names the version of the slot
-before it. A sealed slot never changes. A slot whose predecessor is not the file before it is the mark of two
-projectors that ran without a working lock; it is removed with all after it, and the log fills the gap.
+before it; the first names the store. A sealed slot never changes. A slot with another predecessor comes from another
+store, or from two projectors that ran without a working lock; it is removed with all after it, and the log fills
+the gap.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ MAX_ROWS = 491_520  # Four of DuckDB's row groups.
 MAX_BYTES = 96 << 20
 
 _NAME = re.compile(r"\d{6,}\.duckdb")
+_DAMAGE = re.compile(r"Corrupt database file|Could not read (all|enough) bytes")
 _ABANDONED_AFTER_S = 3600
 
 Listing = dict[str, tuple[int, int, int]]
@@ -79,6 +81,24 @@ def read_slot(connection: Connection, path: Path) -> tuple[Slot, list[Entry]] | 
         return None
 
 
+def is_intact(path: Path) -> bool:
+    """Read every value, which makes DuckDB check the checksum of every block."""
+    try:
+        with database.connect(threads=1, temp_directory="") as connection, database.reading(connection, path):
+            for table in migrations.tables():
+                connection.execute(f"SELECT bit_xor(hash(COLUMNS(*))) FROM opened.{table}").fetchall()
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error:
+        return False
+    return True
+
+
+def suggests_damage(error: BaseException) -> bool:
+    """DuckDB has no exception type for a damaged file."""
+    return bool(_DAMAGE.search(str(error)))
+
+
 def remove_abandoned_drafts(folder: Path, disk: Disk) -> None:
     """For the lock's holder. The lock may only exclude this host, so other hosts' drafts get an hour."""
     for path in folder.glob("*.draft*"):
@@ -100,14 +120,14 @@ class Draft:
     byte_count: int = 0
 
     @classmethod
-    def open(cls, connection: Connection, disk: Disk, folder: Path, slots: list[Slot]) -> Draft:
+    def open(cls, connection: Connection, disk: Disk, folder: Path, slots: list[Slot], store_id: str) -> Draft:
         last = slots[-1] if slots else None
         if last is not None and not last.sealed:
             target = folder / slot_name(len(slots) - 1)
             draft = cls(connection, disk, target, draft_for(target), last.predecessor, last.row_count)
         else:
             target = folder / slot_name(len(slots))
-            draft = cls(connection, disk, target, draft_for(target), last.id if last else "")
+            draft = cls(connection, disk, target, draft_for(target), last.id if last else store_id)
         try:
             draft._attach(None if last is None or last.sealed else last)
         except BaseException:

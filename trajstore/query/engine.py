@@ -52,7 +52,7 @@ class Engine:
             if self._session is None or self._session.tables != tables:
                 self._session = Session(tables)
             session = self._session
-        return session.execute(query, parameters)
+        return self.projection.healing(lambda: session.execute(query, parameters))
 
     def rows(self, query: str, parameters: Parameters | None = None) -> list[tuple[Any, ...]]:
         return self.sql(query, parameters).fetchall()
