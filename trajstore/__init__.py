@@ -1,7 +1,10 @@
 """An event-sourced trajectory store: one append-only log, queried with SQL."""
 
 from trajstore.errors import TrajstoreError
+from trajstore.record.components import EnvParamsSample, TrialResult
+from trajstore.record.entry import Entry
+from trajstore.record.trajectory import Trajectory
 from trajstore.store import Store
 
 __version__ = "0.1.0"
-__all__ = ["Store", "TrajstoreError", "__version__"]
+__all__ = ["Entry", "EnvParamsSample", "Store", "Trajectory", "TrajstoreError", "TrialResult", "__version__"]

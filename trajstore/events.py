@@ -7,7 +7,7 @@ Times are nanoseconds since the Unix epoch. Fields typed `str` and described as 
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
 import msgspec
 
@@ -142,7 +142,89 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     env_declared: bool | None = None
 
 
-Event = LinesRead | FileChecked | SourceDescribed | RowAnnotated | RunConfigured
+class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
+    """A run was started or resumed from Python. `mirror` is the id that its mirror file would have as a run."""
+
+    run_id: str
+    run: str
+    scope: str
+    direction: str = "maximize"
+    mirror: str | None = None
+
+
+class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
+    """A trial was appended from Python. It repeats its run's name and scope, so it is usable on its own.
+
+    `extra` is the JSON of its components' fields and `components` their type names, separated by commas.
+    `exact` is the MessagePack of all four JSON fields if JSON lost something. A digest is None for an empty part.
+    """
+
+    run_id: str
+    run: str
+    scope: str
+    trial: int
+    step: int
+    status: str = "ok"
+    reward: float | None = None
+    action: str
+    action_digest: bytes
+    observation: str | None = None
+    env_params: str | None = None
+    env_digest: bytes | None = None
+    extra: str | None = None
+    components: str = ""
+    components_digest: bytes | None = None
+    exact: bytes | None = None
+    cached: bool = False
+    copy_of: int | None = None
+    copy_of_run: str | None = None
+    elapsed_s: float | None = None
+    error: str | None = None
+
+    # As the view internal.recorded_trials derives them, so that an event can stand in for a row of it.
+    order_within: ClassVar[int] = 0
+
+    @property
+    def order_ns(self) -> int:
+        return self.time_ns
+
+    @property
+    def measured_at(self) -> int:
+        return self.time_ns
+
+
+class ComponentRegistered(_Event, tag="component_registered", frozen=True, kw_only=True):
+    """A component became known. Its id is a hash of its content, so repeats are the same component."""
+
+    component_id: str
+    name: str
+    class_name: str | None = None
+    version: str | None = None
+    published: bool = False
+    spec: str
+
+
+class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
+    """A trial, or with no `trial` a whole run, was withdrawn or (`undo`) restored. The latest word holds."""
+
+    run_id: str
+    trial: int | None = None
+    reason: str | None = None
+    undo: bool = False
+    author: str | None = None
+
+
+Event = (
+    LinesRead
+    | FileChecked
+    | SourceDescribed
+    | RowAnnotated
+    | RunConfigured
+    | RunOpened
+    | TrialRecorded
+    | ComponentRegistered
+    | Retracted
+)
 
 
 def schemas() -> dict[str, dict[str, Any]]:

@@ -45,6 +45,16 @@ def combine(action: bytes, env_params: bytes = EMPTY, components: bytes = EMPTY)
     return md5(action + env_params + components, usedforsecurity=False).hexdigest()
 
 
+def key(action: bytes, env_params: bytes | None, components: bytes | None) -> bytes:
+    """What the identity is the hash of. None stands for an empty part."""
+    return action + (env_params or EMPTY) + (components or EMPTY)
+
+
+def digest_encoded(data: bytes) -> bytes:
+    """`digest` of a value that is already in its canonical encoding."""
+    return blake2b(data, digest_size=DIGEST_SIZE).digest()
+
+
 def short_id(*parts: str) -> int:
     """A stable signed 64-bit key for a name or a path."""
     return int.from_bytes(digest(list(parts))[:8], "big", signed=True)

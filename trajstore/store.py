@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Collection, Iterable
+from datetime import timedelta
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
 
 from trajstore.query.engine import Engine
+from trajstore.record import memoize, retraction
+from trajstore.record.components import Components
+from trajstore.record.policy import CachePolicy
+from trajstore.record.run import Run
+from trajstore.record.trajectory import Trajectory
+from trajstore.record.trial_values import label
 
 if TYPE_CHECKING:
     import duckdb
@@ -18,6 +26,8 @@ if TYPE_CHECKING:
     from trajstore.query.session import Parameters
 
 PathLike = str | os.PathLike[str]
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def default_path() -> Path:
@@ -32,10 +42,89 @@ class Store:
 
     def __init__(self, path: PathLike | None = None) -> None:
         self._engine = Engine((default_path() if path is None else Path(path)).expanduser())
+        self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
 
     @property
     def path(self) -> Path:
         return self._engine.layout.root
+
+    def trajectory(
+        self,
+        name: str,
+        scope: str | None = None,
+        components: Iterable[type] = (),
+        *,
+        direction: str | None = None,
+        cache: bool = True,
+        min_samples: int = 1,
+        max_age: float | timedelta | None = None,
+        iteration_dir: PathLike | None = None,
+        file_type: str = "csv",
+    ) -> Trajectory:
+        """Start the run of this name, or resume it.
+
+        Runs with equal `scope` share results, so it must name everything that a result depends on beyond the
+        trial's identity. Without one, a new run shares with no other. `direction` is "maximize" (the default) or
+        "minimize". `cache`, `min_samples` and `max_age` govern `find`. With `iteration_dir`, trials are also
+        written to trajectory.csv or trajectory.jsonl in that folder.
+        """
+        name, scope = label(name, "the run's name"), None if scope is None else label(scope, "scope")
+        types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age)
+        mirror = None
+        if iteration_dir is not None:
+            from trajstore.ingest.mirror import MirrorFile
+
+            mirror = MirrorFile(Path(iteration_dir), file_type, types)
+        run = self._runs.setdefault(name, Run(self._engine, name))
+        run.open(scope, direction, types, mirror)
+        return Trajectory(run, types, policy)
+
+    def cached(
+        self,
+        scope: str,
+        *,
+        name: str | None = None,
+        direction: str | None = None,
+        ignore: Collection[str] = (),
+        cache: bool = True,
+        min_samples: int = 1,
+        max_age: float | timedelta | None = None,
+    ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+        """A decorator that memoises a function by its name and its arguments, except those in `ignore`.
+
+        Each call is a trial of the run `name`, by default `<function>@<scope>`. An exception is recorded as a failed
+        trial and raised again. The function's code is not in the key: change `scope` when the code changes.
+        """
+        label(scope, "scope")
+        CachePolicy.of(cache, min_samples, max_age)
+
+        def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+            def open_run() -> Trajectory:
+                return self.trajectory(
+                    name or f"{function.__name__}@{scope}",
+                    scope,
+                    [memoize.CachedFunction, memoize.CachedReturn],
+                    direction=direction,
+                    cache=cache,
+                    min_samples=min_samples,
+                    max_age=max_age,
+                )
+
+            return memoize.memoize(function, open_run, ignore)
+
+        return decorate
+
+    def retract(
+        self,
+        run: str,
+        step: int | None = None,
+        *,
+        trial_id: str | None = None,
+        reason: str | None = None,
+        undo: bool = False,
+    ) -> None:
+        """Withdraw one trial, or the whole run, from the cache and the rankings of every process; or `undo` that."""
+        retraction.retract(self._engine, run, step, trial_id, reason, undo=undo)
 
     def ingest(
         self, *paths: PathLike | Iterable[PathLike], config: PathLike | None = None, system: str | None = None

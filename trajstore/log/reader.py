@@ -56,6 +56,13 @@ class LogReader:
                 return self.pending()
         return sorted(names)
 
+    def is_settled(self) -> bool:
+        """Whether no segment has appeared since `pending` last looked. One `stat`."""
+        try:
+            return not self._relist_until and os.stat(self._prefix).st_mtime_ns == self._folder_mtime
+        except OSError:
+            return False
+
     def _list_if_changed(self) -> None:
         try:
             mtime = os.stat(self._prefix).st_mtime_ns

@@ -7,11 +7,9 @@ written behind a torn frame.
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 import uuid
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from trajstore.errors import StorageError, reason
 from trajstore.events import Event
 from trajstore.log import frames
 from trajstore.log.disk import Disk
+from trajstore.log.forks import on_fork
 
 SUFFIX = ".seg"
 
@@ -33,7 +32,7 @@ class LogWriter:
         self._fd: int | None = None
         self._id = b""
         self._sequence = 0
-        _writers.add(self)
+        on_fork(self)
 
     def append(self, events: Sequence[Event], *, compress: bool = False) -> None:
         """Write the events as one frame: after a crash, all of them are in the log or none."""
@@ -49,6 +48,20 @@ class LogWriter:
                         "What was stored before is intact; fix the cause and try again"
                     ) from error
                 raise
+
+    def announce(self, events: Sequence[Event]) -> None:
+        """Append the events as a finished segment that appears all at once.
+
+        That changes the log's folder, which is all that a reader in a hurry looks at.
+        """
+        writer = uuid.uuid4().bytes
+        try:
+            self._disk.replace_content(
+                self._folder / segment_name(writer),
+                frames.encode(events, writer, 0) + frames.encode([], writer, 1, frames.LAST),
+            )
+        except OSError as error:
+            raise StorageError(f"cannot write to the log in {self._folder}: {reason(error)}") from error
 
     def close(self) -> None:
         """Mark the segment finished, so that readers stop looking at it. A later append starts a new one."""
@@ -79,7 +92,7 @@ class LogWriter:
             with contextlib.suppress(OSError):
                 self._disk.close(fd)
 
-    def _forked(self) -> None:
+    def forked(self) -> None:
         self._lock = threading.Lock()
         self._abandon()
 
@@ -87,14 +100,3 @@ class LogWriter:
 def segment_name(unique: bytes) -> str:
     """Names sort by age. That is a convenience for people; no result depends on the order."""
     return f"{time.time_ns() // 1_000_000:014d}-{unique.hex()}{SUFFIX}"
-
-
-_writers: weakref.WeakSet[LogWriter] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for writer in list(_writers):
-        writer._forked()
-
-
-os.register_at_fork(after_in_child=_after_fork)

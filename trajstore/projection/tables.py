@@ -15,6 +15,10 @@ _TABLES: dict[type, str] = {
     events.SourceDescribed: "descriptions",
     events.RowAnnotated: "annotations",
     events.RunConfigured: "configurations",
+    events.RunOpened: "openings",
+    events.TrialRecorded: "recordings",
+    events.ComponentRegistered: "registrations",
+    events.Retracted: "withdrawals",
 }
 
 

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trajstore.log.disk import Disk
+from trajstore.log.forks import on_fork
 from trajstore.log.layout import Layout
 from trajstore.log.writer import LogWriter
 
 if TYPE_CHECKING:
     from trajstore.projection.projection import Projection
+    from trajstore.query.follower import Follower
     from trajstore.query.result import Result
     from trajstore.query.session import Parameters, Session
 
@@ -31,7 +33,8 @@ class Engine:
         self._lock = threading.Lock()
         self._projection: Projection | None = None
         self._session: Session | None = None
-        _engines.add(self)
+        self._follower: Follower | None = None
+        on_fork(self)
         weakref.finalize(self, self.writer.close)
 
     @property
@@ -42,6 +45,15 @@ class Engine:
 
                 self._projection = Projection(self.layout, self.disk)
             return self._projection
+
+    @property
+    def follower(self) -> Follower:
+        if self._follower is None:
+            from trajstore.query.follower import Follower
+
+            with self._lock:
+                self._follower = self._follower or Follower(self)
+        return self._follower
 
     def sql(self, query: str, parameters: Parameters | None = None) -> Result:
         """Catch up with the log, then run the query."""
@@ -65,10 +77,11 @@ class Engine:
         self.writer.close()
         with self._lock:
             projection, self._projection, self._session = self._projection, None, None
+            self._follower = None
         if projection is not None:
             projection.close()
 
-    def _forked(self) -> None:
+    def forked(self) -> None:
         # DuckDB's threads do not exist in the child, so closing its databases there would wait for ever.
         _inherited.append((self._projection, self._session))
         self._lock, self._projection, self._session = threading.Lock(), None, None
@@ -79,13 +92,4 @@ def sql_file(name: str) -> str:
     return Path(__file__).with_name(f"{name}.sql").read_text(encoding="utf-8")
 
 
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 _inherited: list[object] = []
-
-
-def _after_fork() -> None:
-    for engine in list(_engines):
-        engine._forked()
-
-
-os.register_at_fork(after_in_child=_after_fork)

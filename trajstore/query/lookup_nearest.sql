@@ -8,5 +8,5 @@ FROM (
 ORDER BY
     len(list_filter($fragments, lambda part: contains(text, part || ',') OR contains(text, part || '}'))) DESC,
     len(list_filter($loose_fragments, lambda part: contains(lower(replace(text, '"', '')), part))) DESC,
-    length(text), order_ns, position
+    length(text), order_ns, order_within
 LIMIT 50

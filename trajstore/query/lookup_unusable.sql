@@ -2,6 +2,7 @@
 SELECT
     run, step,
     CASE
+        WHEN retracted THEN 'it is retracted; see `trajstore sql "from retractions"`'
         WHEN status <> 'ok' THEN 'its status is ' || status
         WHEN NOT settled THEN 'it is not settled: its line, its env_params or its job state has not fully arrived'
         ELSE 'it only repeats another result'
@@ -10,5 +11,5 @@ FROM internal.all_trials
 WHERE action_digest = $action
     AND internal.identity(action_digest, env_digest, components_digest) = $identity
     AND ($scope IS NULL OR scope = $scope)
-ORDER BY cached, order_ns, position
+ORDER BY cached, order_ns, order_within
 LIMIT 1

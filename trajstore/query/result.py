@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,9 @@ import duckdb
 
 from trajstore.errors import QueryError, TrajstoreError
 from trajstore.values import from_json
+
+# DuckDB suggests its relation API, which would run a query again for each form it is fetched in.
+warnings.filterwarnings("ignore", ".* on a DB-API result makes an extra copy", module=__name__)
 
 
 @contextmanager

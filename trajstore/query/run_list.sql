@@ -12,8 +12,8 @@ LEFT JOIN (
         count(*) AS trials,
         count(*) FILTER (status = 'failed') AS failed,
         count(*) FILTER (cached) AS cached,
-        min(reward) FILTER (status = 'ok' AND NOT isnan(reward)) AS lowest,
-        max(reward) FILTER (status = 'ok' AND NOT isnan(reward)) AS highest
+        min(reward) FILTER (status = 'ok' AND NOT retracted AND NOT isnan(reward)) AS lowest,
+        max(reward) FILTER (status = 'ok' AND NOT retracted AND NOT isnan(reward)) AS highest
     FROM trials
     GROUP BY run_id
 ) t USING (run_id)

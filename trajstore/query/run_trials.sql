@@ -2,7 +2,7 @@
 SELECT
     if(max(attempt) OVER () > 1, attempt, NULL) AS attempt,
     step,
-    concat_ws(', ', status, if(cached, 'cached', NULL), if(settled, NULL, 'unsettled')) AS status,
+    concat_ws(', ', status, if(cached, 'cached', NULL), if(settled, NULL, 'unsettled'), if(retracted, 'retracted', NULL)) AS status,
     reward,
     elapsed_s,
     action,

@@ -8,10 +8,10 @@ WITH grouped AS (
         arg_max(path, attempt) AS path,
         min(started_at) AS started_at,
         min(first_seen) AS first_seen,
-        max(row_count) > 0 AS has_rows
+        max(row_count) AS row_count
     FROM internal.versions
     WHERE NOT outgrown
     GROUP BY source
 )
-SELECT *, row_number() OVER (PARTITION BY run_id ORDER BY has_rows DESC, format LIKE '%jsonl' DESC, source) = 1 AS used
+SELECT *, row_number() OVER (PARTITION BY run_id ORDER BY row_count > 0 DESC, format LIKE '%jsonl' DESC, source) = 1 AS used
 FROM grouped

@@ -24,7 +24,6 @@ SELECT
     a.copy_of,
     l.action_digest,
     CASE WHEN l.env_params IS NULL THEN a.env_digest ELSE l.env_digest END AS env_digest,
-    NULL::BLOB AS components_digest,
     coalesce(v.scope, 'run:' || f.run_id) AS scope,
     l.whole
         AND (v.described IS TRUE OR NOT l.has_sidecars)
@@ -35,7 +34,9 @@ SELECT
     a.nodes,
     a.gpu,
     a.ended_at,
-    coalesce(f.started_at, f.first_seen) AS order_ns
+    coalesce(a.ended_at, f.started_at) AS measured_at,
+    coalesce(f.started_at, f.first_seen) AS order_ns,
+    coalesce(v.attempt, l.generation) << 40 | l.position AS order_within
 FROM internal.current_lines l
 JOIN internal.files f ON l.source = f.source AND f.used
 LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root

@@ -15,6 +15,8 @@
     scope,  -- Where the result may be reused.
     elapsed_s,  -- How long the job ran, in seconds.
     settled,  -- Whether the line is complete and its env_params and job state have arrived.
+    retracted,  -- Whether it is withdrawn from the cache and the rankings; see retractions.
+    error,  -- Why a recorded trial failed, if that was given.
     job_state,  -- Slurm's final state of the job.
     nodes,  -- How many nodes the job used.
     gpu,  -- The GPU type.

@@ -1,0 +1,142 @@
+"""Writing a recorded run's trials to a trajectory.csv or trajectory.jsonl that CloudAI's report can read.
+
+The store is the truth, and the file follows it: whatever a crash left unwritten is added when the run is opened
+again. Rejected trials get no row, as in CloudAI.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trajstore import values
+from trajstore.errors import InvalidValueError
+from trajstore.ingest import cells, sources, text
+from trajstore.ingest.literals import parse_json, parse_literal
+from trajstore.query.stored_trials import Trial
+from trajstore.record.components import Components
+from trajstore.record.entry import Entry
+
+FILE_TYPES = ("csv", "jsonl")
+_CORE = ["step", "action", "reward", "observation"]
+
+
+class MirrorFile:
+    def __init__(self, folder: Path, file_type: str, components: Components) -> None:
+        if file_type not in FILE_TYPES:
+            raise InvalidValueError(f"file_type must be csv or jsonl, got {file_type!r}")
+        self.path = folder.absolute() / f"trajectory.{file_type}"
+        self.run_id = sources.identify(sources.real_path(self.path)).run_id
+        self._is_csv = file_type == "csv"
+        self._requires_env = components.requires_env
+        self._fields = [name for kind in components.custom for name in kind.fields]
+        self._done: int | None = None  # How many of the run's trials have been dealt with.
+        self._header()
+
+    def _columns(self, *, env: bool) -> list[str]:
+        return [*_CORE, *(["env_params"] if env or self._requires_env else []), *self._fields]
+
+    def _header(self) -> list[str] | None:
+        """The columns of the existing file, if they are ours. None if it is missing or empty, or no CSV file."""
+        first = b""
+        with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
+            first = file.readline(1 << 20)
+        if not self._is_csv or not first:
+            return None
+        found = first.decode("utf-8-sig", "replace").rstrip("\r\n").split(",")
+        if found not in (self._columns(env=False), self._columns(env=True)):
+            raise InvalidValueError(
+                f"{self.path}: line 1: expected the header {','.join(self._columns(env=False))}, found "
+                f"{','.join(found)[:200]!r}; mirror to another folder, or move the file away"
+            )
+        return found
+
+    def check(self, parts: dict[str, Any]) -> None:
+        header = self._header()
+        if header is not None and parts["env_params"] and "env_params" not in header:
+            raise InvalidValueError(
+                f"{self.path} has no env_params column; open the run with components=[EnvParamsSample] and a new mirror"
+            )
+
+    def catch_up(self, trials: Sequence[Trial]) -> None:
+        done, self._done = self._done, None  # After a failure, the file is asked again what it has.
+        present = self._present() if done is None else set()
+        entries = [Entry(trial, ()) for trial in trials[done or 0 :] if trial.status != "rejected"]
+        records = [self._record(entry) for entry in entries if (entry.step, repr(entry.reward)) not in present]
+        if records:
+            self._append(self._lines(records))
+        self._done = len(trials)
+
+    def _present(self) -> set[tuple[int, str]]:
+        """The step and reward of each readable row."""
+        present = set()
+        header = self._header()
+        with contextlib.suppress(FileNotFoundError), text.open_text(self.path) as pieces:
+            for line in (line for chunk in text.chunks(pieces) for line in chunk.lines):
+                with contextlib.suppress(InvalidValueError, LookupError, TypeError, ValueError):
+                    if header is None:
+                        record = parse_json(line.decode())
+                        step, reward = record["step"], record["reward"]
+                    else:
+                        row = cells.split_row(line.decode(), ",", len(header))
+                        parse_literal(row[3] or "None")  # Raises if the row is torn.
+                        step, reward = row[0], row[2] or None
+                    present.add((int(step), repr(None if reward is None else float(reward))))
+        return present
+
+    def _record(self, entry: Entry) -> dict[str, Any]:
+        observation = entry.observation
+        return {
+            "step": entry.step,
+            "action": entry.action,
+            "reward": entry.reward,
+            "observation": list(observation.values())
+            if isinstance(observation, dict)
+            else []
+            if observation is None
+            else observation,
+            **({"env_params": entry.env_params} if entry.env_params or self._requires_env else {}),
+            **(entry._part("extra") or {}),
+        }
+
+    def _lines(self, records: list[dict[str, Any]]) -> str:
+        if not self._is_csv:
+            return "".join(values.to_json(record) + "\n" for record in records)
+        output = io.StringIO()
+        writer = csv.writer(output, lineterminator="\n")
+        header = self._header()
+        if header is None:
+            header = self._columns(env=any("env_params" in record for record in records))
+            writer.writerow(header)
+        for record in records:
+            record.setdefault("env_params", {})
+            writer.writerow(_cell(name, record.get(name)) for name in header)
+        return output.getvalue()
+
+    def _append(self, lines: str) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with open(self.path, "ab+") as file:
+            size = file.seek(0, os.SEEK_END)
+            torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(b"\n" * bool(torn) + lines.encode(errors="backslashreplace"))
+
+
+def _cell(name: str, value: Any) -> str:
+    """A repr, as CloudAI writes. Text that is safe on one line and in a spreadsheet stands bare in its own column."""
+    if value is None:
+        return ""
+    is_bare = name not in _CORE and isinstance(value, str) and value.isprintable() and value[:1].isalnum()
+    return value if is_bare and cells.guess_value(value) == value else repr(_listed(value))
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_listed, value))
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,23 @@
+"""Telling objects that they now live in a forked child, where the parent's threads and their locks are gone."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Protocol
+
+
+class Forkable(Protocol):
+    def forked(self) -> None: ...
+
+
+_objects: weakref.WeakSet[Forkable] = weakref.WeakSet()
+on_fork = _objects.add
+
+
+def _tell_all() -> None:
+    for item in list(_objects):
+        item.forked()
+
+
+os.register_at_fork(after_in_child=_tell_all)

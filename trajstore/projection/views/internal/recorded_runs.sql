@@ -1,0 +1,9 @@
+-- One row per run recorded from Python. Should two first openings race, the earlier one describes the run.
+SELECT
+    run_id,
+    any_value(run) AS run,
+    arg_min(scope, time_ns) AS scope,
+    arg_min(direction, time_ns) AS direction,
+    min(time_ns) AS started_at
+FROM internal.openings
+GROUP BY run_id

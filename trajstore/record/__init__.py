@@ -1,0 +1,1 @@
+"""What user code calls to record trials and to reuse them."""

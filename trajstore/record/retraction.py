@@ -1,0 +1,61 @@
+"""Withdrawing a trial or a run from the cache and the rankings, and restoring it. The history keeps both."""
+
+from __future__ import annotations
+
+import getpass
+import time
+
+from trajstore.errors import InvalidValueError, NotFoundError
+from trajstore.events import Retracted
+from trajstore.query.engine import Engine
+from trajstore.query.runs import find_run
+from trajstore.record.trial_values import label
+
+_TRIALS = """
+    SELECT trial, internal.trial_id(trial), attempt, position FROM internal.all_trials
+    WHERE run_id = $run AND (step = $step OR internal.trial_id(trial) = $trial_id)
+    ORDER BY attempt, position
+"""
+_STATE = """
+    SELECT max(time_ns), arg_max(undo, time_ns) FROM internal.withdrawals
+    WHERE run_id = ? AND trial IS NOT DISTINCT FROM ?
+"""
+
+
+def retract(engine: Engine, run: str, step: int | None, trial_id: str | None, reason: str | None, *, undo: bool) -> str:
+    """Returns what was done, in a sentence. Only a run's whole name or id will do: a guess could withdraw another."""
+    if reason is not None or not undo:
+        reason = label(reason or "", "the reason")
+    if step is not None and trial_id is not None:
+        raise InvalidValueError("give a step or a trial id, not both")
+    found = find_run(engine, run, exact=True)
+    trial, target = None, f"the run {found.run}"
+    if step is not None or trial_id is not None:
+        which = f"step {step}" if trial_id is None else f"trial {trial_id}"
+        matches = engine.rows(_TRIALS, {"run": found.run_id, "step": step, "trial_id": trial_id})
+        if not matches:
+            raise NotFoundError(f"{target} has no {which}")
+        if len(matches) > 1:
+            listed = "".join(
+                f"\n  {name}  attempt {attempt}, position {position}" for _, name, attempt, position in matches[:20]
+            )
+            raise NotFoundError(f"{target} has {which} {len(matches)} times; give one of these trial ids:{listed}")
+        trial, target = matches[0][0], f"{which} of {found.run}"
+
+    ((last_ns, last_undo),) = engine.rows(_STATE, [found.run_id, trial])
+    if undo and last_undo is not False:
+        hint = "; a retracted run is restored as a whole" if trial is not None else "; a trial is restored by its step"
+        raise NotFoundError(f"{target} is not retracted on its own{hint}")
+    time_ns = max(time.time_ns(), (last_ns or 0) + 1)
+    engine.writer.announce(
+        [Retracted(time_ns=time_ns, run_id=found.run_id, trial=trial, reason=reason, undo=undo, author=_login())]
+    )
+    engine.projection.refresh()  # So that an open shell shows it.
+    return f"{'restored' if undo else 'retracted'} {target}"
+
+
+def _login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None

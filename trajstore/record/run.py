@@ -1,0 +1,125 @@
+"""The state of one recorded run in this process, shared by every `Trajectory` opened on it through one store."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from trajstore import identity
+from trajstore.errors import InvalidValueError, StorageError, reason
+from trajstore.events import Event, RunOpened, TrialRecorded
+from trajstore.log.forks import on_fork
+from trajstore.query.engine import Engine
+from trajstore.query.stored_trials import Trial
+from trajstore.record import trial_values
+from trajstore.record.components import Components
+
+DIRECTIONS = ("maximize", "minimize")
+
+
+class Mirror(Protocol):
+    """A file that also gets the run's trials."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def run_id(self) -> str:
+        """The id that the file would have as a run if it were ingested."""
+
+    def check(self, parts: dict[str, Any]) -> None:
+        """Raise if the file cannot take a trial with these values."""
+
+    def catch_up(self, trials: Sequence[Trial]) -> None:
+        """Write those of the run's trials that the file lacks."""
+
+
+class Run:
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.engine = engine
+        self.name = name
+        self.run_id = identity.run_id("name", name)
+        self.scope = f"run:{self.run_id}"
+        self.direction = DIRECTIONS[0]
+        self.trials: list[Trial] = []
+        self.last_step = 0
+        self.mirror: Mirror | None = None
+        self._lock = threading.Lock()
+        self._last_ns = 0
+        self._unwritten: list[Event] = []
+        on_fork(self)
+
+    def forked(self) -> None:
+        self._lock = threading.Lock()
+
+    def open(self, scope: str | None, direction: str | None, components: Components, mirror: Mirror | None) -> None:
+        """Start the run, or resume it with what the store has of it."""
+        if direction not in (None, *DIRECTIONS):
+            raise InvalidValueError(f"direction must be maximize or minimize, got {direction!r}")
+        with self._lock:
+            stored, trials = self.engine.follower.run(self.run_id)
+            for what, given in (("scope", scope), ("direction", direction)):
+                if stored is not None and given not in (None, getattr(stored, what)):
+                    raise InvalidValueError(
+                        f"the run {self.name!r} has the {what} {getattr(stored, what)!r}, not {given!r}; "
+                        f"give the new {what} a run of its own"
+                    )
+            self.scope, self.direction = stored or (scope or self.scope, direction or self.direction)
+            self.trials = list(trials)
+            self.last_step = max((trial.step for trial in trials), default=0)
+            self._last_ns = trials[-1].order_ns if trials else 0
+            self.mirror = mirror or self.mirror
+            opening = RunOpened(
+                time_ns=time.time_ns(),
+                run_id=self.run_id,
+                run=self.name,
+                scope=self.scope,
+                direction=self.direction,
+                mirror=mirror.run_id if mirror else None,
+            )
+            self._unwritten += [opening, *(kind.registration() for kind in components.kinds)]
+            try:
+                self._write([])
+            except StorageError:
+                return  # A read-only store still answers lookups. The first append writes these, or fails.
+            self._update_mirror()
+
+    def append(self, step: object, trial: dict[str, Any], parts: dict[str, Any]) -> TrialRecorded:
+        with self._lock:
+            number = self.last_step + 1 if step is None else trial_values.step_number(step, self.last_step)
+            if self.mirror is not None:
+                self.mirror.check(parts)
+            event = TrialRecorded(
+                time_ns=max(time.time_ns(), self._last_ns + 1),  # The order must survive a clock that steps back.
+                run_id=self.run_id,
+                run=self.name,
+                scope=self.scope,
+                trial=int.from_bytes(os.urandom(8), signed=True),
+                step=number,
+                **trial,
+            )
+            self._write([event])
+            self.trials.append(event)
+            self.last_step, self._last_ns = number, event.time_ns
+            self._update_mirror()
+            return event
+
+    def _write(self, events: list[Event]) -> None:
+        self.engine.writer.append([*self._unwritten, *events])
+        self._unwritten = []
+
+    def _update_mirror(self) -> None:
+        if self.mirror is not None:
+            try:
+                self.mirror.catch_up(self.trials)
+            except OSError as error:  # Raising would tell the caller that a stored trial was not stored.
+                warnings.warn(
+                    f"cannot write the mirror {self.mirror.path}: {reason(error)}. The store has every trial, "
+                    "and the next append tries again",
+                    stacklevel=4,
+                )

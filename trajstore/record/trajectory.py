@@ -1,0 +1,204 @@
+"""A run that is recorded from Python, and the cache of its scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+from trajstore import identity, values
+from trajstore.errors import InvalidTypeError, InvalidValueError
+from trajstore.query.stored_trials import Key, Trial
+from trajstore.record import trial_values
+from trajstore.record.components import Components, identity_digest
+from trajstore.record.entry import Entry
+from trajstore.record.policy import CachePolicy
+from trajstore.record.run import Run
+
+_ABSENT: Any = object()
+_REMEMBERED_HITS = 10_000
+
+
+class Trajectory(Sequence[Entry]):
+    """The entries that the run had when it was opened, and those appended through this store since.
+
+    Get one from `Store.trajectory`. It may be used from many threads.
+    """
+
+    def __init__(self, run: Run, components: Components, policy: CachePolicy) -> None:
+        self._run = run
+        self._components = components
+        self._policy = policy
+        self._hits: dict[Key, Trial] = {}
+
+    @property
+    def name(self) -> str:
+        return self._run.name
+
+    @property
+    def scope(self) -> str:
+        return self._run.scope
+
+    @property
+    def next_step(self) -> int:
+        return self._run.last_step + 1
+
+    @property
+    def output_path(self) -> Path | None:
+        """The mirror file, if there is one."""
+        return self._run.mirror.path if self._run.mirror else None
+
+    def __len__(self) -> int:
+        return len(self._run.trials)
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Entry]: ...
+    def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
+        if isinstance(index, slice):
+            return self._entries(self._run.trials[index])
+        return Entry(self._run.trials[index], self._components.types)
+
+    def __repr__(self) -> str:
+        return f"<Trajectory {self.name!r} in scope {self.scope!r}, {len(self)} entries>"
+
+    def append(
+        self,
+        *,
+        step: int | None = None,
+        action: Mapping[str, Any],
+        reward: float | None = _ABSENT,
+        observation: Any = _ABSENT,
+        env_params: Mapping[str, Any] | None = None,
+        status: str = "ok",
+        cached: bool | None = None,
+        elapsed_s: float | None = None,
+        error: str | None = None,
+        **fields: Any,
+    ) -> Entry:
+        """Record a trial. It is on disk when this returns. `fields` are those of the components.
+
+        `step` defaults to the next one. A trial that is not `ok` needs no reward or observation. `cached` defaults
+        to whether this appends the very result that `find` last returned for the same trial.
+        """
+        if status not in trial_values.STATUSES:
+            raise InvalidValueError(f"status must be one of {', '.join(trial_values.STATUSES)}; got {status!r}")
+        if status == "ok" and (reward is _ABSENT or observation is _ABSENT):
+            raise InvalidTypeError(f"missing field {'reward' if reward is _ABSENT else 'observation'!r} of TrialResult")
+        self._check_env(env_params)
+        kinds = self._components.check(fields, self._components.custom, complete=status == "ok")
+        built = [(kind, kind.build(fields)) for kind in kinds]
+        parts = {
+            "action": trial_values.mapping(action, "action"),
+            "observation": None if observation is _ABSENT else values.plain(observation, "observation"),
+            "env_params": None if env_params is None else trial_values.mapping(env_params, "env_params") or None,
+            "extra": {name: value for _, part in built for name, value in part.items()} or None,
+        }
+        trial: dict[str, Any] = {
+            **trial_values.encode_parts(parts),
+            "status": status,
+            "reward": None if reward is _ABSENT else trial_values.number(reward, "reward"),
+            "action_digest": trial_values.mapping_digest(parts["action"], "action"),
+            "env_digest": parts["env_params"] and trial_values.mapping_digest(parts["env_params"], "env_params"),
+            "components": ",".join(kind.name for kind in kinds),
+            "components_digest": identity_digest(built),
+            "elapsed_s": trial_values.seconds(elapsed_s, "elapsed_s"),
+            "error": None if error is None else trial_values.storable(str(error)),
+        }
+        key = identity.key(trial["action_digest"], trial["env_digest"], trial["components_digest"])
+        hit = self._hits.get(key)
+        if cached or (cached is None and hit is not None and self._repeats(hit, trial, parts["observation"])):
+            trial |= {"cached": True, "copy_of": hit and hit.trial, "copy_of_run": hit and hit.run_id}
+        event = self._run.append(step, trial, parts)
+        self._hits.pop(key, None)
+        return Entry(event, self._components.types)
+
+    def _repeats(self, hit: Trial, trial: dict[str, Any], observation: Any) -> bool:
+        result = identity.digest([hit.reward, Entry(hit, ()).observation])
+        return trial["status"] == "ok" and result == identity.digest([trial["reward"], observation])
+
+    def find(
+        self,
+        action: Mapping[str, Any],
+        *,
+        env_params: Mapping[str, Any] | None = None,
+        min_samples: int | None = None,
+        max_age: object = None,
+        **identity_fields: Any,
+    ) -> Entry | None:
+        """The earliest good trial with this identity in the scope, from any run and any process, or None.
+
+        It is a miss until there are `min_samples` measurements no older than `max_age` (seconds or a timedelta).
+        Both default to what the trajectory was opened with.
+        """
+        key = self._key(action, env_params, identity_fields)
+        policy = self._policy.overridden(min_samples, max_age)
+        hit = (
+            policy.hit(self._run.engine.follower.samples(self._run.scope, key, policy.hit)) if policy.enabled else None
+        )
+        return self._found(key, hit)
+
+    def find_many(
+        self,
+        actions: Iterable[Mapping[str, Any]],
+        *,
+        env_params: Mapping[str, Any] | Iterable[Mapping[str, Any] | None] | None = None,
+        min_samples: int | None = None,
+        max_age: object = None,
+        **identity_fields: Any,
+    ) -> list[Entry | None]:
+        """`find` for each action, with one look at the store. `env_params` is one for all, or one for each."""
+        actions = list(actions)
+        envs = (
+            [env_params] * len(actions) if env_params is None or isinstance(env_params, Mapping) else list(env_params)
+        )
+        if len(envs) != len(actions):
+            raise InvalidValueError(f"got {len(actions)} actions but {len(envs)} env_params")
+        keys = [self._key(action, env, identity_fields) for action, env in zip(actions, envs, strict=True)]
+        policy = self._policy.overridden(min_samples, max_age)
+        if not policy.enabled:
+            return [None] * len(keys)
+        found = self._run.engine.follower.samples_of_many(self._run.scope, keys)
+        return [self._found(key, policy.hit(samples)) for key, samples in zip(keys, found, strict=True)]
+
+    def samples(
+        self,
+        action: Mapping[str, Any],
+        *,
+        env_params: Mapping[str, Any] | None = None,
+        max_age: object = None,
+        **identity_fields: Any,
+    ) -> list[Entry]:
+        """Every good measurement of this identity in the scope, earliest first. Cached repeats are none."""
+        (found,) = self._run.engine.follower.samples_of_many(
+            self.scope, [self._key(action, env_params, identity_fields)]
+        )
+        return self._entries(self._policy.overridden(None, max_age).fresh(found))
+
+    def _key(self, action: object, env_params: object, fields: dict[str, Any]) -> Key:
+        self._check_env(env_params)
+        components = self._components
+        others = None
+        if fields or components.identifying:
+            others = identity_digest(
+                (kind, kind.build(fields)) for kind in components.check(fields, components.identifying)
+            )
+        env = None if env_params is None else trial_values.mapping_digest(env_params, "env_params")
+        return identity.key(trial_values.mapping_digest(action, "action"), env, others)
+
+    def _check_env(self, env_params: object) -> None:
+        if env_params is None and self._components.requires_env:
+            raise InvalidTypeError("missing field 'env_params' of the component EnvParamsSample")
+
+    def _found(self, key: Key, hit: Trial | None) -> Entry | None:
+        if hit is None:
+            self._hits.pop(key, None)
+            return None
+        if len(self._hits) >= _REMEMBERED_HITS:
+            self._hits = dict(list(self._hits.items())[_REMEMBERED_HITS // 2 :])
+        self._hits[key] = hit
+        return Entry(hit, self._components.types)
+
+    def _entries(self, trials: list[Trial]) -> list[Entry]:
+        return [Entry(trial, self._components.types) for trial in trials]

@@ -1,0 +1,91 @@
+"""Checking and encoding the values that are given to `append` and `find`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from trajstore import identity, values
+from trajstore.errors import InvalidTypeError, InvalidValueError
+
+STATUSES = ("ok", "failed", "rejected", "pruned")
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, NaN, or a false alarm.
+_pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+def mapping(value: object, name: str) -> dict[Any, Any]:
+    if not isinstance(value, Mapping) and values.fields_of(value) is None:
+        raise InvalidTypeError(f"{name} must be a mapping, got {type(value).__name__}")
+    result: dict[Any, Any] = values.plain(value, name)
+    return result
+
+
+def mapping_digest(value: Any, name: str) -> bytes:
+    """`identity.digest` of a mapping. Flat ones, which most actions are, take a shortcut to the same bytes."""
+    if type(value) is dict and _SCALARS.issuperset(map(type, value.values())):
+        try:
+            data = _pack_sorted(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+        else:
+            if not _NEEDS_CANONICAL_FLOAT.search(data):
+                return identity.digest_encoded(data)
+    return identity.digest(mapping(value, name))
+
+
+def number(value: object, name: str) -> float | None:
+    if type(value) is float or value is None:
+        return value
+    result = values.plain(value, name)
+    if getattr(result, "shape", None) == ():
+        result = values.plain(result[()], name)
+    if type(result) not in (int, float):
+        raise InvalidTypeError(f"{name} must be a number, got {type(value).__name__}")
+    try:
+        return float(result)
+    except OverflowError:
+        raise InvalidValueError(f"{name} is too large for a double") from None
+
+
+def step_number(step: object, last: int) -> int:
+    result = step if type(step) is int or isinstance(step, float | str) else values.plain(step, "step")
+    if type(result) is not int or not 1 <= result < 2**63:
+        raise InvalidValueError(f"step must be a whole number of at least 1, got {step!r}")
+    if result <= last:
+        raise InvalidValueError(f"steps must increase: the last step is {last}, got {result}")
+    return result
+
+
+def seconds(value: Any, name: str) -> float | None:
+    """From a number or a `datetime.timedelta`."""
+    result = number(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
+    if result is not None and (result < 0 or math.isnan(result)):
+        raise InvalidValueError(f"{name} must be a duration of at least 0 seconds, got {value!r}")
+    return result
+
+
+def label(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidTypeError(f"{name} must be text, got {type(value).__name__}")
+    if not value.strip():
+        raise InvalidValueError(f"{name} must not be empty")
+    return storable(value)
+
+
+def storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def encode_parts(parts: dict[str, Any]) -> dict[str, Any]:
+    """The JSON fields of an event from plain values, with `exact` if JSON loses something."""
+    writer = values.JsonWriter()
+    texts = {name: writer.write(part) for name, part in parts.items() if part is not None}
+    exact = values.pack(parts) if writer.lossy else None
+    if max(sum(map(len, texts.values())), len(exact or b"")) > values.MAX_RECORD_BYTES:
+        raise InvalidValueError(f"the trial is {values.TOO_LARGE}")
+    return {"exact": exact, **{name: text.decode() for name, text in texts.items()}}
