@@ -15,6 +15,7 @@ from trajstore.ingest.sources import Source
 CHAIN_SIZE = 8
 _BRACE = ord("{")
 _HEAD_LINES = 100
+_USUAL_HEADER = b"step,action,reward,observation"
 
 
 @dataclass
@@ -27,6 +28,12 @@ class Block:
     ordinal: int
     finished: bool
     oversized: bool
+    previous: bytes = b""  # The chain before the first line.
+
+    def chain_with(self, index: int, line: bytes) -> int:
+        """The chain that `line` would have in the place of the line at `index`."""
+        before = self.chains[index - 1] if index else self.previous
+        return chain_id(blake2b(before + line, digest_size=CHAIN_SIZE).digest())
 
 
 def chain_id(chain: bytes) -> int:
@@ -41,6 +48,8 @@ def choose_parser(source: Source) -> Parser | None:
             head += chunk.lines[:_HEAD_LINES]
             if len(head) >= _HEAD_LINES:
                 break
+            if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
+                return None
     if not any(line.strip() for line in head):
         return None
     return formats.recognise(head, source.path.name)
@@ -111,12 +120,14 @@ class BlockReader:
         lines = chunk.lines
         numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
         filler = {index for index, line in enumerate(lines) if _BRACE not in line and self._parser.is_filler(line)}
+        if not chunk.finished and self._parser.header.startswith(lines[0]):
+            filler = {0}  # A repeated header that is still being written must not take a row's place.
         if filler and not chunk.oversized:
             numbers = [number for index, number in enumerate(numbers) if index not in filler]
             lines = [line for index, line in enumerate(lines) if index not in filler]
         link = self.chain
         chains = [link := blake2b(link + line, digest_size=CHAIN_SIZE).digest() for line in lines]
-        block = Block(lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized)
+        block = Block(lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain)
         self.size += chunk.size
         if chunk.finished:
             self.offset = self.size

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Collection
 from functools import cache
 
 from trajstore.errors import InvalidValueError
@@ -11,11 +13,12 @@ from trajstore.ingest.literals import parse_literal
 DELIMITERS = ",;\t|"
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_INDEX_COLUMN = re.compile(r"|unnamed: \d+")
 
 
 @cache
 def _cell(delimiter: str) -> re.Pattern[str]:
-    space = " " if delimiter == "\t" else " \t"
+    space = " \r" if delimiter == "\t" else " \t\r"
     return re.compile(rf'[{space}]*+(?:"((?:[^"]++|"")*+)"[{space}]*+|(?!")([^{delimiter}]*+))([{delimiter}]|\Z)')
 
 
@@ -33,6 +36,29 @@ def split_cells(line: str, delimiter: str = ",") -> list[str]:
         start = match.end()
 
 
+def header_names(line: bytes, delimiter: str, known: Collection[str]) -> list[str]:
+    """The column names, if the line can be split. Known ones may be in any case; an index column's is empty."""
+    try:
+        header = split_cells(line.decode(), delimiter)
+    except (InvalidValueError, UnicodeDecodeError):
+        return []
+    names = []
+    for cell in header:
+        name = cell.strip().lstrip("\ufeff")
+        group, dot, key = name.partition(".")
+        usual = re.sub(r"[\s-]+", "_", group.lower())
+        names.append(usual + dot + key if usual in known else "" if _INDEX_COLUMN.fullmatch(name.lower()) else name)
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def refuse_repeats(names: list[str], line_number: int) -> None:
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        raise InvalidValueError(f"line {line_number}: the header has the column {repeated[0]!r} twice")
+
+
 def split_row(line: str, delimiter: str, width: int) -> list[str]:
     """Exactly `width` cells. Empty ones beyond that, as spreadsheets leave them, are dropped."""
     cells = split_cells(line, delimiter)
@@ -44,6 +70,8 @@ def split_row(line: str, delimiter: str, width: int) -> list[str]:
 def parse_number(cell: str, delimiter: str) -> object:
     """The value of a cell that should hold a number; None if it is empty."""
     text = cell.strip()
+    if text.startswith("("):
+        raise InvalidValueError(f"the brackets in {text[:30]!r} could mean a negative number; write it with a sign")
     if _DECIMAL_COMMA.fullmatch(text):
         if delimiter != ";" and _THOUSANDS.fullmatch(text):
             raise InvalidValueError(f"the comma in {text!r} could mark decimals or thousands; write it with a point")
@@ -60,4 +88,5 @@ def guess_value(cell: str) -> object:
     except InvalidValueError:
         return cell
     is_word = cell.isalpha() and cell not in ("True", "False", "nan", "inf")
-    return cell if is_word or cell[0] in "'\"" else value
+    is_bracketed = cell[0] == "(" and not isinstance(value, list)
+    return cell if is_word or is_bracketed or cell[0] in "'\"" else value

@@ -10,7 +10,7 @@ from typing import Any
 
 from trajstore.errors import reason
 from trajstore.events import Event, LinesRead
-from trajstore.ingest import sources
+from trajstore.ingest import sources, verdict
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.cloudai.config import Config, read_config
 from trajstore.ingest.cloudai.configure import configure
@@ -22,7 +22,6 @@ from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
 
 Progress = Callable[[int, int], None]
-_BAD_LINES_SHOWN = 10
 
 
 def ingest(
@@ -51,7 +50,9 @@ def ingest(
         batches.flush()
     engine.writer.close()
     engine.projection.publish()
-    _count_bad_lines(engine, found, named, ledger, summary)
+    verdict.count_bad_lines(engine, found, summary)
+    named_sources = [source for source in found if source.path in named]
+    summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]
     return summary
 
 
@@ -99,6 +100,7 @@ def _load_all(
         if progress and isinstance(event, LinesRead):
             progress(min(done + event.cursor.size, total), total)
 
+    ledger.expect(source.id for source in found)
     loader = Loader(ledger, emit, summary)
     for source, size in zip(found, sizes, strict=True):
         loader.load(source)
@@ -123,30 +125,3 @@ def _rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
-
-
-def _count_bad_lines(
-    engine: Engine, found: list[Source], named: dict[Path, Path], ledger: Ledger, summary: IngestSummary
-) -> None:
-    """From the store, so that an ingest of unchanged files gives the same verdict as the first."""
-    if not found:
-        return
-    rows = engine.rows(
-        "SELECT path, line, reason, count(*) OVER () FROM internal.rejections "
-        "WHERE is_current AND run_id IN (SELECT unnest(string_split(?, ' '))) ORDER BY path, line LIMIT ?",
-        [" ".join({source.run_id for source in found}), _BAD_LINES_SHOWN],
-    )
-    summary.bad_lines = rows[0][3] if rows else 0
-    summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
-    unread = {notice.path for notice in summary.problems}
-    for source in found:
-        if source.path in named:
-            cursors = [cursor for cursor in ledger.heads(source.id).values() if cursor]
-            all_bad = summary.bad_lines and not any(cursor.position for cursor in cursors) and _only_bad(engine, source)
-            if printable(source.path) in unread or not ledger.heads(source.id) or all_bad:
-                summary.failed.append(printable(named[source.path]))
-
-
-def _only_bad(engine: Engine, source: Source) -> bool:
-    query = "SELECT bool_and(reason IS NOT NULL) FROM internal.current_lines WHERE source = ?"
-    return bool(engine.rows(query, [source.id])[0][0])

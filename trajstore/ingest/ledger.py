@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -12,6 +13,14 @@ from trajstore.events import Cursor, LinesRead, RowAnnotated, SourceDescribed
 
 Query = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
+_AHEAD_SOURCES = 500
+_AHEAD_LINES = 100_000
+_LINES = "SELECT source, ordinal, chain, generation, root, tail, reason IS NULL FROM internal.current_lines"
+_ANNOTATIONS = f"""
+    SELECT source, generation, {", ".join(f"a.{name}" for name in RowAnnotated.__struct_fields__)}
+    FROM internal.latest_annotations a LEFT JOIN internal.current_lines USING (source, chain)
+"""
+_DESCRIPTIONS = f"SELECT source, {', '.join(SourceDescribed.__struct_fields__)} FROM internal.latest_descriptions"
 
 
 class Version(NamedTuple):
@@ -52,12 +61,33 @@ class Ledger:
         )
         for source, generation, root, cursor in query(heads, [trusted_after]):
             self._heads[source][Version(generation, root)] = cursor and decode(cursor)
+        self._extents: dict[int, int] = dict(
+            query("SELECT source, max(extent) FROM internal.reads GROUP BY source", [])
+        )
+        self._expected: dict[int, None] = {}
+        self._fetched: dict[str, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)
+
+    def expect(self, sources: Iterable[int]) -> None:
+        """Name the sources that will be loaded next, in order, so that one query can serve hundreds of them."""
+        self._expected = dict.fromkeys(source for source in sources if source in self._heads)
+        self._fetched.clear()
+
+    def release(self, source: int) -> None:
+        """To be called after each pass over a source: what was fetched about it is out of date."""
+        self._expected.pop(source, None)
+        for fetched in self._fetched.values():
+            fetched.pop(source, None)
+
+    def extent(self, source: int) -> int:
+        """No version of the source has a stored line at this ordinal or beyond."""
+        return self._extents.get(source, 0)
 
     def heads(self, source: int) -> dict[Version, Cursor | None]:
         """How far each version of the source has been read."""
         return self._heads.get(source, {})
 
     def note(self, event: LinesRead) -> None:
+        self._extents[event.source] = max(self.extent(event.source), event.ordinal + len(event.lines))
         heads = self._heads[event.source]
         heads.pop(Version(event.generation, 0), None)
         version = Version(event.generation, event.root)
@@ -66,21 +96,36 @@ class Ledger:
             heads[version] = event.cursor
 
     def lines(self, source: int, first: int, count: int) -> list[StoredLine]:
-        rows = self._query(
-            "SELECT ordinal, chain, generation, root, tail, reason IS NULL FROM internal.current_lines "
-            "WHERE source = ? AND ordinal >= ? AND ordinal < ?",
-            [source, first, first + count],
-        )
-        return [StoredLine(row[0], row[1], Version(row[2], row[3]), row[4], row[5]) for row in rows]
+        if source in self._expected and self.extent(source) <= _AHEAD_LINES // 10:
+            rows = [row for row in self._fetch(_LINES, source) if first <= row[1] < first + count]
+        else:
+            rows = self._query(
+                f"{_LINES} WHERE source = ? AND ordinal >= ? AND ordinal < ?", [source, first, first + count]
+            )
+        return [StoredLine(row[1], row[2], Version(row[3], row[4]), row[5], row[6]) for row in rows]
 
-    def annotations(self, source: int) -> dict[int, RowAnnotated]:
-        return {event.chain: event for event in self._events(RowAnnotated, "latest_annotations", source)}
+    def annotations(self, source: int) -> list[tuple[int | None, RowAnnotated]]:
+        """Each with the generation of its line, or None if the line was superseded."""
+        return [(row[1], _event(RowAnnotated, row[2:])) for row in self._fetch(_ANNOTATIONS, source)]
 
     def descriptions(self, source: int) -> dict[Version, SourceDescribed]:
-        events = self._events(SourceDescribed, "latest_descriptions", source)
+        events = [_event(SourceDescribed, row[1:]) for row in self._fetch(_DESCRIPTIONS, source)]
         return {Version(event.generation, event.root): event for event in events}
 
-    def _events(self, kind: type[_E], view: str, source: int) -> list[_E]:
-        names = kind.__struct_fields__
-        rows = self._query(f"SELECT {', '.join(names)} FROM internal.{view} WHERE source = ?", [source])
-        return [kind(**dict(zip(names, row, strict=True))) for row in rows]
+    def _fetch(self, select: str, source: int) -> list[tuple[Any, ...]]:
+        """The rows of `select` for one source. Those of the sources expected next come along, and are kept."""
+        if source not in self._fetched[select]:
+            fetched: dict[int, list[tuple[Any, ...]]] = {source: []}
+            room = _AHEAD_LINES
+            for other in islice(self._expected, _AHEAD_SOURCES):
+                if self.extent(other) <= room:
+                    fetched[other] = []
+                    room -= self.extent(other)
+            for row in self._query(f"{select} WHERE source IN ({', '.join(map(str, fetched))})", []):
+                fetched[row[0]].append(row)
+            self._fetched[select] = fetched
+        return self._fetched[select][source]
+
+
+def _event(kind: type[_E], row: Sequence[Any]) -> _E:
+    return kind(**dict(zip(kind.__struct_fields__, row, strict=True)))

@@ -26,6 +26,7 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|.)", re.DOTALL)
 _ESCAPED = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True))
 _NUMPY_SCALAR = re.compile(r"(?:np|numpy)\.(u?int|float|longdouble|str_|bytes_|bool)(?:\d*|_|c|p)")
+_ARRAY = ("array", "np.array")
 _SCALAR_TYPES = {"int": int, "uint": int, "str_": str, "bytes_": bytes, "bool": bool}
 _CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(["True", "true", "np.True_", "numpy.True_"], True),
@@ -103,7 +104,7 @@ class _Parser:
             return int(token)
         if scalar := _NUMPY_SCALAR.fullmatch(token):
             return self._numpy_scalar(token, scalar[1])
-        if token in ("array", "np.array"):
+        if token in _ARRAY:
             return self._array(depth)
         raise _unexpected(token, "a value")
 
@@ -138,7 +139,7 @@ class _Parser:
     def _numpy_scalar(self, name: str, kind: str) -> Any:
         self.expect("(")
         token = self.next()
-        if token[:1] in "{[(" or _NUMPY_SCALAR.fullmatch(token):
+        if token[:1] in "{[(" or token in _ARRAY or _NUMPY_SCALAR.fullmatch(token):
             raise _unexpected(token, f"a plain value in {name}()")
         value = self.value(token, 0)
         self.expect(")")
@@ -154,7 +155,7 @@ class _Parser:
     def _array(self, depth: int) -> Any:
         self.expect("(")
         token = self.next()
-        if token in ("array", "np.array"):
+        if token in _ARRAY:
             raise _unexpected(token, "a list")
         value = self.value(token, depth)
         token = self.next()
@@ -163,7 +164,9 @@ class _Parser:
             self.expect("=")
             token = self.next()
             if keyword == "shape":
-                self.value(token, depth + 1)
+                if token != "(":
+                    raise _unexpected(token, "a tuple")
+                self.value(token, depth)
             elif keyword != "dtype":
                 raise _unexpected(keyword, "dtype or shape")
             token = self.next()

@@ -10,16 +10,13 @@ from pathlib import Path
 from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Event, FileChecked
 from trajstore.ingest.blocks import FileChangedError, choose_parser
-from trajstore.ingest.cloudai.annotate import Annotator, Sidecars, changed
-from trajstore.ingest.cloudai.env_files import EnvFile, read_env_file
-from trajstore.ingest.cloudai.folder import Folder, Status, status_of
-from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.ledger import Ledger, Version
+from trajstore.ingest.cloudai.annotate import annotate
+from trajstore.ingest.cloudai.folder import Folder, may_change_unseen, status_of
+from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.reading import Reading
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
-from trajstore.log.reader import clock_tick_ns
 
 _ATTEMPTS = 3
 
@@ -43,6 +40,8 @@ class Loader:
                 continue
             except (OSError, InvalidValueError) as error:
                 return self._problem(source.path, error)
+            finally:
+                self._ledger.release(source.id)
         return self._problem(source.path, InvalidValueError("it keeps being rewritten while it is read"))
 
     def _problem(self, path: Path, error: Exception) -> None:
@@ -58,13 +57,14 @@ class Loader:
         signature = blake2b(
             repr((sorted(files.items()), sorted(folder.steps) if folder else [])).encode(), digest_size=16
         ).digest()
+        racy = any(may_change_unseen(status, started) for status in files.values())
         if self._ledger.signatures.get(path) == signature:
             self.summary.unchanged_files += 1
             return
 
         parser = choose_parser(source)
         if parser is None:
-            self.summary.warnings.append(Notice(path, "the file is empty"))
+            self.summary.warnings.append(Notice(path, "the file is empty, or ends within its header"))
             return
         known = bool(self._ledger.heads(source.id))
         has_sidecars = folder is not None and folder.has_sidecars
@@ -75,33 +75,16 @@ class Loader:
             self.summary.new_rows += reading.new_rows
             self.summary.warnings += [Notice(path, message) for message in reading.warnings]
         if folder is not None and has_sidecars:
-            self._annotate(source, parser, folder, reading.version, known=known)
+            self._annotate(reading, folder, known=known)
 
         complete = len(self.summary.problems) == problems and not reading.held_tail
-        if complete and not any(_may_change_unseen(status, started) for status in files.values()):
+        if complete and not racy:
             self._emit(FileChecked(time_ns=time.time_ns(), path=path, source=source.id, signature=signature))
             self._ledger.signatures[path] = signature
 
-    def _annotate(self, source: Source, parser: Parser, folder: Folder, version: Version, *, known: bool) -> None:
-        steps = folder.read_steps()
-        env = None
-        if folder.env_file is not None:
-            definitions = {number: step.definition for number, step in steps.items() if step.definition}
-            try:
-                env = read_env_file(folder.env_file, definitions)
-            except (OSError, InvalidValueError) as error:
-                self._problem(folder.env_file, error)
-                env = EnvFile(declares_env=True)
-        env_path = printable(folder.env_file) if folder.env_file else None
-        sidecars = Sidecars(steps, folder.read_root(), env, env_path, folder.has_slurm_files)
-        annotator = Annotator(source, parser, sidecars, self._ledger.annotations(source.id) if known else {})
-        stored = self._ledger.descriptions(source.id).get(version) if known else None
-        for annotation in annotator.annotations():
-            self._emit(annotation)
-        for description in changed(annotator.description(version, stored), stored):
-            self._emit(description)
-
-
-def _may_change_unseen(status: Status, looked_at: int) -> bool:
-    """A file written within the filesystem's clock tick can be written again without its times changing."""
-    return abs(looked_at - status[3]) < clock_tick_ns(status[3])
+    def _annotate(self, reading: Reading, folder: Folder, *, known: bool) -> None:
+        source = reading.source.id
+        annotations = self._ledger.annotations(source) if known else []
+        descriptions = self._ledger.descriptions(source) if known else {}
+        for event in annotate(reading, folder, annotations, descriptions, self._problem):
+            self._emit(event)

@@ -43,20 +43,20 @@ class Reading:
     new_rows: int = 0
     version: Version = field(default_factory=lambda: Version(1, 0))
     warnings: list[str] = field(default_factory=list)
+    passed: set[Version] = field(default_factory=set)  # The versions that the compared lines are in.
     held_tail: bool = False
+    end: tuple[int, bytes] = (0, b"")  # How many finished lines the file had, and the last one's chain.
     _position: int = 0
     _newest: int = 0
 
     def run(self) -> None:
         heads = dict(self.ledger.heads(self.source.id))
+        extent = self.ledger.extent(self.source.id)
         self._newest = max((version.generation for version in heads), default=1)
         cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
         start = fitting_cursor(self.source, list(cursors))
         if start is not None:
             self.version, self._position = cursors[start], start.position
-        # With several versions, the lines after one version's end may belong to another.
-        compare = bool(heads) and (start is None or len(heads) > 1)
-        replaces_tail = start is not None and start.offset < start.size
         reader = BlockReader(self.source, self.parser, start)
         announced = bool(heads)
         for block in reader:
@@ -64,13 +64,12 @@ class Reading:
                 break
             self.held_tail = self.hold_tail and not block.finished and bool(block.lines) and not self._is_whole(block)
             if block.lines and not self.held_tail:
-                stored = (
-                    self.ledger.lines(self.source.id, block.ordinal, len(block.lines))
-                    if compare or replaces_tail
-                    else []
-                )
+                # Even past a cursor, another version or another copy of the file may have gone further.
+                overlaps = block.ordinal < extent
+                stored = self.ledger.lines(self.source.id, block.ordinal, len(block.lines)) if overlaps else []
                 self._take(block, reader, stored)
-                announced, replaces_tail = True, False
+                announced = True
+        self.end = (reader.ordinal, reader.chain)
         if not announced:  # A header and no rows yet: the run exists all the same.
             self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), _NO_CURSOR)
 
@@ -87,6 +86,7 @@ class Reading:
         for (version, is_new), count in runs:
             end = start + count
             self.version = version
+            self.passed.add(version)
             rows = parse_block(self.parser, block, start, end)
             good = count - len(rows.bad)
             if is_new:
@@ -125,23 +125,20 @@ class Reading:
             if line.chain == chain:
                 self.version = line.version
                 return line.tail is not None and block.finished
-        # A version's first line stands beside the version it forked from, and has no root while provisional.
-        rivals = [
-            line
-            for line in stored
-            if block.ordinal + index == 0 or line.version == self.version or not line.version.root
-        ]
-        for line in rivals:
-            if line.tail is not None and text.startswith(line.tail):
-                self.version = line.version
-                return True
-            if line.tail is not None and not block.finished and line.tail.startswith(text):
-                return False
-        if not any(block.ordinal + index == 0 or line.version == self.version for line in rivals):
+        # The chain proves that a provisional line followed the same lines as this one, whichever version it is in.
+        for line in stored:
+            if line.tail is not None and line.chain == block.chain_with(index, line.tail):
+                if text.startswith(line.tail):
+                    self.version = line.version
+                    return True
+                if not block.finished and line.tail.startswith(text):
+                    self.version = line.version
+                    return False
+        if not any(block.ordinal + index == 0 or line.version == self.version for line in stored):
             return True
         if not block.finished and not self._is_whole(block):
             self.warnings.append(
-                f"line {block.numbers[index]}: left out, because it is unfinished and a finished line is stored there"
+                f"line {block.numbers[index]}: left out, because it is unfinished and another line is stored there"
             )
             return False
         self._newest += 1

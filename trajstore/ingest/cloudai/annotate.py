@@ -8,25 +8,28 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
 from trajstore import identity, values
+from trajstore.errors import InvalidValueError
 from trajstore.events import RowAnnotated, SourceDescribed
-from trajstore.ingest.blocks import BlockReader, chain_id
+from trajstore.ingest.blocks import BlockReader, FileChangedError, chain_id
 from trajstore.ingest.cloudai.definition import settings_digest
-from trajstore.ingest.cloudai.env_files import EnvFile, Sample
-from trajstore.ingest.cloudai.folder import Job, Step
-from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.cloudai.env_files import Applied, EnvFile, Sample, read_env_file
+from trajstore.ingest.cloudai.folder import Folder, Step
+from trajstore.ingest.cloudai.toml_files import flatten
 from trajstore.ingest.ledger import Version
-from trajstore.ingest.reading import parse_block
-from trajstore.ingest.sources import Source
+from trajstore.ingest.reading import Reading, parse_block
+from trajstore.ingest.text import printable
 
 _T = TypeVar("_T")
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
+_OVERWRITTEN = "the file was overwritten before its sidecars were read"
 
 
 class _Row(NamedTuple):
@@ -37,11 +40,72 @@ class _Row(NamedTuple):
     result: tuple[bytes, str, bytes]  # Action digest, reward and observation.
 
 
-def _rows(source: Source, parser: Parser) -> Iterator[_Row]:
+def annotate(
+    reading: Reading,
+    folder: Folder,
+    annotations: list[tuple[int | None, RowAnnotated]],
+    descriptions: Mapping[Version, SourceDescribed],
+    on_error: Callable[[Path, Exception], None],
+) -> Iterator[RowAnnotated | SourceDescribed]:
+    """The events that the sidecars add to the stored `annotations` and `descriptions` of a file just read."""
+    rows = list(_rows(reading))
+    stored = {annotation.chain: annotation for _, annotation in annotations}
+    steps = folder.read_steps()
+    env = None
+    if folder.env_file is not None:
+        try:
+            env = read_env_file(folder.env_file, _applied(steps, rows, stored))
+        except (OSError, InvalidValueError) as error:
+            on_error(folder.env_file, error)
+            env = EnvFile(declares_env=True)
+    env_path = printable(folder.env_file) if folder.env_file else None
+    annotator = _Annotator(
+        reading.source.id, _Sidecars(steps, folder.read_root(), env, env_path, folder.has_slurm_files)
+    )
+    yield from annotator.annotations(rows, stored)
+
+    # A stale copy lacks the version's later rows, but the description holds for them too.
+    present, version = {row.chain for row in rows}, reading.version
+    for generation, annotation in annotations:
+        if generation == version.generation and annotation.chain not in present:
+            annotator.count(annotation)
+    description = annotator.description(version, descriptions.get(version))
+    yield from changed(description, descriptions.get(version))
+    # Rows shared with an earlier version stay in it. Its other rows may have had other settings, so it gets no scope.
+    for earlier in reading.passed - {version, *descriptions}:
+        if earlier.generation != version.generation:
+            unscoped = replace(description, settings=None, settings_digest=None, note=_OVERWRITTEN, bad_lines=None)
+            yield from changed(replace(unscoped, generation=earlier.generation, root=earlier.root), None)
+
+
+def _applied(steps: Mapping[int, Step], rows: list[_Row], stored: Mapping[int, RowAnnotated]) -> Applied:
+    applied = Applied()
+    for row in rows:
+        known = stored.get(row.chain)
+        if known is not None and (known.nodes is not None or known.settings_digest):  # It has had a test-run.toml.
+            applied.exists = True
+            if known.env_params is not None and known.env_sure:
+                env = values.from_json(known.env_params)
+                applied.arguments[row.step] = flatten(env)
+                applied.declared.update(env)
+    for number, step in steps.items():
+        if step.definition:
+            applied.exists = True
+            applied.arguments[number] = step.definition.arguments
+            applied.declared.update(step.definition.env_names)
+    return applied
+
+
+def _rows(reading: Reading) -> Iterator[_Row]:
+    """The file's rows, read again. If it was rewritten meanwhile, its sidecars are not those of the version read."""
     size = identity.DIGEST_SIZE
-    for block in BlockReader(source, parser):
+    count, last_chain = reading.end
+    same = not count
+    for block in BlockReader(reading.source, reading.parser):
+        if block.ordinal < count <= block.ordinal + len(block.lines):
+            same = block.chains[count - block.ordinal - 1] == last_chain
         if block.lines:
-            rows = parse_block(parser, block)
+            rows = parse_block(reading.parser, block)
             actions, observations, envs = (
                 text.split(b"\n") if text else [b""] * len(block.lines)
                 for text in (rows.action, rows.observation, rows.env_params)
@@ -52,10 +116,12 @@ def _rows(source: Source, parser: Parser) -> Iterator[_Row]:
                     env_digest = rows.env_digest[part] if envs[index] else None
                     result = (rows.action_digest[part], repr(rows.reward[index]), observations[index])
                     yield _Row(chain_id(block.chains[index]), step, actions[index], env_digest, result)
+    if not same:
+        raise FileChangedError
 
 
 @dataclass
-class Sidecars:
+class _Sidecars:
     steps: dict[int, Step]
     root: Step
     env: EnvFile | None
@@ -63,23 +129,21 @@ class Sidecars:
     on_slurm: bool
 
 
-class Annotator:
-    def __init__(self, source: Source, parser: Parser, sidecars: Sidecars, stored: Mapping[int, RowAnnotated]) -> None:
+class _Annotator:
+    def __init__(self, source: int, sidecars: _Sidecars) -> None:
         self._source = source
-        self._parser = parser
         self._sidecars = sidecars
-        self._stored = stored
         self._settings: dict[str, dict[str, Any]] = {}
         self._digests: set[str] = set()
         self._systems: set[str] = set()
 
-    def annotations(self) -> Iterator[RowAnnotated]:
+    def annotations(self, rows: list[_Row], known: Mapping[int, RowAnnotated]) -> Iterator[RowAnnotated]:
         """The annotations that differ from the stored ones."""
-        totals = Counter(row.step for row in _rows(self._source, self._parser))
+        totals = Counter(row.step for row in rows)
         counts: Counter[int] = Counter()
         originals: dict[object, RowAnnotated] = {}
-        for row in _rows(self._source, self._parser):
-            stored = self._stored.get(row.chain) or RowAnnotated(time_ns=0, source=self._source.id, chain=row.chain)
+        for row in rows:
+            stored = known.get(row.chain) or RowAnnotated(time_ns=0, source=self._source, chain=row.chain)
             counts[row.step] += 1
             new = self._with_env(stored, row, counts[row.step], totals[row.step])
             new = self._with_folder(new, row, displaced=counts[row.step] < totals[row.step])
@@ -89,10 +153,16 @@ class Annotator:
             elif key in originals:
                 new = replace(new, copy_of=originals[key].chain, job_state=originals[key].job_state)
             else:
-                new = replace(new, copy_of=None, job_state=(self._sidecars.root.job or Job()).state)
-            self._digests.update(filter(None, [new.settings_digest]))
-            self._systems.update(filter(None, [new.system]))
+                own_state = new.job_state if new.copy_of is None else None
+                root_job = self._sidecars.root.job
+                new = replace(new, copy_of=None, job_state=root_job.state if root_job else own_state)
+            self.count(new)
             yield from changed(new, stored)
+
+    def count(self, annotation: RowAnnotated) -> None:
+        """Take a row's settings and system into account for the description."""
+        self._digests.update(filter(None, [annotation.settings_digest]))
+        self._systems.update(filter(None, [annotation.system]))
 
     def _with_env(self, stored: RowAnnotated, row: _Row, occurrence: int, occurrences: int) -> RowAnnotated:
         env = self._sidecars.env
@@ -106,11 +176,10 @@ class Annotator:
         paired = len(samples) == occurrences or (
             len(samples) > occurrences and all(other == sample for other in samples)
         )
-        sure = sample.sure and paired
+        if not sample.whole and stored.env_params is not None and stored.env_sure:
+            return stored  # A stale copy, cut within a line that was read whole before.
+        sure = sample.sure and sample.whole and paired
         text = values.to_json(sample.values) if sample.values or env.declares_env else None
-        folder_gone = (stored.has_folder or stored.copy_of) and row.step not in self._sidecars.steps
-        if sample.guessed and folder_gone and stored.env_params is not None and stored.env_sure:
-            return stored  # It was typed from a step folder that has gone since.
         extra = values.to_json(sample.extra) if sample.extra else None
         return replace(stored, env_params=text, env_digest=identity.digest(sample.values), env_sure=sure, extra=extra)
 
@@ -142,7 +211,7 @@ class Annotator:
         """To be called after `annotations`."""
         sidecars = self._sidecars
         new = stored or SourceDescribed(
-            time_ns=0, source=self._source.id, generation=version.generation, root=version.root
+            time_ns=0, source=self._source, generation=version.generation, root=version.root
         )
         definitions = [step.definition for step in sidecars.steps.values() if step.definition]
         if definitions:
@@ -166,9 +235,7 @@ class Annotator:
         bad_lines = [{"path": sidecars.env_path, **line} for line in env.bad_lines] if env else []
         return replace(
             new,
-            env_declared=new.env_declared
-            or bool(env and env.declares_env)
-            or any(item.env_names for item in definitions),
+            env_declared=(env.declares_env if env else new.env_declared) or any(item.env_names for item in definitions),
             slurm=new.slurm or sidecars.on_slurm or any(item.on_slurm for item in definitions),
             system=_only(self._systems),
             settings=settings,

@@ -7,6 +7,7 @@ is new to us costs a missed hit and never a false one.
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ from trajstore.ingest.literals import parse_literal
 DEFAULT_FAILURE_VALUE = -1.0
 _IRRELEVANT = {"name", "description", "agent", "agent_steps", "agent_config", "dse_excluded_args", "env_params"}
 _INSTALL_KEYS = {"installed_path", "_installed_path", "venv_path"}
+_INSTALLABLE_KEYS = {"src", "url", "git_repo"}  # Elsewhere, a key such as venv_path is the user's own argument.
+_SHIPPED_SCRIPT = re.compile(r"/(cloudai/workloads/[^']+)")
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,11 @@ def _is_under(key: str, names: Collection[object]) -> bool:
 def _portable(value: Any) -> Any:
     """Without what depends on where CloudAI is installed, and with NumPy's reprs read back."""
     if isinstance(value, dict):
-        source = value.get("src")
-        if isinstance(source, str) and source.startswith("PosixPath("):  # A script that ships with CloudAI.
-            return source.removesuffix("')").rpartition("/")[2]
-        return {key: _portable(item) for key, item in value.items() if key not in _INSTALL_KEYS}
+        if value.keys().isdisjoint(_INSTALLABLE_KEYS):
+            return {key: _portable(item) for key, item in value.items()}
+        kept = {key: _portable(item) for key, item in value.items() if key not in _INSTALL_KEYS}
+        script = _SHIPPED_SCRIPT.search(str(value.get("src")))
+        return kept | {"src": script[1]} if script else kept
     if isinstance(value, list):
         return list(map(_portable, value))
     if isinstance(value, datetime.date | datetime.time):

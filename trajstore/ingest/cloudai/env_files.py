@@ -9,28 +9,35 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import cells, text
-from trajstore.ingest.cloudai.definition import Definition
 from trajstore.ingest.literals import parse_literal
 
 _PREFIX = "env_params."
+_HEAD_LINES = 100
 
 
 class Sample(NamedTuple):
-    """`sure` is false while the line may be cut short or a value's type is in doubt.
-
-    `guessed` says that a type was read from the text alone.
-    """
+    """`sure` is false while a value is missing or in doubt, and `whole` while the line may be cut short."""
 
     values: dict[str, Any]
     sure: bool
     extra: dict[str, Any]
-    guessed: bool = False
+    whole: bool = True
+
+
+@dataclass
+class Applied:
+    """What test-run.toml files say, or said before they were deleted. `exists` is false if there never was one."""
+
+    arguments: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # By step.
+    declared: set[str] = field(default_factory=set)
+    exists: bool = False
 
 
 @dataclass
@@ -40,20 +47,14 @@ class EnvFile:
     bad_lines: list[dict[str, Any]] = field(default_factory=list)
 
 
-def read_env_file(path: Path, definitions: Mapping[int, Definition]) -> EnvFile:
+def read_env_file(path: Path, applied: Applied) -> EnvFile:
     result = EnvFile()
     lines = _lines(path)
-    number, header, finished, _ = next(lines, (1, b"", False, False))
-    if not finished:
+    found = _find_header(lines)
+    if found is None:
         result.declares_env = True  # The file is being written, and CloudAI only writes it for sampled values.
         return result
-    delimiter = next((mark for mark in cells.DELIMITERS if mark.encode() in header), ",")
-    names = [name.strip() for name in cells.split_cells(text.decode(header), delimiter)]
-    names = [name.lower() if name.lower() in ("step", "env") else name for name in names]
-    if "step" not in names:
-        raise InvalidValueError(
-            f"line {number}: expected a header with a step column, found {text.printable(header[:80])!r}"
-        )
+    header, delimiter, names = found
     result.declares_env = any(name == "env" or name.startswith(_PREFIX) for name in names)
 
     untyped: list[tuple[int, dict[str, str], bool]] = []
@@ -61,10 +62,12 @@ def read_env_file(path: Path, definitions: Mapping[int, Definition]) -> EnvFile:
         try:
             if oversized:
                 raise InvalidValueError(values.TOO_LARGE)
-            if line == header:
+            if line == header or not line.strip(b' \t"' + delimiter.encode()):
                 continue
             row = dict(zip(names, cells.split_row(text.decode(line), delimiter, len(names)), strict=True))
             step = cells.parse_number(row.pop("step"), delimiter)
+            if type(step) is float and step.is_integer():
+                step = int(step)
             if type(step) is not int:
                 raise InvalidValueError(f"step: expected a whole number, found {step!r}")
             if "env" in row:
@@ -77,14 +80,32 @@ def read_env_file(path: Path, definitions: Mapping[int, Definition]) -> EnvFile:
         except InvalidValueError as error:
             result.bad_lines.append({"line": number, "reason": str(error), "text": text.printable(line)})
 
-    types = _Types(untyped, definitions)
+    types = _Types(untyped, applied)
     for step, row, finished in untyped:
         typed = {name: types.value(step, name, cell) for name, cell in row.items() if name.startswith(_PREFIX)}
-        env = _nested({name.removeprefix(_PREFIX): value for name, (value, _) in typed.items()}, types.declared)
+        env = _nested({name.removeprefix(_PREFIX): value for name, (value, _) in typed.items()}, applied.declared)
         extra = {name: cells.guess_value(cell) for name, cell in row.items() if name and name not in typed}
-        sure = finished and all(sure for _, sure in typed.values())
-        result.samples[step].append(Sample(env, sure, extra, not all(types.knows(name, row[name]) for name in typed)))
+        sure = all(sure for _, sure in typed.values()) and applied.declared <= env.keys()
+        result.samples[step].append(Sample(env, sure, extra, finished))
     return result
+
+
+def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[bytes, str, list[str]] | None:
+    """The header's text, delimiter and names, after any titles. None if the first line is not finished."""
+    head: list[tuple[int, bytes]] = []
+    for number, line, finished, _ in islice(lines, _HEAD_LINES):
+        if not finished and not head:
+            return None
+        head.append((number, line))
+        for delimiter in cells.DELIMITERS:
+            names = cells.header_names(line, delimiter, ("step", "env", "env_params"))
+            if "step" in names and len(names) > 1:
+                cells.refuse_repeats(names, number)
+                return line, delimiter, names
+    if not head:
+        return None
+    number, line = head[0]
+    raise InvalidValueError(f"line {number}: expected a header with a step column, found {text.printable(line[:80])!r}")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes, bool, bool]]:
@@ -98,31 +119,28 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes, bool, bool]]:
 
 
 class _Types:
-    def __init__(self, rows: list[tuple[int, dict[str, str], bool]], definitions: Mapping[int, Definition]) -> None:
-        self.declared = {name for definition in definitions.values() for name in definition.env_names}
-        self._has_definitions = bool(definitions)
+    def __init__(self, rows: list[tuple[int, dict[str, str], bool]], applied: Applied) -> None:
+        self._applied = applied
         self._own: dict[tuple[int, str, str], Any] = {}
         self._seen: dict[tuple[str, str], dict[bytes, Any]] = defaultdict(dict)
         self._is_text: dict[str, set[bool]] = defaultdict(set)
         for step, row, _ in rows:
-            arguments = definitions[step].arguments if step in definitions else None
+            arguments = applied.arguments.get(step)
             for name, cell in row.items() if arguments is not None else ():
                 value = (arguments or {}).get(name.removeprefix(_PREFIX))  # TOML leaves None out.
                 if cell == ("" if value is None else str(value)):
                     self._own[step, name, cell] = self._seen[name, cell][values.canonical(value)] = value
                     self._is_text[name].add(type(value) is str)
 
-    def knows(self, name: str, cell: str) -> bool:
-        return (name, cell) in self._seen
-
     def value(self, step: int, name: str, cell: str) -> tuple[Any, bool]:
         if (step, name, cell) in self._own:
             return self._own[step, name, cell], True
+        contradicted = name.removeprefix(_PREFIX) in self._applied.arguments.get(step, ())
         seen = self._seen.get((name, cell))
         if seen:
-            return next(iter(seen.values())), len(seen) == 1
+            return next(iter(seen.values())), len(seen) == 1 and not contradicted
         guess = cell if self._is_text[name] == {True} else cells.guess_value(cell)
-        return guess, not self._has_definitions or type(cells.guess_value(cell)) is str
+        return guess, not contradicted and (not self._applied.exists or type(cells.guess_value(cell)) is str)
 
 
 def _nested(flat: dict[str, Any], declared: set[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +14,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.ingest.cloudai.definition import Definition
 from trajstore.ingest.cloudai.toml_files import get, number, read_toml
 from trajstore.ingest.sources import ENV_FILES, local_time_ns
+from trajstore.log.reader import clock_tick_ns
 
 Status = tuple[int, int, int, int]
 _T = TypeVar("_T")
@@ -41,11 +43,18 @@ def status_of(path: str | Path) -> Status:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def may_change_unseen(status: Status, since: int) -> bool:
+    """Whether a status taken between `since` and now is so fresh that another write could leave it as it is."""
+    changed_at, tick = status[3], clock_tick_ns(status[3])
+    return since - tick < changed_at < time.time_ns() + tick
+
+
 class Folder:
     """Listing costs a few `stat` calls per step and reads nothing. `on_error` hears of unreadable files."""
 
     def __init__(self, path: Path, on_error: Callable[[Path, Exception], None]) -> None:
         self.path = path
+        self._listed_at = time.time_ns()
         self._on_error = on_error
         self.files: dict[str, Status] = {}
         self._node_files: dict[str, str] = {}
@@ -63,10 +72,9 @@ class Folder:
     def _note(self, name: str) -> None:
         try:
             self.files[name] = status_of(f"{self.path}/{name}")
-        except (FileNotFoundError, NotADirectoryError):
-            return
         except OSError as error:
-            self._on_error(self.path / name, error)
+            if not isinstance(error, FileNotFoundError | NotADirectoryError) or os.path.islink(f"{self.path}/{name}"):
+                self.files[name] = (0, 0, 0, 0)  # It is there, so rows wait for it. Reading it reports the cause.
 
     def _note_slurm_files(self, folder: str) -> None:
         self._note(f"{folder}/slurm-job.toml")
@@ -105,6 +113,8 @@ class Folder:
             return None
         path = Path(os.path.normpath(self.path / name))
         try:
+            if may_change_unseen(self.files[name], self._listed_at):
+                return convert(read_toml(path))
             return _converted(path, self.files[name], convert)  # type: ignore[no-any-return]
         except (OSError, InvalidValueError) as error:
             self._on_error(path, error)

@@ -26,7 +26,6 @@ _WORDS = [(b"True", b"true\t"), (b"False", b"false\t"), (b"None", b"null\t")]
 _NUMPY_WORDS = [(b"np.True_", b"\ttrue\t"), (b"np.False_", b"\tfalse\t")]
 _NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
 _FLAT_GROUPS = ("action", "observation", "env_params")
-_INDEX_COLUMN = re.compile(r"|unnamed: \d+")
 
 
 def _nested(opener: bytes, closer: bytes, commas: bool) -> bytes:
@@ -124,26 +123,10 @@ def recognise(head: list[bytes]) -> Parser | None:
         if b"{" in line or b"reward" not in line.lower():
             continue
         for delimiter in cells.DELIMITERS:
-            try:
-                names = _column_names(cells.split_cells(text.decode(line), delimiter))
-            except InvalidValueError:
-                continue
+            names = cells.header_names(line, delimiter, FIELD_TYPES)
             if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
-                repeated = [name for name in names if name and names.count(name) > 1]
-                if repeated:
-                    raise InvalidValueError(f"line {index + 1}: the header has the column {repeated[0]!r} twice")
+                cells.refuse_repeats(names, index + 1)
                 # A line above the header is a title only if it could not be a row or the torn start of one.
                 titles = [above for above in head[:index] if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", above)]
                 return CsvParser(names, delimiter, [*titles, line])
     return None
-
-
-def _column_names(header: list[str]) -> list[str]:
-    names = []
-    for cell in header:
-        name = cell.strip().lstrip("\ufeff")
-        known = re.sub(r"[\s-]+", "_", name.lower())
-        names.append(known if known in FIELD_TYPES else "" if _INDEX_COLUMN.fullmatch(name.lower()) else name)
-    while names and not names[-1]:
-        names.pop()
-    return names

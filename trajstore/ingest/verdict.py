@@ -1,0 +1,34 @@
+"""How an ingest went, asked of the store, so that an ingest of unchanged files gives the same verdict as the first."""
+
+from __future__ import annotations
+
+from trajstore.ingest.sources import Source
+from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.ingest.text import printable
+from trajstore.query.engine import Engine
+
+_BAD_LINES_SHOWN = 10
+_REJECTIONS = """
+    SELECT path, line, reason, count(*) OVER () FROM internal.rejections
+    WHERE is_current AND run_id IN (SELECT unnest(string_split(?, ' '))) ORDER BY path, line LIMIT ?
+"""
+# A header alone is a run that has not begun, not a failure.
+_READABLE = """
+    SELECT source FROM internal.reads WHERE source IN (SELECT unnest(string_split(?, ' '))::BIGINT)
+    GROUP BY source HAVING max(row_count) > 0 OR max(extent) = 0
+"""
+
+
+def count_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary) -> None:
+    rows = engine.rows(_REJECTIONS, [" ".join({source.run_id for source in found}), _BAD_LINES_SHOWN]) if found else []
+    summary.bad_lines = rows[0][3] if rows else 0
+    summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
+
+
+def fruitless(engine: Engine, named: list[Source], summary: IngestSummary) -> list[Source]:
+    """The sources that could not be read, are empty, or have only bad lines."""
+    if not named:
+        return []
+    readable = {row[0] for row in engine.rows(_READABLE, [" ".join(str(source.id) for source in named)])}
+    unread = {notice.path for notice in summary.problems}
+    return [source for source in named if source.id not in readable or printable(source.path) in unread]
