@@ -6,7 +6,18 @@ CREATE TABLE openings (
     run VARCHAR,
     scope VARCHAR,
     direction VARCHAR,
-    mirror VARCHAR
+    mirror VARCHAR,
+    writer BIGINT
+);
+
+CREATE TABLE sightings (
+    time_ns BIGINT,
+    writer BIGINT,
+    host VARCHAR,
+    pid BIGINT,
+    process VARCHAR,
+    alive_until BIGINT,
+    finished BOOLEAN
 );
 
 CREATE TABLE recordings (
@@ -31,7 +42,11 @@ CREATE TABLE recordings (
     copy_of BIGINT,
     copy_of_run VARCHAR,
     elapsed_s DOUBLE,
-    error VARCHAR
+    error VARCHAR,
+    settled BOOLEAN,
+    job_state VARCHAR,
+    nodes BIGINT,
+    gpu VARCHAR
 );
 
 CREATE TABLE registrations (

@@ -150,6 +150,21 @@ class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
     scope: str
     direction: str = "maximize"
     mirror: str | None = None
+    writer: int | None = None
+
+
+class WriterSeen(_Event, tag="writer_seen", frozen=True, kw_only=True):
+    """A recording process was alive, or has `finished`. Silent past `alive_until`, it is presumed dead.
+
+    `process` tells it from any other process that has the same `pid`.
+    """
+
+    writer: int
+    host: str
+    pid: int
+    process: str | None = None
+    alive_until: int
+    finished: bool = False
 
 
 class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
@@ -157,6 +172,7 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
 
     `extra` is the JSON of its components' fields and `components` their type names, separated by commas.
     `exact` is the MessagePack of all four JSON fields if JSON lost something. A digest is None for an empty part.
+    A trial that is not `settled` has a result that could not be vouched for, and is never a hit.
     """
 
     run_id: str
@@ -180,6 +196,10 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     copy_of_run: str | None = None
     elapsed_s: float | None = None
     error: str | None = None
+    settled: bool = True
+    job_state: str | None = None
+    nodes: int | None = None
+    gpu: str | None = None
 
     # As the view internal.recorded_trials derives them, so that an event can stand in for a row of it.
     order_within: ClassVar[int] = 0
@@ -221,6 +241,7 @@ Event = (
     | RowAnnotated
     | RunConfigured
     | RunOpened
+    | WriterSeen
     | TrialRecorded
     | ComponentRegistered
     | Retracted

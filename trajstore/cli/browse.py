@@ -14,7 +14,7 @@ from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, plural, print_record, print_result, print_rows, tell
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError
 from trajstore.query.engine import sql_file
-from trajstore.query.runs import find_run
+from trajstore.query.runs import find_run, list_runs
 
 _SHOWN_TRIALS = 200
 
@@ -61,23 +61,15 @@ def _duckdb_program() -> str:
 def runs(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
     """List the runs, with their trial counts, best rewards and cache scopes."""
     with opened(context, store) as engine:
-        if form is not Format.table:
-            print_result(engine.sql(sql_file("run_list")), form)
-            return
-        rows = engine.records(sql_file("run_list"))
-    names = [row["run"] for row in rows]
-    columns = [
-        "run",
-        *(["run_id"] if len(set(names)) < len(names) else []),
-        "trials",
-        "failed",
-        "cached",
-        "best_reward",
-        "scope",
-    ]
+        columns, rows = list_runs(engine)
+    if form is Format.table:
+        hidden = {"kind", "direction", "scope_note", "source"}
+        hidden |= {"run_id"} if len({row["run"] for row in rows}) == len(rows) else set()
+        hidden |= set() if any(row["state"] for row in rows) else {"state"}
+        columns = [name for name in columns if name not in hidden]
     print_rows(columns, [[row[name] for name in columns] for row in rows], form)
     sys.stdout.flush()
-    notes = [row["scope_note"] for row in rows if row["scope_note"]]
+    notes = [row["scope_note"] for row in rows if row["scope_note"] and form is Format.table]
     for note in dict.fromkeys(notes):
         tell(f"note: the scope of {plural(notes.count(note), 'run')} is the run alone: {note}")
 

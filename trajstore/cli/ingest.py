@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,7 @@ from trajstore.cli.app import StoreOption, app, opened
 from trajstore.cli.output import plural, tell
 
 if TYPE_CHECKING:
+    from trajstore.ingest.shares import Workers
     from trajstore.ingest.summary import IngestSummary
 
 ConfigOption = Annotated[
@@ -33,6 +35,13 @@ def ingest(
     config: ConfigOption = None,
     system: SystemOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any line or file could not be read.")] = False,
+    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Spread the files over N local processes.")] = 1,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Load only part I of N, as one task of a Slurm array.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the files over an existing Ray cluster.")
+    ] = None,
     store: StoreOption = None,
 ) -> None:
     """Load result files and trees. Loading the same rows again adds nothing.
@@ -43,13 +52,31 @@ def ingest(
 
     if not paths and config is None:
         raise typer.BadParameter("give at least one file or folder", param_hint="PATH")
+    if jobs > 1 and ray is not None:
+        raise typer.BadParameter("give --jobs or --ray, not both")
+    part = None if shard is None else _parse_shard(shard)
     started = time.monotonic()
-    with opened(context, store, create=True) as engine, _progress_bar() as progress:
-        summary = job.ingest(engine, paths or [], config, system, progress)
+    with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
+        summary = job.ingest(engine, paths or [], config, system, progress, shard=part, workers=workers)
     given = store or context.obj
     _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")
     if summary.failed or (strict and (summary.bad_lines or summary.problems)):
         raise typer.Exit(1)
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    """Part N is part 0, so that arrays numbered 0 to N-1 and 1 to N both cover everything."""
+    match = re.fullmatch(r"([0-9]{1,9})/([1-9][0-9]{0,8})", text)
+    if match is None or int(match[1]) > int(match[2]):
+        raise typer.BadParameter(f"expected I/N with I from 0 to N, such as 3/16; got {text!r}", param_hint="--shard")
+    return int(match[1]), int(match[2])
+
+
+def _workers(jobs: int, ray: str | None) -> AbstractContextManager[Workers | None]:
+    from trajstore.ingest.shares import LocalWorkers
+    from trajstore.integrations.ray_workers import ray_workers
+
+    return nullcontext(LocalWorkers(jobs) if jobs > 1 else None) if ray is None else ray_workers(ray)
 
 
 @contextmanager

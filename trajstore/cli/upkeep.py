@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, plural, print_record, tell
 from trajstore.errors import StorageError
+from trajstore.log import packs
+from trajstore.log.layout import Layout
 from trajstore.log.verify import verify_log
 
 
@@ -65,4 +69,37 @@ def rebuild(context: typer.Context, store: StoreOption = None) -> None:
     if kept is not None:
         tell(f"error: the log has lost events that the old tables had, so those are kept in {kept}")
     if damage or kept:
+        raise typer.Exit(1)
+
+
+@app.command()
+def merge(
+    context: typer.Context,
+    others: Annotated[list[Path], typer.Argument(metavar="OTHER...", help="The folders of other stores.")],
+    store: StoreOption = None,
+) -> None:
+    """Add the events of other stores that this one lacks. Any order and any repetition give the same result."""
+    with opened(context, store, create=True) as engine:
+        merged = packs.merge(engine.layout, [Layout(other) for other in others], engine.disk)
+        engine.projection.publish()
+    print(f"merged {plural(merged.events, 'new event')} from {plural(len(others), 'store')}")
+    _exit_on(merged.damage)
+
+
+@app.command()
+def compact(context: typer.Context, store: StoreOption = None) -> None:
+    """Pack the finished log segments into a few files. Writers and readers may go on meanwhile."""
+    with opened(context, store, warn=False) as engine:
+        engine.projection.publish()  # So that no reader needs a frame at the moment it moves.
+        done = packs.compact(engine.layout, engine.disk)
+        engine.projection.publish()
+    left = f"; left {plural(done.unfinished, 'unfinished segment')}" if done.unfinished else ""
+    print(f"packed {plural(done.packed, 'segment')} into {plural(done.packs, 'file')}{left}")
+    _exit_on(done.damage)
+
+
+def _exit_on(damage: list[str]) -> None:
+    for place in damage:
+        tell(f"damage, not copied: {place}")
+    if damage:
         raise typer.Exit(1)

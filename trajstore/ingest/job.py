@@ -2,58 +2,68 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from trajstore.errors import reason
-from trajstore.events import Event, LinesRead
-from trajstore.ingest import sources, verdict
-from trajstore.ingest.batches import Batches
-from trajstore.ingest.cloudai.config import Config, read_config
-from trajstore.ingest.cloudai.configure import configure
-from trajstore.ingest.ledger import Ledger
-from trajstore.ingest.loader import Loader
+from trajstore.ingest import shares, sources, verdict
+from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
 
-Progress = Callable[[int, int], None]
-
 
 def ingest(
-    engine: Engine, paths: Sequence[Path], config_folder: Path | None, system: str | None, progress: Progress | None
+    engine: Engine,
+    paths: Sequence[Path],
+    config_folder: Path | None = None,
+    system: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    shard: tuple[int, int] | None = None,
+    workers: shares.Workers | None = None,
 ) -> IngestSummary:
-    """`progress` is told the bytes done and the bytes in all."""
+    """`progress` is told the bytes done and the bytes in all. `shard` is an index and a count."""
     summary = IngestSummary()
-    config = read_config(config_folder, system) if config_folder else Config(system, system) if system else None
+    config = read_options(config_folder, system)
     found, named = _discover(engine, paths, summary)
-    with closing(Batches(engine.writer, engine.projection.publish)) as batches:
-
-        def query(sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
-            batches.flush()
-            return engine.rows(sql, parameters)
-
-        engine.projection.publish()
-        ledger = Ledger(query, trusted_after=engine.projection.damage_noticed_at())
-        with _rare_collections():
-            _load_all(found, ledger, batches, summary, progress)
+    if shard is not None:
+        found = [source for source in found if shares.in_shard(source, *shard)]
+    total = sum(map(shares.size_of, found)) if progress else 0
+    advance = (lambda done: progress(min(done, total), total)) if progress else None
+    engine.projection.publish()
+    divided = shares.divide(engine.layout, found, workers.count()) if workers else []
+    if workers and divided:
+        _load_elsewhere(engine, workers, divided, summary, advance)
+    with closing(IngestSession(engine)) as session:
+        summary.add(shares.load_sources(session, [] if divided else found, advance))
         if config is not None:
-            summary.warnings += [Notice(printable(path), message) for path, message in config.warnings]
-            run_ids = {source.run_id for source in found} if paths else None
-            for event in configure(query, config, run_ids, lambda *notice: summary.warnings.append(Notice(*notice))):
-                batches.add(event)
-                summary.configured_runs += 1
-        batches.flush()
-    engine.writer.close()
+            session.configure(config, {source.run_id for source in found} if paths else None, summary)
+            session.flush()
     engine.projection.publish()
     verdict.count_bad_lines(engine, found, summary)
     named_sources = [source for source in found if source.path in named]
     summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]
     return summary
+
+
+def _load_elsewhere(
+    engine: Engine,
+    workers: shares.Workers,
+    divided: list[shares.Share],
+    summary: IngestSummary,
+    advance: Callable[[int], None] | None,
+) -> None:
+    done = 0
+    for share, result in workers.run(divided):
+        summary.add(result)
+        done += share.size
+        if advance:
+            advance(done)
+        engine.projection.publish()
 
 
 def _discover(engine: Engine, paths: Sequence[Path], summary: IngestSummary) -> tuple[list[Source], dict[Path, Path]]:
@@ -87,41 +97,3 @@ def _discover(engine: Engine, paths: Sequence[Path], summary: IngestSummary) -> 
             named[real] = path
         files += owners or [real]
     return [sources.identify(path) for path in dict.fromkeys(files)], named
-
-
-def _load_all(
-    found: list[Source], ledger: Ledger, batches: Batches, summary: IngestSummary, progress: Progress | None
-) -> None:
-    sizes = [_size(source.path) if progress else 0 for source in found]
-    done, total = 0, sum(sizes)
-
-    def emit(event: Event) -> None:
-        batches.add(event)
-        if progress and isinstance(event, LinesRead):
-            progress(min(done + event.cursor.size, total), total)
-
-    ledger.expect(source.id for source in found)
-    loader = Loader(ledger, emit, summary)
-    for source, size in zip(found, sizes, strict=True):
-        loader.load(source)
-        done += size
-        if progress:
-            progress(done, total)
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Decoding makes millions of short-lived containers and no cycles; collecting every 700 wastes a tenth."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000, *thresholds[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

@@ -84,22 +84,25 @@ def walk(roots: Iterable[Path], skip: Path, on_error: Callable[[Path, OSError], 
         if folder not in seen:
             seen.add(folder)
             try:
-                files, folders = list_folder(folder)
+                with os.scandir(folder) as entries:
+                    found = sorted(filter(None, map(classify, entries)))
             except OSError as error:
                 on_error(Path(folder), error)
                 continue
-            yield from files
-            pending += reversed(folders)
+            yield from (Path(path) for path, is_file in found if is_file)
+            pending += (path for path, is_file in reversed(found) if not is_file)
 
 
-def list_folder(folder: str) -> tuple[list[Path], list[str]]:
-    """The trajectory files and the subfolders of a real folder, as real paths."""
-    files, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            linked = entry.is_symlink()
-            if entry.name in TRAJECTORY_FILES:
-                files.append(real_path(Path(entry.path)) if linked else Path(entry.path))
-            elif os.path.isdir(entry.path) if linked else entry.is_dir():
-                folders.append(os.path.realpath(entry.path) if linked else entry.path)
-    return sorted(files), sorted(folders)
+class Found(NamedTuple):
+    path: str
+    is_file: bool
+
+
+def classify(entry: os.DirEntry[str]) -> Found | None:
+    """The real path of an entry of a real folder, if it is a trajectory file or a folder."""
+    linked = entry.is_symlink()
+    if entry.name in TRAJECTORY_FILES:
+        return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
+    if os.path.isdir(entry.path) if linked else entry.is_dir():
+        return Found(os.path.realpath(entry.path) if linked else entry.path, is_file=False)
+    return None

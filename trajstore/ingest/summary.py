@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from trajstore.errors import TrajstoreError
 
+BAD_LINES_SHOWN = 10
+
 
 class Notice(NamedTuple):
     path: str
@@ -33,6 +35,10 @@ class IngestSummary:
     problems: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+
+    def add(self, other: IngestSummary) -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
 
     def raise_if_failed(self) -> None:
         if self.failed:

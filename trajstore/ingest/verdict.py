@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from trajstore.ingest.sources import Source
-from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
 from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
 
-_BAD_LINES_SHOWN = 10
 _REJECTIONS = """
     SELECT path, line, reason, count(*) OVER () FROM internal.rejections
     WHERE is_current AND run_id IN (SELECT unnest(string_split(?, ' '))) ORDER BY path, line LIMIT ?
@@ -20,7 +19,7 @@ _READABLE = """
 
 
 def count_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary) -> None:
-    rows = engine.rows(_REJECTIONS, [" ".join({source.run_id for source in found}), _BAD_LINES_SHOWN]) if found else []
+    rows = engine.rows(_REJECTIONS, [" ".join({source.run_id for source in found}), BAD_LINES_SHOWN]) if found else []
     summary.bad_lines = rows[0][3] if rows else 0
     summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
 

@@ -9,9 +9,11 @@ import contextlib
 import errno
 import os
 import shutil
+import time
 import uuid
 from pathlib import Path
 
+_ABANDONED_AFTER_S = 3600
 _sync_data = getattr(os, "fdatasync", os.fsync)
 
 
@@ -80,6 +82,14 @@ class Disk:
 def draft_for(target: Path) -> Path:
     """A unique name beside `target` that no reader looks at. It names the host, for clean-up."""
     return target.with_name(f"{target.name}.{uuid.uuid4().hex[:12]}{draft_suffix()}")
+
+
+def remove_abandoned_drafts(folder: Path, disk: Disk, *, locked: bool) -> None:
+    """A lock may only exclude this host, so other hosts' drafts get an hour. So do all, without a lock."""
+    for path in folder.glob("*.draft*"):
+        with contextlib.suppress(OSError):
+            if (locked and draft_suffix() in path.name) or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:
+                disk.remove(path)
 
 
 def draft_suffix() -> str:

@@ -23,6 +23,15 @@ def clock_tick_ns(mtime_ns: int) -> int:
     return 2_000_000_000 if mtime_ns % 1_000_000_000 == 0 else 20_000_000
 
 
+def _fresh_status(path: str) -> os.stat_result:
+    """NFS answers `stat` from a cache that may be a minute old, but asks the server when a file is opened."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.fstat(fd)
+    finally:
+        os.close(fd)
+
+
 def list_segments(folder: Path) -> list[str]:
     try:
         return [name for name in os.listdir(folder) if name.endswith(SUFFIX)]
@@ -46,7 +55,7 @@ class LogReader:
         names = []
         for name, known_size in list(self._unfinished.items()):
             try:
-                if os.stat(self._prefix + name).st_size > known_size:
+                if _fresh_status(self._prefix + name).st_size > known_size:
                     names.append(name)
             except FileNotFoundError:
                 if os.path.islink(self._prefix + name):
@@ -65,7 +74,7 @@ class LogReader:
 
     def _list_if_changed(self) -> None:
         try:
-            mtime = os.stat(self._prefix).st_mtime_ns
+            mtime = _fresh_status(self._prefix).st_mtime_ns
         except FileNotFoundError:
             return
         if mtime != self._folder_mtime:

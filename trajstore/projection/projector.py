@@ -13,7 +13,7 @@ import duckdb
 
 from trajstore.errors import StorageError, reason
 from trajstore.events import Event
-from trajstore.log.disk import Disk
+from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
 from trajstore.log.position import Entry, Position
@@ -119,7 +119,7 @@ class Projector:
         return bool(self.load() or not self._slots or self.reader.pending())
 
     def _catch_up(self) -> None:
-        slots.remove_abandoned_drafts(self.folder, self._disk)
+        remove_abandoned_drafts(self.folder, self._disk, locked=True)
         for name in reversed(self.load()):
             self._disk.remove(self.folder / name)
         if self.load():

@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from trajstore.log.disk import Disk, draft_for, draft_suffix
+from trajstore.log.disk import Disk, draft_for
 from trajstore.log.position import Entry
 from trajstore.projection import database, migrations
 from trajstore.projection.database import Connection
@@ -29,7 +28,6 @@ MAX_BYTES = 96 << 20
 
 _NAME = re.compile(r"\d{6,}\.duckdb")
 _DAMAGE = re.compile(r"Corrupt database file|Could not read (all|enough) bytes")
-_ABANDONED_AFTER_S = 3600
 
 Listing = dict[str, tuple[int, int, int]]
 
@@ -97,14 +95,6 @@ def is_intact(path: Path) -> bool:
 def suggests_damage(error: BaseException) -> bool:
     """DuckDB has no exception type for a damaged file."""
     return bool(_DAMAGE.search(str(error)))
-
-
-def remove_abandoned_drafts(folder: Path, disk: Disk) -> None:
-    """For the lock's holder. The lock may only exclude this host, so other hosts' drafts get an hour."""
-    for path in folder.glob("*.draft*"):
-        with contextlib.suppress(OSError):
-            if draft_suffix() in path.name or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:
-                disk.remove(path)
 
 
 @dataclass

@@ -16,6 +16,7 @@ _TABLES: dict[type, str] = {
     events.RowAnnotated: "annotations",
     events.RunConfigured: "configurations",
     events.RunOpened: "openings",
+    events.WriterSeen: "sightings",
     events.TrialRecorded: "recordings",
     events.ComponentRegistered: "registrations",
     events.Retracted: "withdrawals",

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from trajstore.log.disk import Disk
 from trajstore.log.forks import on_fork
 from trajstore.log.layout import Layout
+from trajstore.log.presence import Presence
 from trajstore.log.writer import LogWriter
 
 if TYPE_CHECKING:
@@ -30,12 +31,13 @@ class Engine:
         self.disk = disk or Disk()
         self.layout.prepare(self.disk)
         self.writer = LogWriter(self.layout.log, self.disk)
+        self.presence = Presence(self.writer)
         self._lock = threading.Lock()
         self._projection: Projection | None = None
         self._session: Session | None = None
         self._follower: Follower | None = None
         on_fork(self)
-        weakref.finalize(self, self.writer.close)
+        weakref.finalize(self, self.presence.end)
 
     @property
     def projection(self) -> Projection:
@@ -74,7 +76,7 @@ class Engine:
         return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
 
     def close(self) -> None:
-        self.writer.close()
+        self.presence.end()
         with self._lock:
             projection, self._projection, self._session = self._projection, None, None
             self._follower = None

@@ -1,5 +1,5 @@
 SELECT
-    r.run, r.run_id, r.kind,
+    r.run, r.run_id, r.kind, r.state,
     coalesce(t.trials, 0) AS trials,
     coalesce(t.failed, 0) AS failed,
     coalesce(t.cached, 0) AS cached,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trajstore.errors import NotFoundError
-from trajstore.query.engine import Engine
+from trajstore.log.presence import is_known_dead
+from trajstore.query.engine import Engine, sql_file
 
 _LISTED = 20
 
@@ -20,6 +21,21 @@ class Run(NamedTuple):
 
 def all_runs(engine: Engine) -> list[Run]:
     return [Run(*row) for row in engine.rows("SELECT run_id, run, scope, source FROM runs ORDER BY run, run_id")]
+
+
+def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
+    """The columns and rows of `trajstore runs`. Unlike SQL, this sees at once that a writer on this host is dead."""
+    result = engine.sql(sql_file("run_list"))
+    runs = [dict(zip(result.columns, row, strict=True)) for row in result]
+    if any(run["state"] == "running" for run in runs):
+        states: dict[str, str] = {}
+        for run_id, state, pid, process in engine.rows(
+            "SELECT run_id, state, pid, process FROM internal.run_writers ORDER BY opened_at"
+        ):
+            if states.get(run_id) != "running":
+                states[run_id] = "presumed dead" if state == "running" and is_known_dead(pid, process) else state
+        runs = [run | {"state": states.get(run["run_id"])} for run in runs]
+    return result.columns, runs
 
 
 def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:

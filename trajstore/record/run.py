@@ -51,6 +51,7 @@ class Run:
         self.mirror: Mirror | None = None
         self._lock = threading.Lock()
         self._last_ns = 0
+        self._opened_by: int | None = None
         self._unwritten: list[Event] = []
         on_fork(self)
 
@@ -74,15 +75,8 @@ class Run:
             self.last_step = max((trial.step for trial in trials), default=0)
             self._last_ns = trials[-1].order_ns if trials else 0
             self.mirror = mirror or self.mirror
-            opening = RunOpened(
-                time_ns=time.time_ns(),
-                run_id=self.run_id,
-                run=self.name,
-                scope=self.scope,
-                direction=self.direction,
-                mirror=mirror.run_id if mirror else None,
-            )
-            self._unwritten += [opening, *(kind.registration() for kind in components.kinds)]
+            self._unwritten += [kind.registration() for kind in components.kinds]
+            self._opened_by = None
             try:
                 self._write([])
             except StorageError:
@@ -110,8 +104,24 @@ class Run:
             return event
 
     def _write(self, events: list[Event]) -> None:
-        self.engine.writer.append([*self._unwritten, *events])
-        self._unwritten = []
+        """A forked child, or a store that was closed meanwhile, is a new writer and opens the run anew."""
+        opening: list[Event] = []
+        writer = self.engine.presence.id
+        if writer is None or writer != self._opened_by:
+            sign = self.engine.presence.begin()
+            writer = sign.writer
+            opened = RunOpened(
+                time_ns=time.time_ns(),
+                run_id=self.run_id,
+                run=self.name,
+                scope=self.scope,
+                direction=self.direction,
+                mirror=self.mirror.run_id if self.mirror else None,
+                writer=writer,
+            )
+            opening = [sign, opened]
+        self.engine.writer.append([*opening, *self._unwritten, *events])
+        self._unwritten, self._opened_by = [], writer
 
     def _update_mirror(self) -> None:
         if self.mirror is not None:

@@ -31,6 +31,11 @@ class Config:
     warnings: list[tuple[Path, str]] = field(default_factory=list)
 
 
+def read_options(folder: Path | None, system: str | None) -> Config | None:
+    """What `--config` and `--system` say, if either was given."""
+    return read_config(folder, system) if folder else Config(system, system) if system else None
+
+
 def read_config(folder: Path, system: str | None) -> Config:
     """Files are told apart by content. `system` chooses among several system files, or overrides the one."""
     paths = sorted(folder.rglob("*.toml")) if folder.is_dir() else []

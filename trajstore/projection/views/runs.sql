@@ -11,6 +11,7 @@ SELECT
     i.path AS source,  -- The file that the trials came from; NULL if they were recorded from Python.
     coalesce(r.direction, 'maximize') AS direction,  -- maximize or minimize: which rewards are best.
     make_timestamp(coalesce(r.started_at, i.started_at) // 1000) AS started_at,  -- When the run began, in UTC, where that is known.
+    w.state,  -- For a recorded run: running if any of its writers is, else finished or presumed dead like the last.
     run_id IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL) AS retracted,  -- Whether the whole run is withdrawn.
     i.workload,  -- CloudAI's test template.
     coalesce(c.system, i.system) AS system,  -- The system's name.
@@ -21,4 +22,7 @@ SELECT
     c.gpus_per_node  -- From the system file in --config.
 FROM internal.ingested_runs i
 FULL JOIN internal.recorded_runs r USING (run_id)
+LEFT JOIN (
+    SELECT run_id, arg_max(state, (state = 'running', opened_at)) AS state FROM internal.run_writers GROUP BY run_id
+) w USING (run_id)
 LEFT JOIN internal.run_configs c USING (run_id)

@@ -3,7 +3,6 @@ SELECT
     * EXCLUDE (time_ns),
     1 AS attempt,
     row_number() OVER (PARTITION BY run_id ORDER BY time_ns, trial) - 1 AS position,
-    true AS settled,
     time_ns AS ended_at,
     time_ns AS measured_at,
     time_ns AS order_ns,

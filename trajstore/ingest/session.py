@@ -1,0 +1,84 @@
+"""Loading sources into a store. `ingest`, each of its workers and the watcher all do it through one of these."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from trajstore.events import Event, LinesRead
+from trajstore.ingest.batches import Batches
+from trajstore.ingest.cloudai.config import Config
+from trajstore.ingest.cloudai.configure import configure
+from trajstore.ingest.ledger import Ledger
+from trajstore.ingest.loader import Loader
+from trajstore.ingest.sources import Source
+from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
+from trajstore.ingest.text import printable
+from trajstore.query.engine import Engine
+
+
+class IngestSession:
+    """After a `StorageError` the session is spent: a new one reads from the store what was really written.
+
+    With `hold_tail`, half-written last lines wait. Without `publish`, the caller sees to publishing.
+    """
+
+    def __init__(self, engine: Engine, *, hold_tail: bool = False, publish: bool = True) -> None:
+        self._engine = engine
+        self._hold_tail = hold_tail
+        self._batches = Batches(engine.writer, engine.projection.publish if publish else None)
+        engine.projection.refresh()
+        self._ledger = Ledger(self._query, trusted_after=engine.projection.damage_noticed_at())
+
+    def _query(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+        self.flush()
+        return self._engine.rows(sql, parameters)
+
+    def expect(self, sources: Sequence[Source]) -> None:
+        self._ledger.expect(source.id for source in sources)
+
+    def has_lines(self, source: Source) -> bool:
+        return self._ledger.extent(source.id) > 0
+
+    def load(self, source: Source, summary: IngestSummary, progress: Callable[[int], None] | None = None) -> None:
+        """`progress` is told how many bytes of the file are done. The summary gets the newly rejected lines."""
+
+        def emit(event: Event) -> None:
+            self._batches.add(event)
+            if isinstance(event, LinesRead):
+                summary.bad_lines += len(event.rows.bad)
+                for index, (cause, _) in event.rows.bad.items():
+                    if len(summary.first_bad_lines) < BAD_LINES_SHOWN:
+                        summary.first_bad_lines.append(Notice(event.path, f"line {event.lines[index]}: {cause}"))
+                if progress:
+                    progress(event.cursor.size)
+
+        with _rare_collections():
+            Loader(self._ledger, emit, summary, hold_tail=self._hold_tail).load(source)
+
+    def configure(self, config: Config, run_ids: Collection[str] | None, summary: IngestSummary) -> None:
+        summary.warnings += [Notice(printable(path), message) for path, message in config.warnings]
+        for event in configure(self._query, config, run_ids, lambda *notice: summary.warnings.append(Notice(*notice))):
+            self._batches.add(event)
+            summary.configured_runs += 1
+
+    def flush(self) -> None:
+        """Put everything loaded so far on disk."""
+        self._batches.flush()
+
+    def close(self) -> None:
+        self._batches.close()
+        self._engine.writer.close()
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Decoding makes millions of short-lived containers and no cycles; collecting every 700 wastes a tenth."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

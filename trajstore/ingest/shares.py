@@ -1,0 +1,136 @@
+"""Dividing an ingest among processes. Each loads its share into a log segment of its own.
+
+All files of a run go to one share. Loading a share twice adds nothing, so a dead worker's share is simply retried.
+"""
+
+from __future__ import annotations
+
+import heapq
+import multiprocessing
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from trajstore.errors import StorageError, TrajstoreError
+from trajstore.ingest.session import IngestSession
+from trajstore.ingest.sources import Source
+from trajstore.ingest.summary import IngestSummary
+from trajstore.log.layout import Layout
+from trajstore.query.engine import Engine
+
+RETRIES = 3
+_SHARES_PER_WORKER = 3
+_BYTES_PER_FILE = 20_000  # What opening a file and looking for its sidecars costs, in bytes that could be parsed.
+
+
+class Share(NamedTuple):
+    store: Path
+    store_id: str
+    sources: list[Source]
+    size: int
+
+
+class Workers(Protocol):
+    def count(self) -> int: ...
+
+    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
+        """Call `load_share` on each, somewhere, and yield the results as they come."""
+
+
+def size_of(source: Source) -> int:
+    try:
+        return source.path.stat().st_size
+    except OSError:
+        return 0
+
+
+def in_shard(source: Source, index: int, count: int) -> bool:
+    """By the run's id, so that array tasks agree even if they list the tree at different times."""
+    return int(source.run_id, 16) % count == index % count
+
+
+def divide(layout: Layout, sources: Sequence[Source], workers: int) -> list[Share]:
+    runs: dict[str, list[Source]] = defaultdict(list)
+    for source in sources:
+        runs[source.run_id].append(source)
+    sized = sorted(((sum(map(size_of, files)), files) for files in runs.values()), key=lambda run: -run[0])
+    members: list[list[Source]] = [[] for _ in range(min(len(runs), workers * _SHARES_PER_WORKER))]
+    loads = [(0, 0, index) for index in range(len(members))]
+    for size, files in sized:
+        cost, total, index = loads[0]
+        members[index] += files
+        heapq.heapreplace(loads, (cost + size + _BYTES_PER_FILE, total + size, index))
+    return [
+        Share(layout.root, layout.store_id(), members[index], size) for _, size, index in sorted(loads, reverse=True)
+    ]
+
+
+def load_sources(
+    session: IngestSession, sources: Sequence[Source], progress: Callable[[int], None] | None = None
+) -> IngestSummary:
+    """`progress` is told how many bytes are done."""
+    summary, done = IngestSummary(), 0
+    session.expect(sources)
+    for source in sources:
+        session.load(source, summary, progress and (lambda size, before=done: progress(before + size)))  # type: ignore[misc]
+        if progress:
+            done += size_of(source)
+            progress(done)
+    session.flush()
+    return summary
+
+
+def load_share(share: Share) -> IngestSummary:
+    """What a worker runs."""
+    if Layout(share.store).store_id() != share.store_id or not share.store.is_dir():
+        raise StorageError(
+            f"the worker on {os.uname().nodename} does not see the store at {share.store}; "
+            "the store and the results must be on a filesystem that every node has at the same path"
+        )
+    with closing(Engine(share.store)) as engine, closing(IngestSession(engine, publish=False)) as session:
+        return load_sources(session, share.sources)
+
+
+class LocalWorkers:
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+
+    def count(self) -> int:
+        return self._jobs
+
+    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
+        remaining = dict(enumerate(shares))
+        for _ in range(1 + RETRIES):
+            # Spawned, not forked: this process has DuckDB's threads.
+            pool = ProcessPoolExecutor(
+                min(self._jobs, len(remaining)), multiprocessing.get_context("spawn"), _end_with_parent
+            )
+            try:
+                futures = {pool.submit(load_share, share): number for number, share in remaining.items()}
+                for future in as_completed(futures):
+                    summary = future.result()
+                    yield remaining.pop(futures[future]), summary
+                return
+            except BrokenProcessPool:
+                continue
+            finally:
+                pool.shutdown(cancel_futures=True)
+        raise TrajstoreError("worker processes keep dying, perhaps for lack of memory; ingest again with fewer --jobs")
+
+
+def _end_with_parent() -> None:
+    """Or the workers of an ingest that was killed would wait for more work for ever."""
+    parent = multiprocessing.parent_process()
+
+    def wait() -> None:
+        if parent is not None:
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Adapters for other tools. Importing one never requires the tool."""

@@ -1,0 +1,54 @@
+"""Running an ingest's shares as tasks on an existing Ray cluster."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from trajstore.errors import TrajstoreError
+from trajstore.ingest.shares import RETRIES, Share, Workers, load_share
+from trajstore.ingest.summary import IngestSummary
+
+
+@contextmanager
+def ray_workers(address: str) -> Iterator[Workers]:
+    """Every node needs trajstore installed, and the store and the results at the same paths."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise TrajstoreError('--ray needs Ray: run `pip install ".[ray]"` in the trajstore folder') from None
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise TrajstoreError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        yield _RayWorkers(ray)
+    finally:
+        ray.shutdown()
+
+
+class _RayWorkers:
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+
+    def count(self) -> int:
+        return max(int(self._ray.cluster_resources().get("CPU", 1)), 1)
+
+    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
+        ray = self._ray
+        task = ray.remote(max_retries=RETRIES)(load_share)
+        pending = {task.remote(share): share for share in shares}
+        while pending:
+            (done,), _ = ray.wait(list(pending))
+            try:
+                summary = ray.get(done)
+            except ray.exceptions.RayError as error:
+                cause = str(getattr(error, "cause", error)).strip().splitlines() or [type(error).__name__]
+                raise TrajstoreError(
+                    f"a Ray task failed: {cause[-1]}. What was loaded is kept; ingest again to go on"
+                ) from None
+            yield pending.pop(done), summary

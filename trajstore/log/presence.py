@@ -1,0 +1,99 @@
+"""Signs of life from a recording process, so that `runs` can tell running, finished and dead writers apart.
+
+They are events like any other: they need no shared lock or server, and they survive a merge.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+from trajstore.errors import StorageError
+from trajstore.events import WriterSeen
+from trajstore.log.forks import on_fork
+from trajstore.log.writer import LogWriter
+
+HEARTBEAT_S = 60.0
+MISSED_BEATS = 3
+
+
+class Presence:
+    def __init__(self, writer: LogWriter) -> None:
+        self._writer = writer
+        on_fork(self)
+        self.forked()
+
+    def forked(self) -> None:
+        """A child is a writer of its own, from the moment that it records something."""
+        self.id: int | None = None
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+
+    def begin(self) -> WriterSeen:
+        """The first sign, for the caller to append. Heartbeats follow until `end`."""
+        with self._lock:
+            if self.id is None:
+                self.id = int.from_bytes(os.urandom(8), signed=True)
+                self._stopped = threading.Event()
+                threading.Thread(
+                    target=self._beat, args=[self._stopped], name="trajstore-heartbeat", daemon=True
+                ).start()
+                if util := sys.modules.get("multiprocessing.util"):  # Its children exit without running atexit.
+                    util.Finalize(None, self.end, exitpriority=0)
+            return self._sign(self.id)
+
+    def end(self) -> None:
+        """Say that this writer has finished, and finish its segment."""
+        with self._lock:
+            writer, self.id = self.id, None
+            self._stopped.set()
+            if writer is not None:
+                with contextlib.suppress(StorageError):  # It will be presumed dead instead.
+                    self._writer.append([self._sign(writer, finished=True)])
+        self._writer.close()
+
+    def _beat(self, stopped: threading.Event) -> None:
+        while not stopped.wait(HEARTBEAT_S):
+            with self._lock, contextlib.suppress(StorageError):
+                if self.id is not None and not stopped.is_set():
+                    self._writer.append([self._sign(self.id)])
+
+    def _sign(self, writer: int, *, finished: bool = False) -> WriterSeen:
+        now, pid = time.time_ns(), os.getpid()
+        return WriterSeen(
+            time_ns=now,
+            writer=writer,
+            host=os.uname().nodename,
+            pid=pid,
+            process=_process_key(pid),
+            alive_until=now + int(HEARTBEAT_S * MISSED_BEATS * 1e9),
+            finished=finished,
+        )
+
+
+def _process_key(pid: int) -> str | None:
+    """Boot, PID namespace and start time: with these a PID names one process for ever. None if it is not running."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return None if state == b"Z" else f"{boot}/{os.stat('/proc/self/ns/pid').st_ino} {int(fields[18])}"
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def is_known_dead(pid: int, process: str | None) -> bool:
+    """Whether a writer ran on this very host and is gone, which spares the wait for its missed heartbeats."""
+    own = _process_key(os.getpid())
+    if own is None or process is None or process.split()[0] != own.split()[0]:
+        return False
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        return False  # Another user's process, which /proc may hide.
+    return _process_key(pid) != process

@@ -1,0 +1,1 @@
+"""Continuous ingest of result folders on a shared filesystem."""
