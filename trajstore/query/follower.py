@@ -159,7 +159,7 @@ class Follower:
     def _add_trial(self, event: Any) -> None:
         self._tail_length += 1
         insort(self._tail_by_run.setdefault(event.run_id, []), event, key=seniority)
-        if event.status == "ok" and not event.cached and event.run_id not in self._retracted_runs:
+        if event.status == "ok" and event.settled and not event.cached and event.run_id not in self._retracted_runs:
             insort(self._tail_by_key.setdefault((event.scope, key_of(event)), []), event, key=seniority)
 
     def _rebase(self) -> None:

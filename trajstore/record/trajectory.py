@@ -75,6 +75,7 @@ class Trajectory(Sequence[Entry]):
         cached: bool | None = None,
         elapsed_s: float | None = None,
         error: str | None = None,
+        _event: Mapping[str, Any] | None = None,  # For integrations: further fields of `TrialRecorded`.
         **fields: Any,
     ) -> Entry:
         """Record a trial. It is on disk when this returns. `fields` are those of the components.
@@ -105,6 +106,7 @@ class Trajectory(Sequence[Entry]):
             "components_digest": identity_digest(built),
             "elapsed_s": trial_values.seconds(elapsed_s, "elapsed_s"),
             "error": None if error is None else trial_values.storable(str(error)),
+            **(_event or {}),
         }
         key = identity.key(trial["action_digest"], trial["env_digest"], trial["components_digest"])
         hit = self._hits.get(key)
