@@ -11,10 +11,11 @@ from pathlib import Path
 
 import duckdb
 
-from trajstore.projection import catalog, database
+from trajstore.projection import catalog, database, migrations, slots
 from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
+_MOST_ATTACHED = 200  # Each holds a file descriptor. Beyond this, every query opens the slots as a shell does.
 _INTROSPECTS = re.compile(r"\b(show|describe|pragma|information_schema|duckdb_\w+|sqlite_\w+|pg_\w+)\b", re.IGNORECASE)
 
 
@@ -24,12 +25,18 @@ def open_database() -> database.Connection:
 
 
 class Session:
-    """Creating a view opens every slot, so only those that a query names are created."""
+    """Slots stay attached between queries, which halves the cost of a small one and gives it a single snapshot.
+
+    Creating a view binds all that it uses, so only those that a query names are created.
+    """
 
     def __init__(self, tables: Path) -> None:
         self.tables = tables
         self._connection = open_database()
-        self._views: set[str] = set()
+        self._connection.execute("CREATE SCHEMA internal")
+        self._attached: slots.Listing = {}
+        self._slot_names: list[str] | None = None
+        self._views = {f"internal.{table}" for table in migrations.tables()}
         self._complete = False
         self._lock = threading.Lock()
 
@@ -44,9 +51,33 @@ class Session:
 
     def _execute(self, query: str, parameters: Parameters | None, *, everything: bool) -> Result:
         with self._lock:
+            try:
+                self._follow_slots()
+            except duckdb.IOException:
+                self._follow_slots()  # A listed slot was removed by a rebuild or a repair.
             if everything and not self._complete:
                 catalog.create_all(self._connection, self.tables, self._views)
                 self._complete = True
             catalog.create(self._connection, self.tables, catalog.names_in(query), self._views)
-            cursor = self._connection.cursor()
-        return Result(cursor.execute(query, parameters or None), self)
+            return Result(self._connection.cursor().execute(query, parameters or None), self)
+
+    def _follow_slots(self) -> None:
+        listing = slots.list_slots(self.tables)
+        wanted = listing if len(listing) <= _MOST_ATTACHED else {}
+        for name in [name for name, version in self._attached.items() if wanted.get(name) != version]:
+            self._connection.execute(f"DETACH {_alias(name)}")
+            del self._attached[name]
+        for name in wanted.keys() - self._attached.keys():
+            path = database.literal(self.tables / name)
+            self._connection.execute(f"ATTACH {path} AS {_alias(name)} (TYPE duckdb, READ_ONLY, HIDDEN true)")
+            self._attached[name] = wanted[name]
+        if list(wanted) != self._slot_names:
+            for table in migrations.tables():
+                scans = [f"{_alias(name)}.{table}" for name in wanted] or [database.scan(self.tables, table)]
+                union = " UNION ALL ".join(f"FROM {scan}" for scan in scans)
+                self._connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {union}")
+            self._slot_names = list(wanted)
+
+
+def _alias(slot: str) -> str:
+    return f"slot_{slot.partition('.')[0]}"
