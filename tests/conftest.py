@@ -28,3 +28,13 @@ def corpus():
     if not path.is_dir():
         pytest.skip("the corpus is not beside the project")
     return path
+
+
+@pytest.fixture(params=["small log", "memo", "memo and tail"])
+def state(request, monkeypatch):
+    """Where lookups get recorded trials from: the log alone, the projection alone, or both."""
+    if request.param != "small log":
+        monkeypatch.setattr("trajstore.query.follower._SMALL_LOG_BYTES", -1)
+    if request.param == "memo":
+        monkeypatch.setattr("trajstore.query.follower._LONGEST_TAIL", 0)
+    return request.param

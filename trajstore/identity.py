@@ -6,6 +6,7 @@ The parts are joined with MD5, which SQL has too; its input is three BLAKE2b dig
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from hashlib import blake2b, md5
 from typing import Any
@@ -16,6 +17,8 @@ from trajstore.values import canonical
 
 DIGEST_SIZE = 16
 _NEGATIVE_ZERO = b"\xcb\x80\0\0\0\0\0\0\0"
+_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, NaN, or a false alarm.
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 _pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 
 
@@ -50,9 +53,15 @@ def key(action: bytes, env_params: bytes | None, components: bytes | None) -> by
     return action + (env_params or EMPTY) + (components or EMPTY)
 
 
-def digest_encoded(data: bytes) -> bytes:
-    """`digest` of a value that is already in its canonical encoding."""
-    return blake2b(data, digest_size=DIGEST_SIZE).digest()
+def digest_if_flat(value: Any) -> bytes | None:
+    """`digest` by a shortcut, for a dict of scalars, as most actions are. None for anything else."""
+    if type(value) is not dict or not _SCALARS.issuperset(map(type, value.values())):
+        return None
+    try:
+        data = _pack_sorted(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return None if _NEEDS_CANONICAL_FLOAT.search(data) else blake2b(data, digest_size=DIGEST_SIZE).digest()
 
 
 def short_id(*parts: str) -> int:

@@ -90,7 +90,7 @@ class Store:
         min_samples: int = 1,
         max_age: float | timedelta | None = None,
     ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-        """A decorator that memoises a function by its name and its arguments, except those in `ignore`.
+        """A decorator that memoises a function by its name, arguments and captured values, except those in `ignore`.
 
         Each call is a trial of the run `name`, by default `<function>@<scope>`. An exception is recorded as a failed
         trial and raised again. The function's code is not in the key: change `scope` when the code changes.

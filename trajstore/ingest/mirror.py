@@ -10,14 +10,14 @@ import contextlib
 import csv
 import io
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import cells, sources, text
-from trajstore.ingest.literals import parse_json, parse_literal
+from trajstore.ingest import cells, sources
 from trajstore.query.stored_trials import Trial
 from trajstore.record.components import Components
 from trajstore.record.entry import Entry
@@ -57,7 +57,10 @@ class MirrorFile:
         return found
 
     def check(self, parts: dict[str, Any]) -> None:
-        header = self._header()
+        try:
+            header = self._header()
+        except OSError:
+            return  # The trial must be stored all the same; `catch_up` reports the fault.
         if header is not None and parts["env_params"] and "env_params" not in header:
             raise InvalidValueError(
                 f"{self.path} has no env_params column; open the run with components=[EnvParamsSample] and a new mirror"
@@ -65,65 +68,53 @@ class MirrorFile:
 
     def catch_up(self, trials: Sequence[Trial]) -> None:
         done, self._done = self._done, None  # After a failure, the file is asked again what it has.
-        present = self._present() if done is None else set()
-        entries = [Entry(trial, ()) for trial in trials[done or 0 :] if trial.status != "rejected"]
-        records = [self._record(entry) for entry in entries if (entry.step, repr(entry.reward)) not in present]
+        records = [self._record(Entry(trial, ())) for trial in trials[done or 0 :] if trial.status != "rejected"]
         if records:
-            self._append(self._lines(records))
+            found = self._header()
+            header = found or self._columns(env=any("env_params" in record for record in records))
+            lines = [self._line(record, header) for record in records]
+            if done is None:
+                lines = list((Counter(lines) - self._present()).elements())
+            if self._is_csv and found is None:
+                lines.insert(0, _csv_line(header))
+            if lines:
+                self._append(b"".join(line + b"\n" for line in lines))
         self._done = len(trials)
 
-    def _present(self) -> set[tuple[int, str]]:
-        """The step and reward of each readable row."""
-        present = set()
-        header = self._header()
-        with contextlib.suppress(FileNotFoundError), text.open_text(self.path) as pieces:
-            for line in (line for chunk in text.chunks(pieces) for line in chunk.lines):
-                with contextlib.suppress(InvalidValueError, LookupError, TypeError, ValueError):
-                    if header is None:
-                        record = parse_json(line.decode())
-                        step, reward = record["step"], record["reward"]
-                    else:
-                        row = cells.split_row(line.decode(), ",", len(header))
-                        parse_literal(row[3] or "None")  # Raises if the row is torn.
-                        step, reward = row[0], row[2] or None
-                    present.add((int(step), repr(None if reward is None else float(reward))))
-        return present
+    def _present(self) -> Counter[bytes]:
+        """Only the very line counts as a trial's row: one that is torn, or another writer's, does not."""
+        with contextlib.suppress(FileNotFoundError), open(self.path, "rb") as file:
+            return Counter(line.rstrip(b"\r\n") for line in file)
+        return Counter()
 
     def _record(self, entry: Entry) -> dict[str, Any]:
-        observation = entry.observation
+        observation = [] if entry.observation is None else entry.observation
         return {
             "step": entry.step,
             "action": entry.action,
             "reward": entry.reward,
-            "observation": list(observation.values())
-            if isinstance(observation, dict)
-            else []
-            if observation is None
-            else observation,
+            "observation": list(observation.values()) if isinstance(observation, dict) else observation,
             **({"env_params": entry.env_params} if entry.env_params or self._requires_env else {}),
-            **(entry._part("extra") or {}),
+            **entry.extra,
         }
 
-    def _lines(self, records: list[dict[str, Any]]) -> str:
+    def _line(self, record: dict[str, Any], header: list[str]) -> bytes:
         if not self._is_csv:
-            return "".join(values.to_json(record) + "\n" for record in records)
-        output = io.StringIO()
-        writer = csv.writer(output, lineterminator="\n")
-        header = self._header()
-        if header is None:
-            header = self._columns(env=any("env_params" in record for record in records))
-            writer.writerow(header)
-        for record in records:
-            record.setdefault("env_params", {})
-            writer.writerow(_cell(name, record.get(name)) for name in header)
-        return output.getvalue()
+            return values.to_json(record).encode()
+        return _csv_line(_cell(name, record.get(name, {} if name == "env_params" else None)) for name in header)
 
-    def _append(self, lines: str) -> None:
+    def _append(self, lines: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with open(self.path, "ab+") as file:
             size = file.seek(0, os.SEEK_END)
             torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * bool(torn) + lines.encode(errors="backslashreplace"))
+            file.write(b"\n" * bool(torn) + lines)
+
+
+def _csv_line(texts: Iterable[str]) -> bytes:
+    output = io.StringIO()
+    csv.writer(output, lineterminator="").writerow(texts)
+    return output.getvalue().encode(errors="backslashreplace")
 
 
 def _cell(name: str, value: Any) -> str:

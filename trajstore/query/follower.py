@@ -42,10 +42,6 @@ class RunSettings(NamedTuple):
     direction: str
 
 
-def key_of(trial: Trial) -> Key:
-    return identity.key(trial.action_digest, trial.env_digest, trial.components_digest)
-
-
 class Follower:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -80,25 +76,26 @@ class Follower:
             stored = run_trials(self._engine, run_id) if run_id in self._projected_runs else []
             return self._runs.get(run_id), _merged(stored, self._tail_by_run.get(run_id, []))
 
-    def samples(self, scope: str, key: Key, enough: Callable[[list[Trial]], object]) -> list[Trial]:
-        """The reusable trials of an identity, earliest first. The list must not be changed.
+    def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
+        """What `choose` picks from the reusable trials of an identity.
 
-        If what is remembered is `enough`, the segments are not looked at, unless one has appeared (as it does for
-        every retraction) or a twentieth of a second has passed.
+        If it picks one from what is remembered, the segments are not looked at, unless one has appeared (as it does
+        for every retraction) or a twentieth of a second has passed.
         """
         with self._lock:
             reader = self._reader
             if reader is not None and not self._stale and time.monotonic_ns() < self._next_poll and reader.is_settled():
-                found = self._remembered(scope, key)
-                if enough(found):
+                found = choose(self._remembered(scope, key))
+                if found is not None:
                     return found
             self._catch_up()
-            return self._remembered(scope, key)
+            return choose(self._remembered(scope, key))
 
     def samples_of_many(self, scope: str, keys: Iterable[Key]) -> list[list[Trial]]:
+        """The reusable trials of each identity, earliest first."""
         with self._lock:
             self._catch_up()
-            return [self._remembered(scope, key) for key in keys]
+            return [list(self._remembered(scope, key)) for key in keys]
 
     def _remembered(self, scope: str, key: Key) -> list[Trial]:
         recent = self._tail_by_key.get((scope, key), [])
@@ -160,7 +157,8 @@ class Follower:
         self._tail_length += 1
         insort(self._tail_by_run.setdefault(event.run_id, []), event, key=seniority)
         if event.status == "ok" and event.settled and not event.cached and event.run_id not in self._retracted_runs:
-            insort(self._tail_by_key.setdefault((event.scope, key_of(event)), []), event, key=seniority)
+            key = identity.key(event.action_digest, event.env_digest, event.components_digest)
+            insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=seniority)
 
     def _rebase(self) -> None:
         """The position is taken before the queries, so they hold at least everything up to it."""

@@ -95,7 +95,9 @@ class ScopeMemo:
 
         query = f"""
             SELECT {_COLUMNS}, key, md5_number_lower(key) AS half
-            FROM (SELECT *, internal.digests(action_digest, env_digest, components_digest) AS key FROM internal.reusable)
+            FROM (
+                SELECT *, internal.digests(action_digest, env_digest, components_digest) AS key FROM internal.reusable
+            )
             WHERE scope = ?
         """
         table, self._readers = _fetch(engine, query, scope)

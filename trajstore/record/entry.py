@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, TypeVar, cast
 
 from trajstore import identity, values
-from trajstore.query.follower import key_of
 from trajstore.query.stored_trials import Trial, detached
 from trajstore.record.components import EnvParamsSample, TrialResult, inspect_type, instantiate
 
@@ -43,6 +42,11 @@ class Entry:
         return self._part("env_params") or {}
 
     @property
+    def extra(self) -> dict[str, Any]:
+        """The fields of its components as plain values, or the further columns of an ingested row."""
+        return self._part("extra") or {}
+
+    @property
     def status(self) -> str:
         return cast(str, self._trial.status)
 
@@ -66,7 +70,8 @@ class Entry:
 
     @property
     def identity(self) -> str:
-        return identity.combine(key_of(self._trial), b"", b"")
+        trial, empty = self._trial, identity.EMPTY
+        return identity.combine(trial.action_digest, trial.env_digest or empty, trial.components_digest or empty)
 
     @property
     def trial_id(self) -> str:
@@ -85,7 +90,7 @@ class Entry:
         if component is EnvParamsSample:
             env_params = self.env_params
             return cast(_T, EnvParamsSample(env_params)) if env_params or component in self._types else None
-        kind, stored, names = inspect_type(cast(type, component)), self._part("extra") or {}, self._trial.components
+        kind, stored, names = inspect_type(cast(type, component)), self.extra, self._trial.components
         # An ingested row has columns but no component names.
         has_it = kind.name in names.split(",") if names is not None else any(name in stored for name in kind.fields)
         return instantiate(component, stored) if has_it and kind.required <= stored.keys() else None

@@ -8,11 +8,13 @@ import inspect
 import time
 import warnings
 from collections.abc import Callable, Collection
+from types import FunctionType
 from typing import Any, ClassVar, ParamSpec, TypeVar, cast
 
-from trajstore import identity, values
+from trajstore import values
 from trajstore.errors import InvalidTypeError, InvalidValueError, TrajstoreError
-from trajstore.record.components import restore, type_hints
+from trajstore.record import captures, shapes
+from trajstore.record.components import type_hints
 from trajstore.record.entry import Entry
 from trajstore.record.trajectory import Trajectory
 
@@ -22,78 +24,78 @@ _R = TypeVar("_R")
 
 @dataclasses.dataclass(frozen=True)
 class CachedFunction:
-    """Keeps two functions in one scope from answering for each other."""
+    """Keeps two functions in one scope, or two closures of one function, from answering for each other."""
 
     contributes_to_identity: ClassVar[bool] = True
 
     function: str
+    captured: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
 class CachedReturn:
-    """Stored values do not tell a tuple from a list, and a multi-objective function returns one."""
+    """What `shapes.describe` says of the result."""
 
-    returns_tuple: bool = False
-
-
-def function_name(function: Callable[..., object]) -> str:
-    if not (inspect.isfunction(inspect.unwrap(function)) or inspect.isbuiltin(function)):
-        raise InvalidTypeError(f"only plain functions can be cached, as the state of {function!r} is no argument")
-    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        raise InvalidTypeError(f"{function.__qualname__} is a coroutine or generator function; it cannot be cached")
-    name = function.__qualname__
-    if function.__name__ == "<lambda>":  # They all have this name, so the code must tell them apart.
-        code = inspect.unwrap(function).__code__
-        constants = [repr(item) for item in code.co_consts]
-        name += identity.digest([code.co_code, constants, list(code.co_names)]).hex()[:12]
-    return name
+    shape: Any = None
 
 
 def memoize(
     function: Callable[_P, _R], open_run: Callable[[], Trajectory], ignore: Collection[str]
 ) -> Callable[_P, _R]:
     """`open_run` is called at the first call, so that importing a decorated function writes nothing."""
-    name, signature = function_name(function), inspect.signature(function)
-    if unknown := set(ignore) - signature.parameters.keys():
-        raise InvalidValueError(f"ignore: {name} has no parameter {unknown.pop()!r}")
-    trajectory = functools.cache(open_run)
+    plain_function = _checked(function)
+    ignore = {ignore} if isinstance(ignore, str) else set(ignore)
+    name, signature = captures.function_name(plain_function), inspect.signature(function)
+    if unknown := ignore - {*signature.parameters, *inspect.unwrap(function).__code__.co_freevars}:
+        raise InvalidValueError(f"ignore: {function.__qualname__} has no parameter or captured name {unknown.pop()!r}")
+    trajectory, captured = functools.cache(open_run), captures.Captures(plain_function, ignore)
+    classes = _local_classes(plain_function)
 
     @functools.wraps(function)
     def cached(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         # A snapshot, in case the function changes its arguments.
-        action = values.plain(_arguments(signature, args, kwargs, ignore), f"the arguments of {name}")
+        action = values.plain(_arguments(signature, args, kwargs, ignore), f"the arguments of {function.__qualname__}")
+        key: dict[str, Any] = {"action": action, "function": name, "captured": captured.before_call()}
         run = trajectory()
-        hit = run.find(action, function=name)
+        hit = run.find(**key)
         if hit is not None:
-            run.append(action=action, reward=hit.reward, observation=hit.observation, function=name, cached=True)
-            return cast(_R, _returned(hit, function))
+            shape = (hit.get(CachedReturn) or CachedReturn()).shape
+            try:
+                result = shapes.rebuild(hit.observation, shape, classes)
+            except (LookupError, TypeError, ValueError) as error:
+                warnings.warn(f"the stored result of {name} cannot be rebuilt, so it runs again: {error}", stacklevel=2)
+            else:
+                _record(run, key, lambda: _repeat(hit, shape))
+                return cast(_R, result)
         started = time.perf_counter()
         try:
             result = function(*args, **kwargs)
         except Exception as error:
-            status = "pruned" if any(cls.__name__ == "TrialPruned" for cls in type(error).__mro__) else "failed"
-            _record(
-                run,
-                action=action,
-                function=name,
-                started=started,
-                status=status,
-                error=f"{type(error).__name__}: {error}",
-            )
+            _record(run, key, functools.partial(_failure, error, started))
             raise
-        _record(
-            run,
-            action=action,
-            function=name,
-            started=started,
-            reward=_reward(result),
-            observation=result,
-            returns_tuple=isinstance(result, tuple),
-            cached=False,
-        )
+        else:
+            _record(run, key, lambda: _measurement(result, started, classes))
+        finally:
+            captured.after_call()
         return result
 
+    setattr(cached, captures.ORIGINAL, function)
     return cached
+
+
+def _checked(function: Callable[..., object]) -> FunctionType:
+    if not isinstance(function, FunctionType) or not inspect.isfunction(inspect.unwrap(function)):
+        raise InvalidTypeError(f"only plain functions can be cached, as the state of {function!r} is no argument")
+    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in tests):
+        raise InvalidTypeError(f"{function.__qualname__} is a coroutine or generator function; it cannot be cached")
+    return function
+
+
+def _local_classes(function: FunctionType) -> shapes.Classes:
+    """Classes defined inside a function cannot be found by name, but the function that returns one has it at hand."""
+    near = [*captures.cells(inspect.unwrap(function)).values(), *type_hints(function).values()]
+    return {captures.qualified_name(item): item for item in near if isinstance(item, type)}
 
 
 def _arguments(signature: inspect.Signature, args: Any, kwargs: Any, ignore: Collection[str]) -> dict[str, Any]:
@@ -106,25 +108,30 @@ def _arguments(signature: inspect.Signature, args: Any, kwargs: Any, ignore: Col
     return named
 
 
-def _reward(result: object) -> float | None:
-    try:
-        value = values.plain(result)
-        return float(value) if type(value) in (int, float) else None
-    except (TrajstoreError, OverflowError):
-        return None
+def _repeat(hit: Entry, shape: Any) -> dict[str, Any]:
+    return {"reward": hit.reward, "observation": hit.observation, "shape": shape, "cached": True}
 
 
-def _record(run: Trajectory, *, started: float, **trial: Any) -> None:
+def _failure(error: Exception, started: float) -> dict[str, Any]:
+    status = "pruned" if any(cls.__name__ == "TrialPruned" for cls in type(error).__mro__) else "failed"
+    return {"status": status, "error": f"{type(error).__name__}: {error}", "elapsed_s": time.perf_counter() - started}
+
+
+def _measurement(result: object, started: float, classes: shapes.Classes) -> dict[str, Any]:
+    elapsed_s, value = time.perf_counter() - started, values.plain(result, "the result")
+    is_number = type(value) is float or (type(value) is int and value.bit_length() < 1024)
+    return {
+        "reward": value if is_number else None,
+        "observation": value,
+        "shape": shapes.describe(result, classes),
+        "cached": False,
+        "elapsed_s": elapsed_s,
+    }
+
+
+def _record(run: Trajectory, key: dict[str, Any], outcome: Callable[[], dict[str, Any]]) -> None:
     """The caller gets the function's own result or exception, which may have cost hours, whatever the store says."""
     try:
-        run.append(elapsed_s=time.perf_counter() - started, **trial)
+        run.append(**key, **outcome())
     except TrajstoreError as error:
-        warnings.warn(f"the result of {trial['function']} was not stored: {error}", stacklevel=3)
-
-
-def _returned(hit: Entry, function: Callable[..., object]) -> Any:
-    value, hint = hit.observation, type_hints(function).get("return")
-    if isinstance(value, dict | list) and hint is not None:
-        value = restore(value, hint)
-    shape = hit.get(CachedReturn)
-    return tuple(value) if shape and shape.returns_tuple and isinstance(value, list) else value
+        warnings.warn(f"the result of {key['function']} was not stored: {error}", stacklevel=3)

@@ -7,6 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,11 +16,12 @@ from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import Event, RunOpened, TrialRecorded
 from trajstore.log.forks import on_fork
 from trajstore.query.engine import Engine
-from trajstore.query.stored_trials import Trial
+from trajstore.query.stored_trials import Key, Trial
 from trajstore.record import trial_values
 from trajstore.record.components import Components
 
 DIRECTIONS = ("maximize", "minimize")
+_REMEMBERED_HITS = 100_000
 
 
 class Mirror(Protocol):
@@ -49,6 +51,7 @@ class Run:
         self.trials: list[Trial] = []
         self.last_step = 0
         self.mirror: Mirror | None = None
+        self.hits: dict[Key, Trial] = {}  # By which `append` knows a cached repeat from a new sample.
         self._lock = threading.Lock()
         self._last_ns = 0
         self._opened_by: int | None = None
@@ -82,6 +85,14 @@ class Run:
             except StorageError:
                 return  # A read-only store still answers lookups. The first append writes these, or fails.
             self._update_mirror()
+
+    def note_lookup(self, key: Key, hit: Trial | None) -> None:
+        if hit is None:
+            self.hits.pop(key, None)
+            return
+        if len(self.hits) >= _REMEMBERED_HITS:
+            self.hits = dict(islice(self.hits.copy().items(), _REMEMBERED_HITS // 2, None))
+        self.hits[key] = hit
 
     def append(self, step: object, trial: dict[str, Any], parts: dict[str, Any]) -> TrialRecorded:
         with self._lock:
@@ -127,7 +138,8 @@ class Run:
         if self.mirror is not None:
             try:
                 self.mirror.catch_up(self.trials)
-            except OSError as error:  # Raising would tell the caller that a stored trial was not stored.
+            except (OSError, InvalidValueError) as error:
+                # Raising would tell the caller that a stored trial was not stored.
                 warnings.warn(
                     f"cannot write the mirror {self.mirror.path}: {reason(error)}. The store has every trial, "
                     "and the next append tries again",

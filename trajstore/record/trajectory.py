@@ -16,7 +16,6 @@ from trajstore.record.policy import CachePolicy
 from trajstore.record.run import Run
 
 _ABSENT: Any = object()
-_REMEMBERED_HITS = 10_000
 
 
 class Trajectory(Sequence[Entry]):
@@ -29,7 +28,6 @@ class Trajectory(Sequence[Entry]):
         self._run = run
         self._components = components
         self._policy = policy
-        self._hits: dict[Key, Trial] = {}
 
     @property
     def name(self) -> str:
@@ -109,12 +107,10 @@ class Trajectory(Sequence[Entry]):
             **(_event or {}),
         }
         key = identity.key(trial["action_digest"], trial["env_digest"], trial["components_digest"])
-        hit = self._hits.get(key)
+        hit = self._run.hits.get(key)
         if cached or (cached is None and hit is not None and self._repeats(hit, trial, parts["observation"])):
             trial |= {"cached": True, "copy_of": hit and hit.trial, "copy_of_run": hit and hit.run_id}
-        event = self._run.append(step, trial, parts)
-        self._hits.pop(key, None)
-        return Entry(event, self._components.types)
+        return Entry(self._run.append(step, trial, parts), self._components.types)
 
     def _repeats(self, hit: Trial, trial: dict[str, Any], observation: Any) -> bool:
         result = identity.digest([hit.reward, Entry(hit, ()).observation])
@@ -136,10 +132,9 @@ class Trajectory(Sequence[Entry]):
         """
         key = self._key(action, env_params, identity_fields)
         policy = self._policy.overridden(min_samples, max_age)
-        hit = (
-            policy.hit(self._run.engine.follower.samples(self._run.scope, key, policy.hit)) if policy.enabled else None
-        )
-        return self._found(key, hit)
+        if not policy.enabled:
+            return None
+        return self._found(key, self._run.engine.follower.hit(self._run.scope, key, policy.hit))
 
     def find_many(
         self,
@@ -194,13 +189,8 @@ class Trajectory(Sequence[Entry]):
             raise InvalidTypeError("missing field 'env_params' of the component EnvParamsSample")
 
     def _found(self, key: Key, hit: Trial | None) -> Entry | None:
-        if hit is None:
-            self._hits.pop(key, None)
-            return None
-        if len(self._hits) >= _REMEMBERED_HITS:
-            self._hits = dict(list(self._hits.items())[_REMEMBERED_HITS // 2 :])
-        self._hits[key] = hit
-        return Entry(hit, self._components.types)
+        self._run.note_lookup(key, hit)
+        return None if hit is None else Entry(hit, self._components.types)
 
     def _entries(self, trials: list[Trial]) -> list[Entry]:
         return [Entry(trial, self._components.types) for trial in trials]

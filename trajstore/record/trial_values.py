@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
-
-import msgspec
 
 from trajstore import identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
 
 STATUSES = ("ok", "failed", "rejected", "pruned")
-_SCALARS = frozenset((str, int, float, bool, type(None)))
-_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, NaN, or a false alarm.
-_pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 
 
 def mapping(value: object, name: str) -> dict[Any, Any]:
@@ -26,16 +20,7 @@ def mapping(value: object, name: str) -> dict[Any, Any]:
 
 
 def mapping_digest(value: Any, name: str) -> bytes:
-    """`identity.digest` of a mapping. Flat ones, which most actions are, take a shortcut to the same bytes."""
-    if type(value) is dict and _SCALARS.issuperset(map(type, value.values())):
-        try:
-            data = _pack_sorted(value)
-        except (TypeError, ValueError, OverflowError):
-            pass
-        else:
-            if not _NEEDS_CANONICAL_FLOAT.search(data):
-                return identity.digest_encoded(data)
-    return identity.digest(mapping(value, name))
+    return identity.digest_if_flat(value) or identity.digest(mapping(value, name))
 
 
 def number(value: object, name: str) -> float | None:

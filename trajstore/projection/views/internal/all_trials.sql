@@ -4,6 +4,7 @@ WITH
         SELECT i.* FROM internal.ingested_trials i
         ANTI JOIN internal.mirrored m
             ON i.step = m.step AND i.run_id = m.run_id AND i.action_digest = coalesce(m.action_digest, i.action_digest)
+            AND i.reward IS NOT DISTINCT FROM m.reward
         UNION ALL BY NAME
         FROM internal.recorded_trials
     ),
