@@ -36,7 +36,7 @@ def row_of(entry: Entry, metric_names: Sequence[str] | None = None) -> Row:
         observation = dict(zip(metric_names, observation, strict=True))
     reward = math.nan if entry.reward is None else entry.reward  # CloudAI writes NaN as an empty cell.
     core = {"step": entry.step, "action": entry.action, "reward": reward, "observation": observation}
-    return flat({**core, "env_params": entry.env_params}) | (entry._part("extra") or {})
+    return flat({**core, "env_params": entry.env_params}) | entry.extra
 
 
 def columns(row: Row, *domains: str) -> Row:

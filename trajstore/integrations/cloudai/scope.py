@@ -7,9 +7,11 @@ test-run.toml, from copies of its objects and into a scratch folder, and that fi
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import logging
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +62,7 @@ def sweep_scope(env: Any) -> str:
 
 def _rehearse(runner: Any, test_run: Any) -> Definition:
     system, test_run = copy.deepcopy(runner.system), copy.deepcopy(test_run)
-    with tempfile.TemporaryDirectory(prefix="trajstore-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="trajstore-") as scratch, _quiet():
         test_run.output_path = Path(scratch)
         try:
             strategy = runner.get_cmd_gen_strategy(system, test_run)
@@ -68,3 +70,14 @@ def _rehearse(runner: Any, test_run: Any) -> Definition:
             strategy = runner.get_json_gen_strategy(system, test_run)
         strategy.store_test_run()
         return Definition.of(read_toml(Path(scratch, "test-run.toml")))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """CloudAI's log must not tell of steps that never ran."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
