@@ -152,7 +152,7 @@ class Store:
         tables = self._engine.projection.refresh()
         connection = open_database()
         connection.execute("SET python_enable_replacements = true")
-        catalog.create_all(connection, tables, set())
+        catalog.create_all(connection, catalog.live(tables))
         return connection
 
     def close(self) -> None:

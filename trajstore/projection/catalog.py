@@ -7,7 +7,7 @@ comment that ends a line describes the column named just before it. Helpers are 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -33,30 +33,66 @@ def definitions() -> dict[str, str]:
     return public | {f"internal.{path.stem}": read(path) for path in sorted(_FOLDER.glob("internal/*.sql"))}
 
 
-def all_names() -> list[str]:
-    return [*definitions(), *(f"internal.{table}" for table in migrations.tables())]
-
-
 def names_in(query: str) -> list[str]:
     """The views and macros that a query may refer to."""
     words = {word.replace('"', "") for word in _REFERENCE.findall(query.lower())}
-    return [name for name in all_names() if name in words]
+    return [name for name in definitions() if name in words]
 
 
-def create(connection: Connection, tables: Path, names: Iterable[str], existing: set[str]) -> None:
-    """Create the named views and those they need, unless they are in `existing`, which is kept up to date."""
+def _code(name: str) -> str:
+    return re.sub(r"-- .*", "", definitions()[name]).strip()
+
+
+def _in_order(names: Iterable[str], done: set[str]) -> Iterator[str]:
+    """The names and all that they use, each after what it uses, but for those in `done`."""
     for name in names:
-        if name in existing:
-            continue
-        if not existing:
-            connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
-        text = definitions().get(name) or f"FROM {database.scan(tables, name.removeprefix('internal.'))}"
-        code = re.sub(r"-- .*", "", text) if name in definitions() else text
-        if name in definitions():
-            used = re.findall(r"internal\.\w+|(?<=FROM )\w+|(?<=JOIN )\w+|\w+(?=\()", code)
-            create(connection, tables, [other for other in all_names() if other in used and other != name], existing)
-        connection.execute(code if code.lstrip().startswith("CREATE") else f"CREATE VIEW {name} AS {code}")
-        existing.add(name)
+        if name not in done and name in definitions():
+            used = set(re.findall(r"internal\.\w+|(?<=FROM )\w+|(?<=JOIN )\w+|(?<![.\w])\w+(?=\()", _code(name)))
+            yield from _in_order([other for other in definitions() if other in used and other != name], done)
+            yield name
+            done.add(name)
+
+
+def create(connection: Connection, names: Iterable[str], existing: set[str]) -> None:
+    """Create the named views and macros and those they need, over tables that are there. `existing` is kept up to date."""
+    for name in _in_order(names, existing):
+        code = _code(name)
+        connection.execute(code if code.startswith("CREATE") else f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {code}")
+
+
+def create_all(connection: Connection, source: Callable[[str], str]) -> None:
+    """Create everything, with comments. `source` gives the query for each table of the slots.
+
+    Creating a view or macro binds all that lies beneath it, which would take seconds in all. So each internal view
+    is first an empty stand-in with the right columns, and becomes real once everything above it has been created.
+    """
+
+    def stand_in(name: str, columns: Iterable[Sequence[str]]) -> None:
+        nulls = ", ".join(f"NULL::{kind} AS {database.identifier(column)}" for column, kind, *_ in columns)
+        connection.execute(f"CREATE OR REPLACE VIEW {name} AS SELECT {nulls}")
+
+    connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
+    real = {}
+    for table, columns in migrations.tables().items():
+        stand_in(f"internal.{table}", columns.items())
+        real[f"internal.{table}"] = source(table)
+    for name in _in_order(definitions(), set()):
+        code = _code(name)
+        if code.startswith("CREATE"):
+            connection.execute(code.replace("CREATE", "CREATE OR REPLACE", 1))
+        elif name.startswith("internal."):
+            stand_in(name, connection.execute(f"DESCRIBE {code}").fetchall())
+            real[name] = code
+        else:
+            connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
+    _add_comments(connection)
+    for name, code in reversed(real.items()):
+        connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
+
+
+def live(tables: Path) -> Callable[[str], str]:
+    """A `source` that reads whichever slots are in the folder when a query starts."""
+    return lambda table: f"FROM {database.scan(tables, table)}"
 
 
 def description(name: str) -> str:
@@ -68,8 +104,7 @@ def column_comments(name: str) -> dict[str, str]:
     return dict(_COLUMN_COMMENT.findall("\n".join(code)))
 
 
-def create_all(connection: Connection, tables: Path, existing: set[str]) -> None:
-    create(connection, tables, all_names(), existing)
+def _add_comments(connection: Connection) -> None:
     statements = []
     for name, text in definitions().items():
         if not name.startswith("internal."):
@@ -108,7 +143,7 @@ def write_file(layout: Layout, disk: Disk) -> None:
     try:
         with database.connect() as connection:
             database.attach_for_writing(connection, draft, "store")
-            create_all(connection, layout.tables, set())
+            create_all(connection, live(layout.tables))
             database.finish_writing(connection, "store")
         stamp = _stamp(layout.tables, draft)
         disk.remove(layout.catalog.with_suffix(".duckdb.wal"))  # It belongs to the file being replaced.

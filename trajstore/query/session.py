@@ -16,6 +16,7 @@ from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
 _MOST_ATTACHED = 200  # Each holds a file descriptor. Beyond this, every query opens the slots as a shell does.
+_FLAT_TRIALS = re.compile(r"flat_trials\s*\(\s*('(?:[^']|'')*')\s*\)", re.IGNORECASE)
 _INTROSPECTS = re.compile(r"\b(show|describe|pragma|information_schema|duckdb_\w+|sqlite_\w+|pg_\w+)\b", re.IGNORECASE)
 
 
@@ -27,7 +28,7 @@ def open_database() -> database.Connection:
 class Session:
     """Slots stay attached between queries, which halves the cost of a small one and gives it a single snapshot.
 
-    Creating a view binds all that it uses, so only those that a query names are created.
+    Creating a macro binds all that it uses, so only those that a query names are created.
     """
 
     def __init__(self, tables: Path) -> None:
@@ -36,7 +37,7 @@ class Session:
         self._connection.execute("CREATE SCHEMA internal")
         self._attached: slots.Listing = {}
         self._slot_names: list[str] | None = None
-        self._views = {f"internal.{table}" for table in migrations.tables()}
+        self._views: set[str] = set()
         self._complete = False
         self._lock = threading.Lock()
 
@@ -56,10 +57,21 @@ class Session:
             except duckdb.IOException:
                 self._follow_slots()  # A listed slot was removed by a rebuild or a repair.
             if everything and not self._complete:
-                catalog.create_all(self._connection, self.tables, self._views)
+                catalog.create_all(self._connection, self._source)
+                self._views = set(catalog.definitions())
                 self._complete = True
-            catalog.create(self._connection, self.tables, catalog.names_in(query), self._views)
-            return Result(self._connection.cursor().execute(query, parameters or None), self)
+            catalog.create(self._connection, catalog.names_in(query), self._views)
+            cursor = self._connection.cursor()
+            if "flat_trials" in query.lower():
+                self._set_shape(cursor, query)
+            return Result(cursor.execute(query, parameters or None), self)
+
+    def _set_shape(self, cursor: database.Connection, query: str) -> None:
+        """The step that flat_trials needs first, for the runs that the query names as text, else for all."""
+        catalog.create(self._connection, ["trial_shape"], self._views)
+        patterns = set(_FLAT_TRIALS.findall(query))
+        pattern = patterns.pop() if len(patterns) == 1 else "'*'"
+        cursor.execute(f"SET VARIABLE shape = trial_shape({pattern})")
 
     def _follow_slots(self) -> None:
         listing = slots.list_slots(self.tables)
@@ -73,10 +85,14 @@ class Session:
             self._attached[name] = wanted[name]
         if list(wanted) != self._slot_names:
             for table in migrations.tables():
-                scans = [f"{_alias(name)}.{table}" for name in wanted] or [database.scan(self.tables, table)]
-                union = " UNION ALL ".join(f"FROM {scan}" for scan in scans)
-                self._connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {union}")
+                self._connection.execute(
+                    f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {self._source(table)}"
+                )
             self._slot_names = list(wanted)
+
+    def _source(self, table: str) -> str:
+        scans = [f"FROM {_alias(name)}.{table}" for name in sorted(self._attached)]
+        return " UNION ALL ".join(scans) or catalog.live(self.tables)(table)
 
 
 def _alias(slot: str) -> str:

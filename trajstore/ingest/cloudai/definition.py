@@ -21,6 +21,7 @@ DEFAULT_FAILURE_VALUE = -1.0
 _IRRELEVANT = {"name", "description", "agent", "agent_steps", "agent_config", "dse_excluded_args", "env_params"}
 _INSTALL_KEYS = {"installed_path", "_installed_path", "venv_path"}
 _INSTALLABLE_KEYS = {"src", "url", "git_repo"}  # Elsewhere, a key such as venv_path is the user's own argument.
+_NEMO_FACTORS = ("data.global_batch_size", "trainer.max_steps")
 _SHIPPED_SCRIPT = re.compile(r"/(cloudai/workloads/[^']+)")
 
 
@@ -67,6 +68,10 @@ class Definition:
             return None
         varying = {*swept, *self.env_names}
         fixed = {key: value for key, value in self.arguments.items() if not _is_under(key, varying)}
+        if self.workload == "NeMoRun" and not varying.isdisjoint(_NEMO_FACTORS):
+            factors = [self.arguments.get(key) for key in _NEMO_FACTORS]
+            if all(type(factor) is int for factor in factors):
+                fixed.pop("data.num_train_samples", None)  # CloudAI overwrites it with their product.
         return {
             **self._other,
             "arguments": fixed,

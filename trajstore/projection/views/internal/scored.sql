@@ -1,0 +1,29 @@
+-- The trials of some runs with the `value` of a metric, and `badness`, by which the best sorts first.
+-- A trial is `ranked` if it is ok, not retracted, has a value that is a number, and meets every condition.
+-- A `repeat` is a cached copy of another trial of the same run: it is no news, and no further sample.
+CREATE MACRO internal.scored(pattern, metric, goal, conditions) AS TABLE
+SELECT
+    *,
+    if(sense = 'minimize', value, -value) AS badness,
+    eligible AND NOT coalesce(isnan(value), true) AS ranked
+FROM (
+    SELECT
+        t.*,
+        CASE coalesce(goal, if(metric = 'reward', r.run_direction, 'maximize'))
+            WHEN 'maximize' THEN 'maximize'
+            WHEN 'minimize' THEN 'minimize'
+            ELSE error('goal must be maximize or minimize')
+        END AS sense,
+        if(metric = 'reward', reward, TRY_CAST(internal.field(metric, reward, elapsed_s, observation, metric_names, action, env_params, extra) AS DOUBLE)) AS value,
+        status = 'ok' AND NOT retracted AND if(
+            len(conditions) = 0,
+            true,
+            list_bool_and(list_transform(
+                list_transform(conditions::VARCHAR[], lambda text: regexp_extract(text, '^\s*(.*?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*$', ['name', 'operator', 'wanted'])),
+                lambda c: internal.holds(internal.field(c.name, reward, elapsed_s, observation, metric_names, action, env_params, extra), c.operator, c.wanted)
+            ))
+        ) AS eligible,
+        cached AND copy_of IS NOT NULL AND coalesce(copy_of_run, t.run_id) = t.run_id AS repeat
+    FROM internal.all_trials t
+    JOIN internal.chosen_runs(pattern) r USING (run_id)
+)

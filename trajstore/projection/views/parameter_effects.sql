@@ -1,0 +1,61 @@
+-- The mean of the metric at each level of each parameter and env_param, and its `effect`: how far that is from the
+-- mean over all levels. A numeric parameter with more than 12 values is cut into 8 ranges of equally many values.
+-- These are marginal means: where the search was not a full grid, correlated parameters share an effect.
+CREATE MACRO parameter_effects(pattern, metric := 'reward', conditions := []) AS TABLE
+WITH
+    samples AS MATERIALIZED (
+        SELECT run_id, run, action, env_params, value
+        FROM internal.scored(pattern, metric, NULL, conditions)
+        WHERE ranked AND NOT repeat AND abs(value) < 1e150
+    ),
+    settings AS (
+        SELECT run_id, run, 'action' AS part, unnest(map_entries(action::MAP(VARCHAR, JSON))) AS entry, value FROM samples
+        UNION ALL
+        SELECT run_id, run, 'env_params', unnest(map_entries(env_params::MAP(VARCHAR, JSON))), value FROM samples
+    ),
+    levels AS (
+        SELECT
+            run_id, run, part,
+            entry.key AS parameter,
+            coalesce(entry.value::VARCHAR, 'null') AS level,
+            count(*) AS n,
+            avg(value) AS mean,
+            var_pop(value) * n AS squares
+        FROM settings
+        GROUP BY run_id, run, part, parameter, level
+    ),
+    binned AS (
+        SELECT
+            *,
+            CASE
+                WHEN number IS NOT NULL AND count(number) OVER (PARTITION BY run_id, part, parameter) > 12
+                    THEN ntile(8) OVER (PARTITION BY run_id, part, parameter, number IS NULL ORDER BY number)
+            END AS bin
+        FROM (SELECT *, TRY_CAST(level AS DOUBLE) AS number FROM levels)
+    ),
+    pooled AS (
+        SELECT
+            run_id, run, part, parameter,
+            if(count(*) = 1, any_value(level), arg_min(level, number) || ' to ' || arg_max(level, number)) AS label,
+            min(number) AS low,
+            max(number) AS high,
+            sum(n)::BIGINT AS samples,
+            sum(n * mean) / samples AS pooled_mean,
+            sum(squares + n * pow(mean - centre, 2)) AS pooled_squares
+        FROM (
+            SELECT *, sum(n * mean) OVER members / sum(n) OVER members AS centre
+            FROM binned
+            WINDOW members AS (PARTITION BY run_id, part, parameter, coalesce('#' || bin, level))
+        )
+        GROUP BY run_id, run, part, parameter, coalesce('#' || bin, level)
+    )
+SELECT
+    run_id, run, part, parameter,
+    label AS level,
+    low, high, samples,
+    pooled_mean AS mean,
+    sqrt(pooled_squares / nullif(samples - 1, 0)) AS stddev,
+    pooled_mean - sum(samples * pooled_mean) OVER whole / sum(samples) OVER whole AS effect
+FROM pooled
+WINDOW whole AS (PARTITION BY run_id, part, parameter)
+ORDER BY run, run_id, part, parameter, low, level
