@@ -23,9 +23,12 @@ class Disk:
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
 
     def write(self, fd: int, data: bytes) -> None:
-        done = os.write(fd, data)
+        done = self.write_some(fd, data)
         while done < len(data):
-            done += os.write(fd, memoryview(data)[done:])
+            done += self.write_some(fd, memoryview(data)[done:])
+
+    def write_some(self, fd: int, data: bytes | memoryview) -> int:
+        return os.write(fd, data)
 
     def sync(self, fd: int) -> None:
         _sync_data(fd)
@@ -50,22 +53,48 @@ class Disk:
     def rename(self, source: Path, target: Path) -> None:
         os.replace(source, target)
 
+    def link(self, source: Path, target: Path) -> None:
+        os.link(source, target)
+
+    def mkdir(self, path: Path) -> None:
+        path.mkdir(exist_ok=True)
+
     def remove(self, path: Path) -> None:
         path.unlink(missing_ok=True)
 
     def make_folder(self, path: Path) -> None:
         if not path.is_dir():
             self.make_folder(path.parent)
-            path.mkdir(exist_ok=True)
+            self.mkdir(path)
             self.sync_path(path.parent)
 
-    def publish(self, draft: Path, target: Path) -> None:
+    def sync_parents(self, path: Path) -> None:
+        """Whoever made these folders may have died before syncing them, or may not have got that far yet."""
+        for parent in path.parents:
+            if os.access(parent, os.R_OK | os.W_OK):
+                self.sync_path(parent)
+
+    def publish(self, draft: Path, target: Path, *, replace: bool = True) -> None:
         """Make a finished file appear under its real name, whole or not at all."""
         self.sync_path(draft)
-        self.rename(draft, target)
+        if replace:
+            self.rename(draft, target)
+        else:
+            try:
+                self.link(draft, target)
+            except OSError:  # Another process was first, or the filesystem has no hard links.
+                if not target.exists():
+                    self.rename(draft, target)
         self.sync_path(target.parent)
 
     def replace_content(self, target: Path, data: bytes) -> None:
+        self._put(target, data, replace=True)
+
+    def write_once(self, target: Path, data: bytes) -> None:
+        """Of several processes that do this at once, the first decides the content."""
+        self._put(target, data, replace=False)
+
+    def _put(self, target: Path, data: bytes, *, replace: bool) -> None:
         draft = draft_for(target)
         try:
             fd = self.create(draft)
@@ -73,7 +102,7 @@ class Disk:
                 self.write(fd, data)
             finally:
                 self.close(fd)
-            self.publish(draft, target)
+            self.publish(draft, target, replace=replace)
         finally:
             with contextlib.suppress(OSError):
                 self.remove(draft)

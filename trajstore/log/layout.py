@@ -83,11 +83,14 @@ class Layout:
                 "put the store where the path is UTF-8 and has no question mark or backslash"
             )
         self.check_version()
+        new = not self.version_file.exists()  # It is written last, so it vouches for the folders being on disk.
         try:
             disk.make_folder(self.log)
+            if new:
+                disk.sync_parents(self.log)
         except OSError as error:
             raise StorageError(f"cannot create a store at {self.root}: {reason(error)}") from error
-        if not self.version_file.exists():
+        if new:
             with contextlib.suppress(OSError):  # A read-only copy of a log still opens: frames carry the version.
                 content = {"format_version": FORMAT_VERSION, "store_id": uuid.uuid4().hex}
-                disk.replace_content(self.version_file, json.dumps(content).encode() + b"\n")
+                disk.write_once(self.version_file, json.dumps(content).encode() + b"\n")

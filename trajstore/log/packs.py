@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trajstore.errors import NotFoundError, StorageError, reason
+from trajstore.errors import NewerFormatError, NotFoundError, StorageError, reason
 from trajstore.log import frames
 from trajstore.log.disk import Disk, draft_for, remove_abandoned_drafts
 from trajstore.log.frames import Frame
@@ -50,8 +50,11 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
     merged = Merged()
     with _storage_errors("merge into", layout):
         seen = Position()
-        for _ in LogReader(layout.log, seen).frames():
-            pass
+        holders = {frame.segment for frame in LogReader(layout.log, seen).frames()}
+        for name in holders:  # A frame counts as present only once it is on disk, and `cp` does not sync.
+            with contextlib.suppress(FileNotFoundError):  # Compacted, and so synced.
+                disk.sync_path(layout.log / name)
+        disk.sync_path(layout.log)
 
         def missing(reader: LogReader) -> Iterator[Frame]:
             for frame in reader.frames():
@@ -62,8 +65,11 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
         for other in others:
             reader = LogReader(other.log, Position())
             pending = missing(reader)
-            while _write_pack(layout.log, _up_to(PACK_BYTES, pending), disk):
-                pass
+            try:
+                while _write_pack(layout.log, _up_to(PACK_BYTES, pending), disk):
+                    pass
+            except NewerFormatError as error:
+                raise NewerFormatError(f"{other.root}/{error}") from None
             merged.damage += [f"{other.root}/{place}" for place in reader.damage()]
     return merged
 
@@ -129,7 +135,10 @@ def _up_to(limit: int, pending: Iterator[Frame]) -> Iterator[Frame]:
 
 
 def _write_pack(folder: Path, content: Iterable[Frame], disk: Disk) -> bool:
-    """False, and no file, if there are no frames."""
+    """False, and no file, if there are no frames but other packs' end marks.
+
+    Two stores that merge each other would otherwise answer each new end mark with a new pack, for ever.
+    """
     writer = uuid.uuid4().bytes
     target = folder / segment_name(writer)
     draft, count, buffer = draft_for(target), 0, bytearray()
@@ -137,7 +146,7 @@ def _write_pack(folder: Path, content: Iterable[Frame], disk: Disk) -> bool:
         fd = disk.create(draft)
         try:
             for frame in content:
-                count += 1
+                count += not (frame.header.flags & frames.LAST and frame.header.sequence == 0)
                 buffer += frame.to_bytes()
                 if len(buffer) >= _BUFFER_BYTES:
                     disk.write(fd, bytes(buffer))

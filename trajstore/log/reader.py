@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from trajstore.errors import StorageError
@@ -33,8 +34,18 @@ def _fresh_status(path: str) -> os.stat_result:
 
 
 def list_segments(folder: Path) -> list[str]:
+    return [name for name in _list_folder(folder) if name.endswith(SUFFIX)]
+
+
+def _list_folder(folder: Path) -> list[str]:
+    """A listing that a compaction overtakes can miss both a new pack and the segments that it replaces.
+
+    The pack is there before the first of them goes, so a second listing has it.
+    """
     try:
-        return [name for name in os.listdir(folder) if name.endswith(SUFFIX)]
+        before = os.stat(folder).st_mtime_ns
+        names = os.listdir(folder)
+        return names if _fresh_status(str(folder)).st_mtime_ns == before else os.listdir(folder)
     except FileNotFoundError:
         return []
 
@@ -52,7 +63,7 @@ class LogReader:
     def pending(self) -> list[str]:
         """The segments that may hold unread frames."""
         self._list_if_changed()
-        names = []
+        names, vanished = [], False
         for name, known_size in list(self._unfinished.items()):
             try:
                 if _fresh_status(self._prefix + name).st_size > known_size:
@@ -61,16 +72,8 @@ class LogReader:
                 if os.path.islink(self._prefix + name):
                     raise StorageError(f"{self._prefix}{name} is a link to a segment that is missing") from None
                 del self._unfinished[name]  # Compacted: its frames are in a segment that the next listing has.
-                self._folder_mtime = -1
-                return self.pending()
-        return sorted(names)
-
-    def is_settled(self) -> bool:
-        """Whether no segment has appeared since `pending` last looked. One `stat`."""
-        try:
-            return not self._relist_until and os.stat(self._prefix).st_mtime_ns == self._folder_mtime
-        except OSError:
-            return False
+                self._folder_mtime, vanished = -1, True
+        return self.pending() if vanished else sorted(names)
 
     def _list_if_changed(self) -> None:
         try:
@@ -84,8 +87,9 @@ class LogReader:
             return
         elif time.monotonic_ns() > self._relist_until:
             self._relist_until = 0
-        for name in set(list_segments(self.folder)) - self.position.finished:
-            self._unfinished.setdefault(name, self.position.offsets.get(name, 0))
+        for name in filterfalse(self.position.finished.__contains__, _list_folder(self.folder)):
+            if name.endswith(SUFFIX):
+                self._unfinished.setdefault(name, self.position.offsets.get(name, 0))
 
     def frames(self) -> Iterator[Frame]:
         """The frames not seen before. The position is past each frame by the time it is yielded."""

@@ -15,20 +15,32 @@ _held: set[int] = set()
 
 
 @contextlib.contextmanager
-def locked(path: Path, wait_s: float) -> Iterator[None]:
-    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+def locked(path: Path, wait_s: float) -> Iterator[bool]:
+    """Gives False if the filesystem has no locks, so that others may be at work too."""
+    fd = _open(path)
     _held.add(fd)
     try:
-        _acquire(fd, path, wait_s)
+        exclusive = _acquire(fd, path, wait_s)
         with contextlib.suppress(OSError):  # On a full disk the holder goes unnamed.
             os.pwrite(fd, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode(), 0)
-        yield
+        yield exclusive
     finally:
+        with contextlib.suppress(OSError):  # Closing is not enough if a fork has just copied the descriptor.
+            fcntl.flock(fd, fcntl.LOCK_UN)
         _held.discard(fd)
         os.close(fd)
 
 
-def _acquire(fd: int, path: Path, wait_s: float) -> None:
+def _open(path: Path) -> int:
+    try:
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except PermissionError:
+        if not os.access(path.parent, os.W_OK):
+            raise
+        return os.open(path, os.O_RDONLY)  # A teammate with a stricter umask made it.
+
+
+def _acquire(fd: int, path: Path, wait_s: float) -> bool:
     deadline = time.monotonic() + wait_s
     while True:
         try:
@@ -39,9 +51,9 @@ def _acquire(fd: int, path: Path, wait_s: float) -> None:
                 raise StorageError(f"{holder} has held {path} for more than {wait_s:g} s") from None
             time.sleep(0.005)
         except OSError:
-            return  # Lustre without the flock option, or NFS without a lock daemon.
+            return False  # Lustre without the flock option, or NFS without a lock daemon.
         else:
-            return
+            return True
 
 
 def _release_in_child() -> None:

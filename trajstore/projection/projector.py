@@ -51,7 +51,8 @@ class Projector:
                 try:
                     if self._is_behind():
                         self._disk.make_folder(self.folder)
-                        with locked(self._lock, wait_s):
+                        with locked(self._lock, wait_s) as exclusive:
+                            remove_abandoned_drafts(self.folder, self._disk, locked=exclusive)
                             self._catch_up()
                     return
                 except ClashError:
@@ -119,7 +120,6 @@ class Projector:
         return bool(self.load() or not self._slots or self.reader.pending())
 
     def _catch_up(self) -> None:
-        remove_abandoned_drafts(self.folder, self._disk, locked=True)
         for name in reversed(self.load()):
             self._disk.remove(self.folder / name)
         if self.load():
