@@ -54,7 +54,7 @@ def _in_order(names: Iterable[str], done: set[str]) -> Iterator[str]:
 
 
 def create(connection: Connection, names: Iterable[str], existing: set[str]) -> None:
-    """Create the named views and macros and those they need, over tables that are there. `existing` is kept up to date."""
+    """Create the named views and macros and those they need, over existing tables. Updates `existing`."""
     for name in _in_order(names, existing):
         code = _code(name)
         connection.execute(code if code.startswith("CREATE") else f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {code}")
