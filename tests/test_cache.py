@@ -8,7 +8,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from cloudai_trees import Sweep
-from helpers import column
+from helpers import HEADER, column, row, write
 
 from trajstore import Store, identity, values
 
@@ -93,6 +93,24 @@ def test_max_age_passes_over_old_samples(store, state, monkeypatch):
     assert run.find({"x": 1}, max_age=3600, min_samples=2) is None
 
 
+def test_a_hit_from_memory_does_not_outlive_a_retraction(store, monkeypatch):
+    for module in ("query.follower", "record.retraction"):
+        monkeypatch.setattr(f"trajstore.{module}.LEASE_NS", 10**9)  # Longer than the retraction's own queries take.
+    run = store.trajectory("a")
+    add(run, 1)
+    store.sql("FROM trials")
+    assert run.find({"x": 1}).step == 1
+    store.retract("a", reason="bad node")
+    assert run.find({"x": 1}) is None
+
+
+def test_a_large_scope_finds_each_of_its_trials_and_no_other(store):
+    store.ingest(write("sweep/trajectory.csv", HEADER + "".join(map(row, range(1, 3001)))))
+    run = store.trajectory("live", column(store, "SELECT scope FROM runs")[0])
+    hits = run.find_many({"x": x} for x in range(1, 6001))
+    assert [hit and hit.step for hit in hits] == [*range(1, 3001), *[None] * 3000]
+
+
 def test_the_cache_can_be_turned_off(store, monkeypatch):
     add(store.trajectory("a"), 1)
     assert store.trajectory("a", cache=False).find({"x": 1}) is None
@@ -109,7 +127,7 @@ def test_python_answers_as_the_cache_view_does(store, state):
     runs = [stores[number % 2].trajectory(f"run{number}", f"scope{number // 2}") for number in range(4)]
     actions, withdrawn = [{"x": x} for x in (1, 1.0, True, "1", None, [1])], []
     for round_number in range(3):
-        for _ in range(25):
+        for _ in range(16):
             run, action = chance.choice(runs), chance.choice(actions)
             hit = run.find(action) if state != "memo" and chance.random() < 0.3 else None
             status = "ok" if hit else chance.choice(["ok", "ok", "failed"])

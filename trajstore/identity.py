@@ -17,7 +17,7 @@ from trajstore.values import canonical
 
 DIGEST_SIZE = 16
 _NEGATIVE_ZERO = b"\xcb\x80\0\0\0\0\0\0\0"
-_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, NaN, or a false alarm.
+_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, not finite, or a false alarm.
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 
@@ -54,7 +54,7 @@ def key(action: bytes, env_params: bytes | None, components: bytes | None) -> by
 
 
 def digest_if_flat(value: Any) -> bytes | None:
-    """`digest` by a shortcut, for a dict of scalars, as most actions are. None for anything else."""
+    """`digest` by a shortcut, for a dict of scalars that strict JSON holds exactly. None for anything else."""
     if type(value) is not dict or not _SCALARS.issuperset(map(type, value.values())):
         return None
     try:

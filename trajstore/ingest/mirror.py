@@ -56,12 +56,12 @@ class MirrorFile:
             )
         return found
 
-    def check(self, parts: dict[str, Any]) -> None:
+    def check(self, *, has_env: bool) -> None:
         try:
             header = self._header()
         except OSError:
             return  # The trial must be stored all the same; `catch_up` reports the fault.
-        if header is not None and parts["env_params"] and "env_params" not in header:
+        if header is not None and has_env and "env_params" not in header:
             raise InvalidValueError(
                 f"{self.path} has no env_params column; open the run with components=[EnvParamsSample] and a new mirror"
             )

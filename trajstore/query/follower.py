@@ -27,7 +27,8 @@ from trajstore.query.stored_trials import Key, ScopeMemo, Trial, run_trials, sen
 _SMALL_LOG_BYTES = 4 << 20
 _SMALL_LOG_SEGMENTS = 500
 _LONGEST_TAIL = 100_000
-_POLL_NS = 50_000_000
+# A hit may come from memory for this long after a look at the log. A retraction waits it out before it returns.
+LEASE_NS = 10_000_000
 _BEAR_ON_LOOKUPS = (
     events.LinesRead,
     events.SourceDescribed,
@@ -52,7 +53,7 @@ class Follower:
 
     def _reset(self) -> None:
         self._stale = False
-        self._next_poll = 0
+        self._lease_end = 0
         self._tail_length = 0
         self._runs: dict[str, RunSettings] = {}
         self._projected_runs: set[str] = set()
@@ -79,12 +80,10 @@ class Follower:
     def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
         """What `choose` picks from the reusable trials of an identity.
 
-        If it picks one from what is remembered, the segments are not looked at, unless one has appeared (as it does
-        for every retraction) or a twentieth of a second has passed.
+        A miss always looks at the log first, and a hit does once the lease has run out.
         """
         with self._lock:
-            reader = self._reader
-            if reader is not None and not self._stale and time.monotonic_ns() < self._next_poll and reader.is_settled():
+            if time.monotonic_ns() < self._lease_end and not self._stale:
                 found = choose(self._remembered(scope, key))
                 if found is not None:
                     return found
@@ -99,11 +98,12 @@ class Follower:
 
     def _remembered(self, scope: str, key: Key) -> list[Trial]:
         recent = self._tail_by_key.get((scope, key), [])
-        if scope not in self._projected_scopes:
-            return recent
-        if scope not in self._memos:
-            self._memos[scope] = ScopeMemo(self._engine, scope)
-        return _merged(self._memos[scope].get(key), recent)
+        memo = self._memos.get(scope)
+        if memo is None:
+            if scope not in self._projected_scopes:
+                return recent
+            memo = self._memos[scope] = ScopeMemo(self._engine, scope)
+        return _merged(memo.get(key), recent) if recent else memo.get(key)
 
     def _catch_up(self) -> None:
         self._poll()
@@ -112,6 +112,7 @@ class Follower:
             self._poll()  # If this finds more such news, it came after the lookup began and waits for the next.
 
     def _poll(self) -> None:
+        started = time.monotonic_ns()
         try:
             if self._reader is None and self._log_is_small():
                 self._reader = LogReader(self._engine.layout.log, Position())
@@ -124,7 +125,7 @@ class Follower:
             if isinstance(error, OSError):
                 raise StorageError(f"cannot read the log in {self._engine.layout.log}: {reason(error)}") from error
             raise
-        self._next_poll = time.monotonic_ns() + _POLL_NS
+        self._lease_end = started + LEASE_NS
 
     def _log_is_small(self) -> bool:
         folder = self._engine.layout.log

@@ -5,12 +5,15 @@ A million of them cost no Python objects, and a field costs a slice.
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable
-from hashlib import md5
+import struct
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
+from trajstore.identity import DIGEST_SIZE
 from trajstore.query.engine import Engine
 
 # The digests of the action, env_params and other identity components, concatenated.
@@ -20,6 +23,9 @@ _COLUMNS = """
     run_id, run, trial, step, status, reward, action, action_digest, observation, env_params, env_digest, extra,
     components, components_digest, exact, cached, elapsed_s, error, measured_at, order_ns, order_within
 """
+_NAMES = _COLUMNS.replace(",", " ").split()
+_KEY_SIZE = 3 * DIGEST_SIZE
+_leading_words = struct.Struct("=Q8xQ8xQ8x").unpack
 _NUMBER_FORMATS = {"int64": "q", "int32": "i", "uint64": "Q", "double": "d"}
 
 
@@ -34,19 +40,22 @@ class StoredTrial:
         self._readers = readers
         self._index = index
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._readers:
-            raise AttributeError(name)
-        return self._readers[name](self._index)
+
+def _column(name: str) -> property:
+    return property(lambda trial: trial._readers[name](trial._index))
+
+
+for _name in _NAMES:  # Several times faster than `__getattr__`.
+    setattr(StoredTrial, _name, _column(_name))
 
 
 def detached(trial: Trial) -> Trial:
-    return SimpleNamespace(**{name: getattr(trial, name) for name in _COLUMNS.replace(",", " ").split()})
+    return SimpleNamespace(**{name: getattr(trial, name) for name in _NAMES})
 
 
 def _fetch(engine: Engine, query: str, parameter: str) -> tuple[Any, dict[str, Callable[[int], Any]]]:
     table = engine.sql(query, [parameter]).arrow()
-    return table, {name: _reader(table[name]) for name in table.column_names}
+    return table, {name: _reader(table[name]) for name in _NAMES}
 
 
 def _reader(column: Any) -> Callable[[int], Any]:
@@ -61,7 +70,7 @@ def _reader(column: Any) -> Callable[[int], Any]:
         return readers[0]
 
     def read(index: int) -> Any:
-        number = bisect_left(starts, index + 1) - 1
+        number = bisect_right(starts, index) - 1
         return readers[number](index - starts[number])
 
     return read
@@ -88,45 +97,54 @@ def run_trials(engine: Engine, run_id: str) -> list[Trial]:
 
 
 class ScopeMemo:
-    """The reusable trials of one scope, fetched by one query and found by bisection on half their identity."""
+    """The reusable trials of one scope, fetched by one query and kept in buckets by a hash of their key."""
 
     def __init__(self, engine: Engine, scope: str) -> None:
-        import pyarrow.compute as pc
-
         query = f"""
-            SELECT {_COLUMNS}, key, md5_number_lower(key) AS half
-            FROM (
-                SELECT *, internal.digests(action_digest, env_digest, components_digest) AS key FROM internal.reusable
-            )
-            WHERE scope = ?
+            SELECT {_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key
+            FROM internal.reusable WHERE scope = ?
         """
         table, self._readers = _fetch(engine, query, scope)
-        self._halves = self._order = memoryview(b"").cast("Q")
-        if len(table):
-            halves = table["half"].combine_chunks()
-            order = pc.array_sort_indices(halves)
-            self._halves, self._order = (
-                memoryview(array.buffers()[1]).cast("B").cast("Q")[: len(table)]
-                for array in (halves.take(order), order)
-            )
+        self._mask = (1 << len(table).bit_length()) - 1
+        self._keys, self._rows, self._bounds = _buckets(table["key"], self._mask)
         self._repeated: dict[Key, list[Trial]] = {}
 
     def get(self, key: Key) -> list[Trial]:
         """Earliest first. The list must not be changed."""
         if key in self._repeated:
             return self._repeated[key]
-        half = int.from_bytes(md5(key, usedforsecurity=False).digest()[8:], "little")
-        halves, readers = self._halves, self._readers
-        place = bisect_left(halves, half)
+        bucket = sum(_leading_words(key)) & self._mask
         found: list[Trial] = []
-        while place < len(halves) and halves[place] == half:
-            if readers["key"](self._order[place]) == key:
-                found.append(StoredTrial(readers, self._order[place]))
-            place += 1
+        for place in range(self._bounds[bucket], self._bounds[bucket + 1]):
+            if self._keys.startswith(key, place * _KEY_SIZE):
+                found.append(StoredTrial(self._readers, self._rows[place]))
         if len(found) > 1:
             found.sort(key=seniority)
             self._repeated[key] = found
         return found
+
+
+def _buckets(column: Any, mask: int) -> tuple[bytes, Sequence[int], Sequence[int]]:
+    """The keys in order of bucket, the row of each, and the place where each bucket starts."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not len(column):
+        return b"", [], [0, 0]
+    keys = column.cast(pa.binary(_KEY_SIZE)).combine_chunks()
+    flat = pa.Array.from_buffers(pa.uint64(), 6 * len(keys), [None, keys.buffers()[1]], offset=6 * keys.offset)
+    words = pa.FixedSizeListArray.from_arrays(flat, 6)
+    action, env_params, components = (pc.list_element(words, index) for index in (0, 2, 4))
+    buckets = pc.bit_wise_and(pc.add(pc.add(action, env_params), components), pa.scalar(mask, pa.uint64()))
+    rows = pc.array_sort_indices(buckets)
+    sizes = array("I", bytes(4 * (mask + 2)))
+    for bucket in _numbers(buckets):
+        sizes[bucket + 1] += 1
+    return keys.take(rows).buffers()[1].to_pybytes(), _numbers(rows), array("I", accumulate(sizes))
+
+
+def _numbers(column: Any) -> Sequence[int]:
+    return memoryview(column.buffers()[1]).cast("B").cast("Q")[: len(column)]
 
 
 def seniority(trial: Trial) -> tuple[int, str, int, int]:

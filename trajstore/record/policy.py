@@ -40,5 +40,6 @@ class CachePolicy(NamedTuple):
         return [sample for sample in samples if sample.measured_at is not None and sample.measured_at >= oldest]
 
     def hit(self, samples: list[Trial]) -> Trial | None:
-        samples = self.fresh(samples)
+        if self.max_age_s is not None:
+            samples = self.fresh(samples)
         return samples[0] if len(samples) >= self.min_samples else None

@@ -8,6 +8,7 @@ import time
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import Retracted
 from trajstore.query.engine import Engine
+from trajstore.query.follower import LEASE_NS
 from trajstore.query.runs import find_run
 from trajstore.record.trial_values import label
 
@@ -50,6 +51,7 @@ def retract(engine: Engine, run: str, step: int | None, trial_id: str | None, re
     engine.writer.announce(
         [Retracted(time_ns=time_ns, run_id=found.run_id, trial=trial, reason=reason, undo=undo, author=_login())]
     )
+    time.sleep(LEASE_NS / 1e9)  # After this, no process answers from what it knew before.
     engine.projection.refresh()  # So that an open shell shows it.
     return f"{'restored' if undo else 'retracted'} {target}"
 

@@ -34,8 +34,8 @@ class Mirror(Protocol):
     def run_id(self) -> str:
         """The id that the file would have as a run if it were ingested."""
 
-    def check(self, parts: dict[str, Any]) -> None:
-        """Raise if the file cannot take a trial with these values."""
+    def check(self, *, has_env: bool) -> None:
+        """Raise if the file cannot take such a trial."""
 
     def catch_up(self, trials: Sequence[Trial]) -> None:
         """Write those of the run's trials that the file lacks."""
@@ -94,11 +94,11 @@ class Run:
             self.hits = dict(islice(self.hits.copy().items(), _REMEMBERED_HITS // 2, None))
         self.hits[key] = hit
 
-    def append(self, step: object, trial: dict[str, Any], parts: dict[str, Any]) -> TrialRecorded:
+    def append(self, step: object, trial: dict[str, Any]) -> TrialRecorded:
         with self._lock:
             number = self.last_step + 1 if step is None else trial_values.step_number(step, self.last_step)
             if self.mirror is not None:
-                self.mirror.check(parts)
+                self.mirror.check(has_env=trial["env_params"] is not None)
             event = TrialRecorded(
                 time_ns=max(time.time_ns(), self._last_ns + 1),  # The order must survive a clock that steps back.
                 run_id=self.run_id,

@@ -86,35 +86,36 @@ class Trajectory(Sequence[Entry]):
         if status == "ok" and (reward is _ABSENT or observation is _ABSENT):
             raise InvalidTypeError(f"missing field {'reward' if reward is _ABSENT else 'observation'!r} of TrialResult")
         self._check_env(env_params)
-        kinds = self._components.check(fields, self._components.custom, complete=status == "ok")
-        built = [(kind, kind.build(fields)) for kind in kinds]
-        parts = {
-            "action": trial_values.mapping(action, "action"),
-            "observation": None if observation is _ABSENT else values.plain(observation, "observation"),
-            "env_params": None if env_params is None else trial_values.mapping(env_params, "env_params") or None,
-            "extra": {name: value for _, part in built for name, value in part.items()} or None,
-        }
-        trial: dict[str, Any] = {
-            **trial_values.encode_parts(parts),
+        trial = {
+            **self._encoded(action, None if observation is _ABSENT else observation, env_params, fields, status),
             "status": status,
             "reward": None if reward is _ABSENT else trial_values.number(reward, "reward"),
-            "action_digest": trial_values.mapping_digest(parts["action"], "action"),
-            "env_digest": parts["env_params"] and trial_values.mapping_digest(parts["env_params"], "env_params"),
-            "components": ",".join(kind.name for kind in kinds),
-            "components_digest": identity_digest(built),
-            "elapsed_s": trial_values.seconds(elapsed_s, "elapsed_s"),
+            "elapsed_s": None if elapsed_s is None else trial_values.seconds(elapsed_s, "elapsed_s"),
             "error": None if error is None else trial_values.storable(str(error)),
             **(_event or {}),
         }
-        key = identity.key(trial["action_digest"], trial["env_digest"], trial["components_digest"])
+        key = identity.key(trial["action_digest"], trial["env_digest"], trial.get("components_digest"))
         hit = self._run.hits.get(key)
-        if cached or (cached is None and hit is not None and self._repeats(hit, trial, parts["observation"])):
+        if cached is None and hit is not None and status == "ok":
+            result = [trial["reward"], values.plain(observation)]
+            cached = values.canonical(result) == values.canonical([hit.reward, Entry(hit, ()).observation])
+        if cached:
             trial |= {"cached": True, "copy_of": hit and hit.trial, "copy_of_run": hit and hit.run_id}
-        return Entry(self._run.append(step, trial, parts), self._components.types)
+        return Entry(self._run.append(step, trial), self._components.types)
 
-    def _repeats(self, hit: Trial, trial: dict[str, Any], observation: Any) -> bool:
-        result = identity.digest([hit.reward, Entry(hit, ()).observation])
-        return trial["status"] == "ok" and result == identity.digest([trial["reward"], observation])
+    def _encoded(
+        self, action: object, observation: object, env_params: object, fields: dict[str, Any], status: str
+    ) -> dict[str, Any]:
+        if not fields and not self._components.custom:
+            return trial_values.encode_parts(action, observation, env_params, {})
+        kinds = self._components.check(fields, self._components.custom, complete=status == "ok")
+        built = [(kind, kind.build(fields)) for kind in kinds]
+        extra = {name: value for _, part in built for name, value in part.items()}
+        return {
+            **trial_values.encode_parts(action, observation, env_params, extra),
+            "components": ",".join(kind.name for kind in kinds),
+            "components_digest": identity_digest(built),
+        }
 
     def find(
         self,
@@ -130,11 +131,9 @@ class Trajectory(Sequence[Entry]):
         It is a miss until there are `min_samples` measurements no older than `max_age` (seconds or a timedelta).
         Both default to what the trajectory was opened with.
         """
-        key = self._key(action, env_params, identity_fields)
+        run, key = self._run, self._key(action, env_params, identity_fields)
         policy = self._policy.overridden(min_samples, max_age)
-        if not policy.enabled:
-            return None
-        return self._found(key, self._run.engine.follower.hit(self._run.scope, key, policy.hit))
+        return self._found(key, run.engine.follower.hit(run.scope, key, policy.hit) if policy.enabled else None)
 
     def find_many(
         self,

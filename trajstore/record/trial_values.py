@@ -6,10 +6,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from trajstore import identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
 
 STATUSES = ("ok", "failed", "rejected", "pruned")
+_encode_json = msgspec.json.Encoder().encode
 
 
 def mapping(value: object, name: str) -> dict[Any, Any]:
@@ -66,11 +69,38 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def encode_parts(parts: dict[str, Any]) -> dict[str, Any]:
-    """The JSON fields of an event from plain values, with `exact` if JSON loses something."""
+def encode_parts(action: Any, observation: Any, env_params: Any, extra: dict[str, Any]) -> dict[str, Any]:
+    """The fields of an event that hold these values and their digests, with `exact` if JSON loses something."""
     writer = values.JsonWriter()
-    texts = {name: writer.write(part) for name, part in parts.items() if part is not None}
-    exact = values.pack(parts) if writer.lossy else None
-    if max(sum(map(len, texts.values())), len(exact or b"")) > values.MAX_RECORD_BYTES:
+    action, action_json, action_digest = _keyed(action, "action", writer)
+    env_json = env_digest = observation_json = None
+    if env_params is not None:
+        env_params, env_json, env_digest = _keyed(env_params, "env_params", writer)
+    if observation is not None:
+        observation = values.plain(observation, "observation")
+        observation_json = writer.write(observation).decode()
+    extra_json = writer.write(extra).decode() if extra else None
+    exact = None
+    if writer.lossy:
+        parts = {"action": action, "observation": observation, "env_params": env_params or None, "extra": extra or None}
+        exact = values.pack(parts)
+    texts = filter(None, (action_json, observation_json, env_json, extra_json))
+    if max(len("".join(texts).encode()), len(exact or b"")) > values.MAX_RECORD_BYTES:
         raise InvalidValueError(f"the trial is {values.TOO_LARGE}")
-    return {"exact": exact, **{name: text.decode() for name, text in texts.items()}}
+    return {
+        "action": action_json,
+        "action_digest": action_digest,
+        "observation": observation_json,
+        "env_params": env_json if env_params else None,
+        "env_digest": env_digest if env_params else None,
+        "extra": extra_json,
+        "exact": exact,
+    }
+
+
+def _keyed(value: Any, name: str, writer: values.JsonWriter) -> tuple[dict[Any, Any], str, bytes]:
+    """A snapshot of a mapping, its JSON and its digest."""
+    if type(value) is dict and (digest := identity.digest_if_flat(value := value.copy())):
+        return value, _encode_json(value).decode(), digest
+    value = mapping(value, name)
+    return value, writer.write(value).decode(), identity.digest(value)
