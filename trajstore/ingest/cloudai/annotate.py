@@ -30,6 +30,7 @@ from trajstore.ingest.text import printable
 _T = TypeVar("_T")
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
 _OVERWRITTEN = "the file was overwritten before its sidecars were read"
+_UNFINISHED = {"PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING"}
 
 
 class _Row(NamedTuple):
@@ -51,6 +52,8 @@ def annotate(
     rows = list(_rows(reading))
     stored = {annotation.chain: annotation for _, annotation in annotations}
     steps = folder.read_steps()
+    rerun = _rerun_steps(steps, rows, stored)
+    steps = {number: step for number, step in steps.items() if number not in rerun}
     env = None
     if folder.env_file is not None:
         try:
@@ -60,7 +63,7 @@ def annotate(
             env = EnvFile(declares_env=True)
     env_path = printable(folder.env_file) if folder.env_file else None
     annotator = _Annotator(
-        reading.source.id, _Sidecars(steps, folder.read_root(), env, env_path, folder.has_slurm_files)
+        reading.source.id, _Sidecars(steps, folder.read_root(), env, env_path, folder.has_slurm_files, rerun)
     )
     yield from annotator.annotations(rows, stored)
 
@@ -76,6 +79,26 @@ def annotate(
         if earlier.generation != version.generation:
             unscoped = replace(description, settings=None, settings_digest=None, note=_OVERWRITTEN, bad_lines=None)
             yield from changed(replace(unscoped, generation=earlier.generation, root=earlier.root), None)
+
+
+def _rerun_steps(steps: Mapping[int, Step], rows: list[_Row], stored: Mapping[int, RowAnnotated]) -> set[int]:
+    """The steps whose folder is no longer that of the finished job which gave their last row."""
+    present = {row.chain for row in rows}
+    # A new row that was copied in before its folder has an overwritten row's job, and must let go of it.
+    earlier_jobs = {(known.ended_at, known.elapsed_s) for chain, known in stored.items() if chain not in present}
+    rerun = set()
+    for number, row in {row.step: row for row in rows}.items():
+        known, step = stored.get(row.chain), steps.get(number)
+        if known is None or step is None or known.ended_at is None or known.elapsed_s is None:
+            continue
+        if known.job_state in _UNFINISHED or (known.ended_at, known.elapsed_s) in earlier_jobs:
+            continue
+        if step.job is None:  # The folder was emptied, and the new job has not ended.
+            if known.settings_digest:
+                rerun.add(number)
+        elif step.job.ended_at != known.ended_at:
+            rerun.add(number)
+    return rerun
 
 
 def _applied(steps: Mapping[int, Step], rows: list[_Row], stored: Mapping[int, RowAnnotated]) -> Applied:
@@ -127,6 +150,7 @@ class _Sidecars:
     env: EnvFile | None
     env_path: str | None
     on_slurm: bool
+    rerun: set[int]
 
 
 class _Annotator:
@@ -167,6 +191,8 @@ class _Annotator:
     def _with_env(self, stored: RowAnnotated, row: _Row, occurrence: int, occurrences: int) -> RowAnnotated:
         env = self._sidecars.env
         if env is None or row.env_digest is not None:
+            return stored
+        if row.step in self._sidecars.rerun and stored.env_params is not None and stored.env_sure:
             return stored
         samples = env.samples.get(row.step, [])
         if occurrence > len(samples):
