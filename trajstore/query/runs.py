@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from trajstore.errors import NotFoundError
@@ -41,11 +43,7 @@ def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
 def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:
     """The one run with this id or name. Unless `exact`, a part of the name or the start of the id will do."""
     runs = all_runs(engine)
-    matches = [run for run in runs if run.run_id == name] or [run for run in runs if run.run == name]
-    if not matches and not exact and name:
-        matches = [run for run in runs if f"/{name.strip('/')}/" in f"/{run.run}/"] or [
-            run for run in runs if run.run.startswith(name) or (len(name) >= 6 and run.run_id.startswith(name))
-        ]
+    matches = _matching(runs, name, exact=exact)
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
         more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""
@@ -53,6 +51,28 @@ def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:
     if not matches:
         raise NotFoundError(f"no run is named {name!r}{suggestion(name, [run.run for run in runs], 'trajstore runs')}")
     return matches[0]
+
+
+def select_runs(engine: Engine, names: Sequence[str]) -> list[Run]:
+    """Each run that any of the names, parts of names, ids or globs stands for, once. No names stand for all runs."""
+    runs = all_runs(engine)
+    chosen: set[Run] = set()
+    for name in names:
+        matches = _matching(runs, name, exact=False) or [run for run in runs if fnmatchcase(run.run, name)]
+        if not matches:
+            hint = suggestion(name, [run.run for run in runs], "trajstore runs")
+            raise NotFoundError(f"no run is named {name!r}{hint}")
+        chosen.update(matches)
+    return [run for run in runs if run in chosen or not names]
+
+
+def _matching(runs: list[Run], name: str, *, exact: bool) -> list[Run]:
+    matches = [run for run in runs if run.run_id == name] or [run for run in runs if run.run == name]
+    if not matches and not exact and name:
+        matches = [run for run in runs if f"/{name.strip('/')}/" in f"/{run.run}/"] or [
+            run for run in runs if run.run.startswith(name) or (len(name) >= 6 and run.run_id.startswith(name))
+        ]
+    return matches
 
 
 def suggestion(name: str, known: list[str], command: str) -> str:
