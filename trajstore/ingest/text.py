@@ -13,6 +13,7 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,10 +90,9 @@ def chunks(pieces: Iterator[bytes], consume: Callable[[bytes], object] = len) ->
             held, size, piece = [], 0, piece[first + 1 :]
         end = piece.rfind(b"\n") + 1
         if end:
-            data = b"".join([*held, piece[: end - 1]])
-            lines = data.split(b"\n")
+            lines = BytesIO(b"".join([*held, piece[:end]])).readlines()  # Faster than split, and only at LF too.
             consume(piece[:end])
-            yield Chunk([line.rstrip(b"\r") for line in lines] if b"\r" in data else lines, size + end)
+            yield Chunk([line.rstrip(b"\r\n") for line in lines], size + end)
             held, size = [], 0
         held.append(piece[end:])
         consume(held[-1])

@@ -8,7 +8,9 @@ between values but not in a string, so a rewrite that lands inside a string make
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache
+from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -22,8 +24,13 @@ from trajstore.ingest.literals import parse_literal
 
 _NOT_SKELETON = bytes(set(range(256)) - set(b"\"'{}[],\\\n"))
 _QUOTES = bytes.maketrans(b"\"'", b'\t"')
-_WORDS = [(b"True", b"true\t"), (b"False", b"false\t"), (b"None", b"null\t")]
-_NUMPY_WORDS = [(b"np.True_", b"\ttrue\t"), (b"np.False_", b"\tfalse\t")]
+_WORDS = [
+    (b"np.True_", b"\ttrue\t"),
+    (b"np.False_", b"\tfalse\t"),
+    (b"True", b"true\t"),
+    (b"False", b"false\t"),
+    (b"None", b"null\t"),
+]
 _NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
 _FLAT_GROUPS = ("action", "observation", "env_params")
 
@@ -60,20 +67,36 @@ class _Bulk:
         self._fits = lru_cache(4096)(re.compile(b",".join(map(_cell_skeleton, names))).fullmatch)
 
     def decode(self, lines: list[bytes]) -> list[Any]:
-        data = b"[%s]" % b"]\n[".join(lines)
-        skeletons = data.translate(None, _NOT_SKELETON).split(b"\n")
-        data = data.translate(_QUOTES)
-        rewrites = _WORDS
-        if b"np." in data:
-            data = _NUMPY_NUMBER.sub(lambda match: b"\t%s\t" % (match[1] or match[2]), data)
-            rewrites = _NUMPY_WORDS + _WORDS
-        for word, replacement in rewrites:
-            data = data.replace(word, replacement)
-        candidates = data.split(b"\n")
-        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-1])}
+        data = b"[%s]\n" % b"]\n[".join(lines)
+        if b"(" in data:
+            return self._decode_rewritten(data, _rewrite_everywhere)
+        records = self._decode_rewritten(data, _rewrite_mapping_values)
+        retried = [index for index, record in enumerate(records) if record is None]
+        if retried:
+            data = b"".join(b"[%s]\n" % lines[index] for index in retried)
+            for index, record in zip(retried, self._decode_rewritten(data, _rewrite_everywhere), strict=True):
+                records[index] = record
+        return records
+
+    def _decode_rewritten(self, data: bytes, rewrite: Callable[[bytes], bytes]) -> list[Any]:
+        skeletons = BytesIO(data.translate(None, _NOT_SKELETON)).readlines()  # Four times as fast as split.
+        candidates = BytesIO(rewrite(data.translate(_QUOTES))).readlines()
+        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-2])}
         if unfit:
             candidates = [b"" if shape in unfit else line for line, shape in zip(candidates, skeletons, strict=True)]
         return decode_each(self._decode, candidates)
+
+
+def _rewrite_mapping_values(data: bytes) -> bytes:
+    """The usual places only. A longer needle and a replacement of equal length halve the cost."""
+    return data.replace(b'": True', b'":\ttrue').replace(b'": False', b'":\tfalse').replace(b'": None', b'":\tnull')
+
+
+def _rewrite_everywhere(data: bytes) -> bytes:
+    data = _NUMPY_NUMBER.sub(rb"\t\1\2\t", data)
+    for word, replacement in _WORDS:
+        data = data.replace(word, replacement)
+    return data
 
 
 _bulk = cache(_Bulk)

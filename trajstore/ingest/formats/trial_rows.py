@@ -48,9 +48,9 @@ def decode_each(decode: Callable[[bytes], Any], lines: Iterable[bytes]) -> list[
 
 def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], dict[str, Any]]) -> Rows:
     """`records` has the bulk decoder's struct for each line, or None where `exact` must read its fields."""
-    openings = b"\n".join(lines).translate(_BRACES_AS_BRACKETS, _NOT_OPENING)
-    if b"[" * values.MAX_DEPTH in openings:
-        for index, run in enumerate(openings.split(b"\n")):
+    if max(map(len, lines), default=0) >= 2 * values.MAX_DEPTH:
+        openings = b"\n".join(lines).translate(_BRACES_AS_BRACKETS, _NOT_OPENING)
+        for index, run in enumerate(openings.split(b"\n") if b"[" * values.MAX_DEPTH in openings else ()):
             if len(run) >= values.MAX_DEPTH:
                 records[index] = None
     slow = [index for index, record in enumerate(records) if record is None]
