@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -88,10 +89,15 @@ def _describe(status: Status) -> str:
     return f"{plural(status.files, 'file')} in {plural(status.folders, 'folder')}: {', '.join(counts)}"
 
 
+def _log(line: str) -> None:
+    with suppress(OSError):  # The log file may be on the disk that is full, which must not end the watcher.
+        os.write(sys.stderr.fileno(), f"{line}\n".encode(errors="backslashreplace"))
+
+
 @contextmanager
 def _display() -> Iterator[_Display]:
     if not sys.stderr.isatty():
-        yield _Display(lambda line: print(line, file=sys.stderr, flush=True), None)
+        yield _Display(_log, None)
         return
     from rich.console import Console
     from rich.live import Live

@@ -42,14 +42,17 @@ class Ledger:
     """`query` must see every event that this ingest has produced so far.
 
     Cursors and checks from before `trusted_after` are ignored: once the log is found damaged they may vouch for
-    rows that were lost, which a full comparison with the files brings back.
+    rows that were lost, which a full comparison with the files brings back. With `only`, the ledger knows
+    about those sources alone.
     """
 
-    def __init__(self, query: Query, trusted_after: int) -> None:
+    def __init__(self, query: Query, trusted_after: int, only: Sequence[int] | None = None) -> None:
         self._query = query
+        chosen = "true" if only is None else f"source IN ({', '.join(map(str, only)) or 'NULL'})"
         self.signatures: dict[str, bytes] = dict(
             query(
-                "SELECT path, arg_max(signature, time_ns) FROM internal.checks WHERE time_ns > ? GROUP BY path",
+                "SELECT path, arg_max(signature, time_ns) FROM internal.checks "
+                f"WHERE time_ns > ? AND {chosen} GROUP BY path",
                 [trusted_after],
             )
         )
@@ -57,12 +60,12 @@ class Ledger:
         decode = msgspec.msgpack.Decoder(Cursor).decode
         heads = (
             "SELECT source, generation, root, if(first_seen > ?, cursor, NULL) "
-            "FROM internal.versions WHERE NOT outgrown"
+            f"FROM internal.versions WHERE NOT outgrown AND {chosen}"
         )
         for source, generation, root, cursor in query(heads, [trusted_after]):
             self._heads[source][Version(generation, root)] = cursor and decode(cursor)
         self._extents: dict[int, int] = dict(
-            query("SELECT source, max(extent) FROM internal.reads GROUP BY source", [])
+            query(f"SELECT source, max(extent) FROM internal.reads WHERE {chosen} GROUP BY source", [])
         )
         self._expected: dict[int, None] = {}
         self._fetched: dict[str, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)

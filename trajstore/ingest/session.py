@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from trajstore.events import Event, LinesRead
@@ -29,8 +30,19 @@ class IngestSession:
         self._engine = engine
         self._hold_tail = hold_tail
         self._batches = Batches(engine.writer, engine.projection.publish if publish else None)
-        engine.projection.refresh()
-        self._ledger = Ledger(self._query, trusted_after=engine.projection.damage_noticed_at())
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return self._read_ledger(None)
+
+    def _read_ledger(self, only: Sequence[int] | None) -> Ledger:
+        self._engine.projection.refresh()
+        return Ledger(self._query, self._engine.projection.damage_noticed_at(), only)
+
+    def narrow(self, sources: Sequence[Source]) -> None:
+        """Load only these from now on, starting from what the store holds now: others may have read them too."""
+        self._ledger = self._read_ledger([source.id for source in sources])
+        self.expect(sources)
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
         self.flush()

@@ -2,39 +2,57 @@
 
 Every folder, trajectory file and sidecar is an item with a remembered status. The roots and the items that changed
 last are checked at every look. The rest take turns within a budget of time, so a huge tree is checked more slowly
-and never at a higher cost.
+and never at a higher cost. Nothing is remembered about an item that its folder no longer lists.
 """
 
 from __future__ import annotations
 
+import heapq
 import os
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from trajstore.errors import reason
 from trajstore.ingest import sources
-from trajstore.ingest.cloudai.folder import Status, may_change_unseen
+from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen
+from trajstore.ingest.text import printable
 
 ACTIVE_ITEMS = 400
+_SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
+_WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
 _SIDECARS = frozenset((*sources.ENV_FILES, "test-run.toml", "slurm-job.toml"))
 _GONE: Status = (-1, 0, 0, 0)
 
 
 class Scanner:
-    def __init__(self, roots: Iterable[Path], skip: Path, on_error: Callable[[Path, OSError], None]) -> None:
-        self._roots = dict.fromkeys((os.path.abspath(root) for root in roots), "")  # With their real paths.
+    """`warn` hears once of each path that cannot be read, and `inform` when it can be again."""
+
+    def __init__(
+        self, roots: Iterable[Path], skip: Path, warn: Callable[[str], None], inform: Callable[[str], None]
+    ) -> None:
+        self._named = [Path(os.path.abspath(root)) for root in roots]
+        self._roots: set[str] = set()
         self._skip = str(skip)
-        self._on_error = on_error
+        self._warn = warn
+        self._inform = inform
         self._status: dict[str, Status | None] = {}  # None: look again, whatever the status is.
-        self._children: dict[str, set[str]] = {}
-        self._link_holders: set[str] = set()
+        self._children: dict[str, tuple[str, ...]] = {}
         self._sources: dict[str, set[str]] = {}  # By folder.
-        self._active: dict[str, int] = {}  # With the time of the last change.
+        self._link_holders: set[str] = set()
+        self._dangling: set[str] = set()
+        self._failing: set[str] = set()
+        self._outliers: dict[str, int] = {}  # Sources with sidecars that are not items, and a hash of their statuses.
+        # With the time of the last change. Sources are kept apart, or the many files of steps would crowd them out.
+        self._active_sources: dict[str, int] = {}
+        self._active_others: dict[str, int] = {}
         self._quiet: deque[str] = deque()
-        self._urgent: set[str] = set()
-        self._changed: set[str] = set()
+        self._quiet_outliers: deque[str] = deque()
+        self._pending: dict[str, None] = {}  # A stack without repeats.
+        self._unsettled: set[str] = set()
+        self._changed: dict[str, int] = {}
 
     @property
     def folder_count(self) -> int:
@@ -46,137 +64,220 @@ class Scanner:
 
     @property
     def is_due(self) -> bool:
-        """Whether an item could not be settled, having just changed, and is waiting for another look."""
-        return bool(self._urgent)
+        """Whether items are waiting for `check`: the time ran out, or they had only just changed."""
+        return bool(self._pending or self._unsettled)
 
-    def existing_roots(self) -> dict[str, int]:
-        """The roots that are there, with their inodes."""
-        statuses = {real: self._status.get(real) for real in self._roots.values()}
-        return {
-            real: status[0] if status else 0
-            for real, status in statuses.items()
-            if real in self._status and status != _GONE
-        }
+    def holds(self, source: str) -> bool:
+        """Whether the trajectory file was there when last checked. If not, its return will count as a change."""
+        return source in self._sources.get(os.path.dirname(source), ()) and self._status[source] != _GONE
+
+    def existing_roots(self) -> dict[str, tuple[int, int]]:
+        """The roots that are there, with their devices and inodes."""
+        existing = {}
+        for root in self._roots:
+            try:
+                found = os.stat(root)
+            except OSError:
+                continue
+            existing[root] = (found.st_dev, found.st_ino)
+        return existing
 
     def look(self, budget_s: float) -> None:
-        for root, known in self._roots.items():
-            real = self._roots[root] = str(sources.real_path(Path(root)))  # A link may be pointed elsewhere.
-            if real != known and known:
-                self._forget(known)
-            if real not in self._status:
-                self._add(real, is_source=True)
-        self.check([*self._roots.values(), *self._active])
-        if not self._quiet:
-            self._quiet.extend(self._status)
-        deadline = time.perf_counter() + budget_s
-        while self._quiet and time.perf_counter() < deadline:
-            self.check([self._quiet.popleft() for _ in range(min(200, len(self._quiet)))])
+        """Check the roots, the active items, and as many others as `budget_s` of processor time allows."""
+        before, self._roots = self._roots, {str(sources.real_path(root)) for root in self._named}
+        self._forget(before - self._roots)  # A link was pointed elsewhere.
+        for root in self._roots - self._status.keys():
+            self._status[root] = None
+        self.check([*self._active_others, *self._active_sources, *self._roots])
+        for source in _in_turn(self._quiet_outliers, self._outliers, budget_s / 2, 1):
+            self._check_outlier(source)
+        known = self._status
+        for path in _in_turn(self._quiet, known, budget_s, 100):
+            try:
+                found = os.stat(path)
+                if (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) == known.get(path):
+                    continue
+            except OSError:
+                pass
+            self._pending[path] = None
+        if self._pending:
+            self.check()
 
     def hint(self, paths: Iterable[str]) -> None:
         """A notification names these paths. It only says where to look."""
         self.check({path if path in self._status else os.path.dirname(path) for path in paths})
 
     def check(self, paths: Iterable[str] = ()) -> None:
-        """Check these items, those that are due, and everything new that they turn out to hold."""
-        pending, self._urgent = [*paths, *self._urgent], set()
-        known = self._status
-        while pending:
-            path = pending.pop()
-            if path not in known:
-                continue
-            try:
-                found = os.stat(path)
-            except OSError as error:
-                self._fail(path, error)
-                continue
-            status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-            if status != known[path]:
-                known[path] = status
-                if may_change_unseen(status, time.time_ns()):
-                    known[path] = None
-                    self._urgent.add(path)
-                if stat.S_ISDIR(found.st_mode):
-                    pending += self._list(path)
-                self._note_change(path, found.st_mtime_ns)
+        """Check these items first, then those that are due and whatever new they turn out to hold."""
+        unsettled, self._unsettled = self._unsettled, set()
+        for path in (*unsettled, *paths):
+            self._pending.pop(path, None)
+            self._pending[path] = None
+        deadline = time.monotonic() + _SLICE_S
+        while self._pending and time.monotonic() < deadline:
+            path, _ = self._pending.popitem()
+            if path in self._status and path not in self._unsettled:
+                self._check(path)
 
-    def take_changed(self) -> list[Path]:
-        """The trajectory files that changed, or whose sidecars did, since the last call."""
-        changed, self._changed = self._changed, set()
-        return [
-            Path(path)
-            for path in sorted(changed)
-            if self._status.get(path, _GONE) != _GONE and path not in self._children
-        ]
+    def take_changed(self) -> dict[str, int]:
+        """The trajectory files that changed or went, or whose sidecars did, since the last call; and when."""
+        changed, self._changed = self._changed, {}
+        return changed
+
+    def _check(self, path: str) -> None:
+        try:
+            found = os.stat(path)
+            status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            if status == self._status[path]:
+                return
+            racy = may_change_unseen(status, time.time_ns())
+            if path in self._dangling:
+                self._look_again(os.path.dirname(path))
+                return
+            if stat.S_ISDIR(found.st_mode):
+                self._drop_source(path)
+                self._list(path)
+            elif path in self._roots or os.path.basename(path) in sources.TRAJECTORY_FILES:
+                self._add_source(path)
+        except OSError as error:
+            self._fail(path, error)
+            return
+        if path not in self._status:  # It was reached only through a link of its own, which has gone.
+            return
+        self._status[path] = status
+        if racy:
+            self._look_again(path)
+        if path in self._failing:
+            self._failing.remove(path)
+            self._inform(f"{printable(Path(path))} can be read now")
+        self._note_change(path, found.st_ctime_ns)
+
+    def _look_again(self, path: str) -> None:
+        if path in self._status:
+            self._status[path] = None
+            self._unsettled.add(path)
 
     def _fail(self, path: str, error: OSError) -> None:
         """The item stays: a mount that went away comes back without any change to its parent."""
-        if self._status[path] != _GONE:
-            self._status[path] = _GONE
-            if path in self._roots.values() or not isinstance(error, FileNotFoundError | NotADirectoryError):
-                self._on_error(Path(path), error)
+        self._status[path] = _GONE
+        missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+        # One message for a tree that cannot be reached, not one for each item in it.
+        first = not missing and path not in self._dangling and os.path.exists(f"{os.path.dirname(path)}/.")
+        if (first or path in self._roots) and path not in self._failing:
+            self._failing.add(path)
+            name = printable(Path(path))
+            self._warn(f"waiting for {name}, which is not there" if missing else f"cannot read {name}: {reason(error)}")
 
-    def _list(self, folder: str) -> list[str]:
-        """Bring the folder's children up to date, and return them all: any may have been replaced."""
-        children, files = set(), set()
+    def _list(self, folder: str) -> None:
+        """Bring the folder's children up to date, and have them all checked: any may have been replaced."""
+        children, dangling, has_links = set(), set(), False
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if (found := sources.classify(entry)) is not None:
+                    children.add(found.path)
+                    has_links |= found.path != entry.path
+                elif entry.name in _SIDECARS or (entry.name.startswith("node-") and entry.name.endswith(".toml")):
+                    children.add(entry.path)
+                elif entry.is_symlink() and not os.path.exists(entry.path):
+                    dangling.add(entry.path)  # It may lead to a mount that is away.
+        children = (children | dangling) - {self._skip}
+        before = self._children.get(folder, ())
+        self._children[folder] = tuple(children)
+        self._dangling.difference_update(before)
+        self._dangling |= dangling
+        (self._link_holders.add if has_links else self._link_holders.discard)(folder)
+        for path in sorted(children, reverse=True):
+            self._status.setdefault(path, None)
+            self._pending[path] = None
+        self._forget(set(before) - children)
+
+    def _add_source(self, path: str) -> None:
+        folder, name = os.path.split(path)
+        self._sources.setdefault(folder, set()).add(path)
+        run = os.path.dirname(os.path.dirname(folder)) if os.path.basename(folder).isdecimal() else folder
+        covered = folder in self._children and run in self._children and folder not in self._link_holders
+        if covered or name not in sources.TRAJECTORY_FILES:
+            self._outliers.pop(path, None)
+        else:
+            self._outliers.setdefault(path, 0)
+
+    def _drop_source(self, path: str) -> None:
+        folder = os.path.dirname(path)
+        if path in self._sources.get(folder, ()):
+            self._sources[folder].remove(path)
+            if not self._sources[folder]:
+                del self._sources[folder]
+            self._active_sources.pop(path, None)
+            self._outliers.pop(path, None)
+            self._changed[path] = 0
+
+    def _check_outlier(self, source: str) -> None:
+        if source not in self._outliers:
+            return
         try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.is_symlink():
-                        self._link_holders.add(folder)
-                    if (found := sources.classify(entry)) is not None:
-                        children.add(found.path)
-                        files.update([found.path] if found.is_file else [])
-                    elif entry.name in _SIDECARS or (entry.name.startswith("node-") and entry.name.endswith(".toml")):
-                        children.add(entry.path)
-        except OSError as error:
-            self._status[folder] = _GONE  # So that it is listed again at its next turn.
-            self._on_error(Path(folder), error)
-            return []
-        children.discard(self._skip)
-        before = self._children.get(folder, set())
-        self._children[folder] = children
-        for path in before - children:
-            self._forget(path)
-        for path in children:
-            if path not in self._status:
-                self._add(path, is_source=path in files)
-        return list(children)
+            folder = Folder(Path(source).parent, lambda *_: None)
+        except OSError:
+            return  # The file's own check says why.
+        now = time.time_ns()
+        racy = any(may_change_unseen(status, now) for status in folder.files.values())
+        signature = hash((frozenset(folder.files.items()), frozenset(folder.steps), racy))
+        if signature != self._outliers[source]:
+            self._outliers[source], self._changed[source] = signature, now
 
-    def _add(self, path: str, *, is_source: bool) -> None:
-        self._status[path] = None
-        self._quiet.append(path)
-        if is_source and not os.path.isdir(path):
-            self._sources.setdefault(os.path.dirname(path), set()).add(path)
-
-    def _forget(self, path: str) -> None:
-        pending = [path]
+    def _forget(self, paths: set[str]) -> None:
+        # What a link led to stays if its own folder still lists it.
+        listed = {child for folder in set(map(os.path.dirname, paths)) for child in self._children.get(folder, ())}
+        pending = list(paths - listed)
         while pending:
             path = pending.pop()
-            if path in self._status and path not in self._roots.values():
+            if path in self._status and path not in self._roots:
                 del self._status[path]
-                self._active.pop(path, None)
-                self._link_holders.discard(path)
-                self._sources.get(os.path.dirname(path), set()).discard(path)
-                pending += self._children.pop(path, ())
-        for holder in self._link_holders:  # What was forgotten may still be reachable through a link.
-            if any(child not in self._status for child in self._children.get(holder, ())):
-                self._status[holder] = None
-                self._urgent.add(holder)
+                self._drop_source(path)
+                self._active_others.pop(path, None)
+                for group in (self._link_holders, self._dangling, self._failing):
+                    group.discard(path)
+                for child in self._children.pop(path, ()):
+                    if child not in self._children.get(os.path.dirname(child), ()):
+                        pending.append(child)
+        for holder in self._link_holders if paths else ():  # And what was forgotten may be reachable through a link.
+            if any(child not in self._status for child in self._children[holder]):
+                self._look_again(holder)
 
-    def _note_change(self, path: str, mtime_ns: int) -> None:
-        self._active[path] = mtime_ns
-        if len(self._active) > 2 * ACTIVE_ITEMS:
-            self._active = dict(sorted(self._active.items(), key=lambda item: item[1])[-ACTIVE_ITEMS:])
-        folder = path if path in self._children else os.path.dirname(path)
+    def _note_change(self, path: str, changed_at: int) -> None:
+        parent, name = os.path.split(path)
+        if path not in self._sources.get(parent, ()):
+            _activate(self._active_others, path, changed_at)
+        for source in self._affected(path, parent, name):
+            self._changed[source] = max(changed_at, self._changed.get(source, 0))
+            _activate(self._active_sources, source, changed_at)  # A new step means a new row soon.
+
+    def _affected(self, path: str, parent: str, name: str) -> Iterator[str]:
+        folder = path if path in self._children else parent
         for _ in range(3):  # A node's file is in <iteration>/<step>/metadata.
-            if self._sources.get(folder):
-                self._changed |= self._sources[folder]
-                self._active.update(dict.fromkeys(self._sources[folder], mtime_ns))  # A new step means a new row soon.
-                return
-            folder = os.path.dirname(folder)
-        name = os.path.basename(path)
+            if folder in self._sources:
+                yield from self._sources[folder]
+                break
+            folder = folder.rpartition(os.sep)[0]
         if name == "slurm-job.toml" or name.startswith("node-"):  # At a run's root, it speaks for every case.
-            root = os.path.dirname(path if name == "slurm-job.toml" else os.path.dirname(path))
-            for case in self._children.get(root, ()):
+            for case in self._children.get(parent if name == "slurm-job.toml" else os.path.dirname(parent), ()):
                 for iteration in self._children.get(case, ()):
-                    self._changed |= self._sources.get(iteration, set())
+                    yield from self._sources.get(iteration, ())
+
+
+def _activate(active: dict[str, int], path: str, changed_at: int) -> None:
+    active[path] = max(changed_at, active.get(path, 0))
+    if len(active) > 2 * ACTIVE_ITEMS:
+        for oldest in heapq.nsmallest(ACTIVE_ITEMS, active, key=active.__getitem__):
+            del active[oldest]
+
+
+def _in_turn(waiting: deque[str], everything: Iterable[str], budget_s: float, at_once: int) -> Iterator[str]:
+    """Go on with a round through `everything`, until it ends or the caller has spent the budget on it."""
+    if not waiting:
+        waiting.extend(everything)
+    spent_at, late_at = time.thread_time() + budget_s, time.monotonic() + _WAITING_FACTOR * budget_s
+    while waiting:
+        for _ in range(min(at_once, len(waiting))):
+            yield waiting.popleft()
+        if time.thread_time() > spent_at or time.monotonic() > late_at:
+            return

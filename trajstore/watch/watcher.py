@@ -9,23 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from trajstore.errors import NewerFormatError, TrajstoreError, reason
+from trajstore.errors import NewerFormatError, TrajstoreError
 from trajstore.ingest import sources
 from trajstore.ingest.cloudai.config import read_options
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
-from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
+from trajstore.watch.backlog import Backlog
 from trajstore.watch.notifier import Notifier
 from trajstore.watch.scanner import Scanner
 
 _SCAN_SHARE = 0.012  # Of one core, for the items that are not active.
-_LEAST_SCAN_S = 0.01
 _PUBLISH_EVERY_S = 0.25
 _SETTLE_S = 0.03
-_PATIENCE_S = 2.0  # A file that cannot be read is usually just half-written.
-_RETRY_S = 30.0
+_TURN_S = 0.5  # No further file is begun after this long, so that a backlog holds up neither publishing nor a stop.
 _FILES_PER_TURN = 500
+_LONGEST_STORE_PAUSE_S = 60.0
+_REMEMBERED = 10_000
+_WARNINGS_PER_FILE = 5
 
 
 @dataclass
@@ -65,16 +66,16 @@ class Watcher:
         self._options = (config, system)
         self._config = read_options(config, system)
         self._hints: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
-        self._scanner = Scanner(roots, engine.layout.root, self._scan_failed)
-        self._notifier = Notifier(self._hints, engine.layout.root, display.warn) if notifications else None
+        self._scanner = Scanner(roots, engine.layout.root, display.warn, display.info)
+        self._notifier = Notifier(self._hints, engine.layout.root) if notifications else None
+        self._backlog = Backlog()
         self._session: IngestSession | None = None
-        self._due: dict[Path, float] = {}
-        self._troubled_since: dict[Path, float] = {}
-        self._said: dict[object, str] = {}
-        self._configured: set[tuple[str, bool]] = set()
+        self._configured: dict[object, None] = {}
+        self._config_warnings: dict[object, None] = {}
+        self._store_failures = 0
         self._store_retry_at = 0.0
         self._stopping = False
-        self.status = Status()
+        self.status = Status(notifications=notifications)
 
     def stop(self) -> None:
         """Safe in a signal handler. What is being loaded is finished first."""
@@ -89,10 +90,11 @@ class Watcher:
                     next_look = time.monotonic() + self._interval
                     self._look()
                 self._turn()
-                soon = self._scanner.is_due or any(at <= time.monotonic() for at in self._due.values())
-                self._wait(min(_SETTLE_S if soon else _PUBLISH_EVERY_S, next_look - time.monotonic()))
-            self._scanner.look(_LEAST_SCAN_S)
+                self._wait(min(self._pause(), next_look - time.monotonic()))
+            self._store_retry_at = 0.0
+            self._scanner.look(_SETTLE_S)
             self._turn()
+            self._count()
         finally:
             if self._notifier is not None:
                 self._notifier.close()
@@ -100,16 +102,24 @@ class Watcher:
                 self._session.close()
 
     def _look(self) -> None:
-        self._scanner.look(max(_SCAN_SHARE * self._interval, _LEAST_SCAN_S * min(self._interval, 1)))
-        roots = self._scanner.existing_roots()
-        for root in roots:
-            if self._said.get(Path(root), "").startswith("waiting"):
-                del self._said[Path(root)]
-                self._display.info(f"{printable(Path(root))} is there now")
-        if self._notifier is not None:
-            self._notifier.follow(roots)
-            self.status.notifications = self._notifier.working
+        self._scanner.look(_SCAN_SHARE * self._interval)
+        self._count()
+        if self._notifier is not None and self.status.notifications:
+            self._notifier.follow(self._scanner.existing_roots())
+            if self._notifier.refusal is not None:
+                self.status.notifications = False
+                self._display.warn(
+                    f"notifications are off ({self._notifier.refusal}); changes are found by checking alone. "
+                    "To have them, raise fs.inotify.max_user_watches or max_user_instances and start again"
+                )
+
+    def _count(self) -> None:
         self.status.folders, self.status.files = self._scanner.folder_count, self._scanner.source_count
+
+    def _pause(self) -> float:
+        if self._backlog and not self._store_failures:
+            return 0
+        return _SETTLE_S if self._scanner.is_due else _PUBLISH_EVERY_S
 
     def _wait(self, seconds: float) -> None:
         paths: set[str] = set()
@@ -121,88 +131,96 @@ class Watcher:
             self._scanner.hint(paths)
 
     def _turn(self) -> None:
-        now = time.monotonic()
-        self._due |= dict.fromkeys(self._scanner.take_changed(), now)
-        if now >= self._store_retry_at:
-            paths = [path for path, at in self._due.items() if at <= now][:_FILES_PER_TURN]
+        changed = self._scanner.take_changed()
+        self._backlog.add(changed)
+        if time.monotonic() >= self._store_retry_at:
             try:
-                if paths:
-                    self._load(paths)
+                self._load()
                 self._engine.projection.publish(wait_s=2)
             except NewerFormatError:
                 raise
-            except TrajstoreError as error:  # A full disk, say. The files stay due, and the cursors are read anew.
-                self._say("store", str(error))
-                self._store_retry_at = time.monotonic() + _PATIENCE_S
-                self._due |= dict.fromkeys(paths, now)
-                if paths and self._session is not None:
-                    self._session.close()
-                    self._session = None
+            except TrajstoreError as error:
+                self._store_failed(error)
             else:
-                if self._said.pop("store", None):
+                if self._store_failures > 1:
                     self._display.info("the store can be written again")
-        self.status.unreadable = sum(path in self._said for path in self._troubled_since)
+                self._store_failures = 0
+        self.status.unreadable = self._backlog.unreadable
         self._display.update(self.status)
 
-    def _load(self, paths: list[Path]) -> None:
+    def _store_failed(self, error: TrajstoreError) -> None:
+        """A full disk, say. One failure alone is not news: another process may just have held the lock for long."""
+        self._store_failures += 1
+        if self._store_failures == 2 or self._stopping:
+            self._display.warn(str(error))
+        self._store_retry_at = time.monotonic() + min(self._store_failures / 2, _LONGEST_STORE_PAUSE_S)
+
+    def _load(self) -> None:
+        """Files stay in the backlog until their events are on disk."""
+        paths = []
+        for path in self._backlog.first(_FILES_PER_TURN):
+            if self._scanner.holds(path):
+                paths.append(path)
+            else:
+                self._backlog.drop(path)
+        if not paths:
+            return
+        found = [sources.identify(Path(path)) for path in paths]
         session = self._session = self._session or IngestSession(self._engine, hold_tail=True)
-        found = [sources.identify(path) for path in paths]
-        session.expect(found)
-        summaries = []
-        for source in found:
-            summaries.append(IngestSummary())
-            session.load(source, summaries[-1])
-        self._configure(session, found)
-        session.flush()
-        for source, summary in zip(found, summaries, strict=True):
+        summaries: dict[sources.Source, IngestSummary] = {}
+        try:
+            session.narrow(found)
+            deadline = time.monotonic() + _TURN_S
+            for source in found:
+                session.load(source, summaries.setdefault(source, IngestSummary()))
+                if time.monotonic() > deadline:
+                    break
+            session.flush()
+            self._configure(session, list(summaries))
+        except TrajstoreError:
+            self._session = None
+            session.close()
+            raise
+        for source, summary in summaries.items():
             self._report(source, summary)
 
     def _configure(self, session: IngestSession, found: list[sources.Source]) -> None:
-        keys = {(source.run_id, session.has_lines(source)) for source in found} - self._configured
-        if keys and self._config is not None:
-            try:
-                self._config = read_options(*self._options)  # A new run may come with a new scenario file.
-            except TrajstoreError as error:
-                self._say("config", f"{error}; the configuration as last read is used")
-            summary = IngestSummary()
-            session.configure(self._config, {run_id for run_id, _ in keys}, summary)
-            session.flush()
-            self._configured |= keys
-            for notice in summary.warnings:
-                self._say(("config", notice.path), str(notice))
+        keys = {(source.run_id, session.has_lines(source)) for source in found}
+        keys = {key for key in keys if key not in self._configured}
+        if not keys or self._config is None:
+            return
+        warnings = []
+        try:
+            self._config = read_options(*self._options) or self._config  # A new run may come with a new scenario file.
+        except TrajstoreError as error:
+            warnings.append(f"{error}; the configuration as last read is used")
+        summary = IngestSummary()
+        session.configure(self._config, {run_id for run_id, _ in keys}, summary)
+        session.flush()
+        for key in keys:
+            _remember(self._configured, key)
+        for message in (*warnings, *map(str, summary.warnings)):
+            if _remember(self._config_warnings, message):
+                self._display.warn(message)
 
     def _report(self, source: sources.Source, summary: IngestSummary) -> None:
-        path, now = source.path, time.monotonic()
-        del self._due[path]
         if summary.new_rows:
             self.status.new_rows += summary.new_rows
             self.status.last_row_at = time.time()
             self._display.info(f"{source.run}: {summary.new_rows:,} new row{'s' * (summary.new_rows > 1)}")
         self.status.bad_lines += summary.bad_lines
-        for notice in summary.first_bad_lines:
+        troubles = self._backlog.done(str(source.path), summary)
+        for notice in summary.first_bad_lines + troubles[:_WARNINGS_PER_FILE]:
             self._display.warn(str(notice))
-        trouble = "; ".join(map(str, summary.problems + summary.warnings))
-        if not trouble or not path.exists():
-            self._troubled_since.pop(path, None)
-            self._said.pop(path, None)
-        elif now - self._troubled_since.setdefault(path, now) < _PATIENCE_S:
-            self._due[path] = now + _PATIENCE_S
-        else:
-            self._say(path, trouble)
-            if summary.problems:
-                self._due[path] = now + _RETRY_S
+        if len(troubles) > _WARNINGS_PER_FILE:
+            self._display.warn(f"{source.run}: {len(troubles) - _WARNINGS_PER_FILE:,} more cannot be read")
 
-    def _scan_failed(self, path: Path, error: OSError) -> None:
-        missing = isinstance(error, FileNotFoundError)
-        self._say(
-            path,
-            f"waiting for {printable(path)}, which is not there"
-            if missing
-            else f"cannot read {printable(path)}: {reason(error)}",
-        )
 
-    def _say(self, subject: object, message: str) -> None:
-        """Warn once for as long as the trouble stays the same."""
-        if self._said.get(subject) != message:
-            self._said[subject] = message
-            self._display.warn(message)
+def _remember(recent: dict[object, None], key: object) -> bool:
+    """Whether the key is new. The one that came up least recently makes room."""
+    is_new = key not in recent
+    recent.pop(key, None)
+    recent[key] = None
+    if len(recent) > _REMEMBERED:
+        del recent[next(iter(recent))]
+    return is_new

@@ -1,0 +1,113 @@
+"""`trajstore watch` as a whole process: how soon an open DuckDB shell sees a row, and what watching nothing costs."""
+
+import os
+import random
+import shutil
+import subprocess
+import sysconfig
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import data
+from harness import TRAJSTORE, duration, report
+
+DUCKDB = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or "duckdb"
+INTERVAL_S = 2.0
+MODES = {"--notify": "with notifications", "--no-notify": "without notifications"}
+
+
+def wait_until(condition: Callable[[], bool], pause: float = 0.01) -> None:
+    deadline = time.monotonic() + 600
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit("the watcher did not catch up")
+        time.sleep(pause)
+
+
+@contextmanager
+def watching(results: Path, mode: str) -> Iterator[tuple[int, Callable[[], int]]]:
+    """The watcher's process id, and a function that counts the trials in an open shell."""
+    store = results.with_name("store")
+    command = [*TRAJSTORE, "watch", results, mode, "--store", store, "--interval", str(INTERVAL_S)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as watcher:
+        try:
+            wait_until((store / "store.duckdb").exists)
+            command = [DUCKDB, "-init", "/dev/null", "-list", "-noheader", "-bail", "-readonly", store / "store.duckdb"]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
+
+                def count() -> int:
+                    print("SELECT count(*) FROM trials;", file=shell.stdin, flush=True)
+                    return int(shell.stdout.readline())
+
+                yield watcher.pid, count
+        finally:
+            watcher.terminate()
+    shutil.rmtree(store)
+
+
+def seconds_until_visible(folder: Path, count: Callable[[], int], pause: float = 0.01) -> float:
+    before = count()
+    with open(folder / "trajectory.csv", "a") as file:
+        file.write(f'{before + 1},"{data.action(before)}",0.5,[2.0]\n')
+    started = time.perf_counter()
+    wait_until(lambda: count() > before, pause)
+    return time.perf_counter() - started
+
+
+def latency(results: Path, mode: str, samples: int) -> None:
+    folder = data.write_csv(results / "sweep_2026-01-01_00-00-00" / "case" / "0", 1000)
+    for step in range(1, 51):  # With step folders, the rows are joined to their sidecars after each append.
+        (folder / str(step)).mkdir(exist_ok=True)
+    chance, seconds = random.Random(0), []
+    with watching(results, mode) as (_, count):
+        wait_until(lambda: count() == 1000)
+        for _ in range(samples):
+            time.sleep(chance.uniform(0, INTERVAL_S))
+            seconds.append(seconds_until_visible(folder, count))
+    seconds.sort()
+    p95, limit = seconds[int(0.95 * (samples - 1) + 0.5)], 1 if mode == "--notify" else INTERVAL_S + 1
+    median = f"median: {duration(seconds[samples // 2])}"
+    report(f"Append to visible {MODES[mode]}, p95", duration(p95), median, "", f"< {limit:g} s", p95 < limit)
+
+
+def write_folders(results: Path, runs: int) -> list[Path]:
+    """Fifty folders a run, oldest first."""
+    iterations = [results / f"sweep{number}_2026-01-01_00-00-00" / "case" / "0" for number in range(runs)]
+    for folder in iterations:
+        data.write_csv(folder, 10)
+        for step in range(1, 48):
+            (folder / str(step)).mkdir()
+    return iterations
+
+
+def processor_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def share_of_core(pid: int, seconds: float) -> float:
+    before = processor_seconds(pid)
+    time.sleep(seconds)
+    return (processor_seconds(pid) - before) / seconds
+
+
+def idle(results: Path, iterations: list[Path], mode: str) -> None:
+    work = f"{50 * len(iterations):,} folders {MODES[mode]}"
+    with watching(results, mode) as (pid, count):
+        wait_until(lambda: count() >= 10 * len(iterations), pause=1)
+        wait_until(lambda: share_of_core(pid, INTERVAL_S) < 0.1)
+        share = share_of_core(pid, 10 * INTERVAL_S)
+        report(f"Idle on {work}", f"{share:.1%} of a core", "", "", "< 3%", share < 0.03)
+        oldest = iterations[list(MODES).index(mode) :: len(MODES)][:3]
+        seconds = max(seconds_until_visible(folder, count, pause=0.1) for folder in oldest)
+        report(f"Change to a quiet file in {work}, worst of {len(oldest)}", duration(seconds), "", "", "none", True)
+
+
+def run(folder: Path, scale: float) -> None:
+    for mode in MODES:
+        latency(folder / "live", mode, max(int(40 * scale), 5))
+    iterations = write_folders(folder / "many", max(int(1000 * scale), 2))
+    for mode in MODES:
+        idle(folder / "many", iterations, mode)

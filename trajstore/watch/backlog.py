@@ -1,0 +1,67 @@
+"""The trajectory files that wait to be loaded, or to be tried again."""
+
+from __future__ import annotations
+
+import heapq
+import time
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from trajstore.ingest.summary import IngestSummary, Notice
+
+_PATIENCE_S = 2.0  # A file that cannot be read is usually just half-written.
+_LONGEST_PAUSE_S = 600.0
+
+
+@dataclass
+class _Trouble:
+    since: dict[Notice, float] = field(default_factory=dict)
+    told: set[Notice] = field(default_factory=set)
+    unreadable: bool = False
+    retry_at: float | None = None
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._waiting: dict[str, int] = {}  # In the order of arrival, with the time of the change.
+        self._troubles: dict[str, _Trouble] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    @property
+    def unreadable(self) -> int:
+        return sum(trouble.unreadable for trouble in self._troubles.values())
+
+    def add(self, changed: dict[str, int]) -> None:
+        """Take these in, and those whose next try is due."""
+        now = time.monotonic()
+        for path, trouble in self._troubles.items():
+            if trouble.retry_at is not None and trouble.retry_at <= now:
+                self._waiting.setdefault(path, 0)
+        self._waiting |= changed
+
+    def first(self, count: int) -> list[str]:
+        """The latest changed and the longest waiting by turns, so that neither live runs nor old ones starve."""
+        latest = heapq.nlargest(count, self._waiting, key=self._waiting.__getitem__)
+        return list(islice(dict.fromkeys(chain.from_iterable(zip(latest, self._waiting, strict=False))), count))
+
+    def drop(self, path: str) -> None:
+        del self._waiting[path]
+        self._troubles.pop(path, None)
+
+    def done(self, path: str, summary: IngestSummary) -> list[Notice]:
+        """Note how loading went. Returns what to warn of: each trouble once, when it has lasted."""
+        now, notices = time.monotonic(), summary.problems + summary.warnings
+        trouble = self._troubles.get(path) or _Trouble()
+        self.drop(path)
+        if not notices:
+            return []
+        self._troubles[path] = trouble
+        trouble.since = {notice: trouble.since.get(notice, now) for notice in notices}
+        lasting = {notice for notice, since in trouble.since.items() if now - since >= _PATIENCE_S}
+        news, trouble.told = lasting - trouble.told, lasting
+        trouble.unreadable = not lasting.isdisjoint(summary.problems)
+        pause = min(max(now - max(trouble.since.values()), _PATIENCE_S), _LONGEST_PAUSE_S)
+        trouble.retry_at = now + pause if summary.problems or len(lasting) < len(trouble.since) else None
+        return sorted(news)
