@@ -57,6 +57,7 @@ def ingest(
     part = None if shard is None else _parse_shard(shard)
     started = time.monotonic()
     with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
+        engine.projection.be_patient()  # Other shards may be publishing.
         summary = job.ingest(engine, paths or [], config, system, progress, shard=part, workers=workers)
     given = store or context.obj
     _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")

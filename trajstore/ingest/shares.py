@@ -93,8 +93,10 @@ def load_share(share: Share) -> IngestSummary:
             f"the worker on {os.uname().nodename} does not see the store at {share.store}; "
             "the store and the results must be on a filesystem that every node has at the same path"
         )
-    with closing(Engine(share.store)) as engine, closing(IngestSession(engine, publish=False)) as session:
-        return load_sources(session, share.sources)
+    with closing(Engine(share.store)) as engine:
+        engine.projection.be_patient()
+        with closing(IngestSession(engine, publish=False)) as session:
+            return load_sources(session, share.sources)
 
 
 class LocalWorkers:

@@ -14,8 +14,16 @@ class Forkable(Protocol):
 _objects: weakref.WeakSet[Forkable] = weakref.WeakSet()
 on_fork = _objects.add
 
+# Objects that own native threads. Destroying one in a child, even at its exit, joins threads that are not there.
+_threaded: weakref.WeakSet[object] = weakref.WeakSet()
+leak_on_fork = _threaded.add
+
 
 def _tell_all() -> None:
+    for owner in list(_threaded):
+        import ctypes
+
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
     for item in list(_objects):
         item.forked()
 

@@ -17,7 +17,7 @@ _held: set[int] = set()
 @contextlib.contextmanager
 def locked(path: Path, wait_s: float) -> Iterator[bool]:
     """Gives False if the filesystem has no locks, so that others may be at work too."""
-    fd = _open(path)
+    fd, owner = _open(path), os.getpid()
     _held.add(fd)
     try:
         exclusive = _acquire(fd, path, wait_s)
@@ -25,10 +25,11 @@ def locked(path: Path, wait_s: float) -> Iterator[bool]:
             os.pwrite(fd, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode(), 0)
         yield exclusive
     finally:
-        with contextlib.suppress(OSError):  # Closing is not enough if a fork has just copied the descriptor.
-            fcntl.flock(fd, fcntl.LOCK_UN)
-        _held.discard(fd)
-        os.close(fd)
+        if os.getpid() == owner:  # A forked child has closed it already.
+            with contextlib.suppress(OSError):  # Closing is not enough if a fork has just copied the descriptor.
+                fcntl.flock(fd, fcntl.LOCK_UN)
+            _held.discard(fd)
+            os.close(fd)
 
 
 def _open(path: Path) -> int:

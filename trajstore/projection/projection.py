@@ -7,10 +7,12 @@ stuck, the missing part of the log is projected into a private folder beside lin
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -40,8 +42,13 @@ class Projection:
         self._lock_file = layout.root / "projector.lock"
         self._shared = Projector(layout, layout.tables, disk, self._lock_file)
         self._private: Projector | None = None
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._remove_private: Callable[[], None] = lambda: None
         self._current = self._shared
+        self._reader_wait_s = _READER_WAIT_S
+
+    def be_patient(self) -> None:
+        """Wait for the lock as long as a writer does, instead of repeating its holder's work in private."""
+        self._reader_wait_s = _WRITER_WAIT_S
 
     def publish(self, wait_s: float = _WRITER_WAIT_S) -> None:
         """Bring the store's own slots and catalog up to date, or raise `StorageError`."""
@@ -62,7 +69,7 @@ class Projection:
         """Catch up with the log. Returns the folder whose slots to query."""
         with self._mutex:
             try:
-                self.publish(_READER_WAIT_S if self._current is self._shared else 0)
+                self.publish(self._reader_wait_s if self._current is self._shared else 0)
             except StorageError:
                 try:
                     self._shared.refresh(0)  # It may be only the catalog that cannot be written.
@@ -74,8 +81,8 @@ class Projection:
     def _refresh_private(self) -> None:
         if self._private is None:
             try:
-                self._scratch = tempfile.TemporaryDirectory(prefix="trajstore-")
-                folder = Path(self._scratch.name)
+                folder = Path(tempfile.mkdtemp(prefix="trajstore-"))
+                self._remove_private = weakref.finalize(self, _remove_own, folder, os.getpid())
                 for name in slots.list_slots(self._layout.tables):
                     (folder / name).symlink_to(self._layout.tables / name)
             except OSError as error:
@@ -164,7 +171,13 @@ class Projection:
         with self._mutex:
             self._shared.close()
             self._current = self._shared
-            if self._private is not None and self._scratch is not None:
+            if self._private is not None:
                 self._private.close()
-                self._scratch.cleanup()
+                self._remove_private()
                 self._private = None
+
+
+def _remove_own(folder: Path, owner: int) -> None:
+    """A forked child runs its parent's finalizers when it exits."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
