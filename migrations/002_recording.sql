@@ -5,6 +5,7 @@ CREATE TABLE openings (
     run_id VARCHAR,
     run VARCHAR,
     scope VARCHAR,
+    kind VARCHAR,
     direction VARCHAR,
     mirror VARCHAR,
     writer BIGINT

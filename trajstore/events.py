@@ -7,6 +7,7 @@ Times are nanoseconds since the Unix epoch. Fields typed `str` and described as 
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, ClassVar, get_args
 
 import msgspec
@@ -148,6 +149,7 @@ class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
     run_id: str
     run: str
     scope: str
+    kind: str = "sweep"
     direction: str = "maximize"
     mirror: str | None = None
     writer: int | None = None
@@ -234,6 +236,55 @@ class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
     author: str | None = None
 
 
+class RolesDeclared(_Event, tag="roles_declared", frozen=True, kw_only=True):
+    """A roles table came into use. `spec` is its JSON, and `roles_id` a hash of it."""
+
+    roles_id: str
+    spec: str
+
+
+class EpisodeStarted(_Event, tag="episode_started", frozen=True, kw_only=True):
+    """An episode began. Its first observation is the step at position -1. `seed` is a whole number in decimal."""
+
+    episode: int
+    run_id: str
+    roles_id: str | None = None
+    seed: str | None = None
+    metadata: str | None = None
+
+
+class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One call in an episode. The values are as `values.pack` writes them, and the reward is the raw one."""
+
+    episode: int
+    position: int
+    step: int
+    agent: str | None
+    action: msgspec.Raw
+    observation: msgspec.Raw
+    reward: float | None
+    terminated: bool
+    truncated: bool
+    ends: bool
+    rejection: str | None
+    info: msgspec.Raw
+
+
+class StepsRecorded(_Event, tag="steps_recorded", frozen=True, kw_only=True):
+    """Env steps were taken. `steps` is a MessagePack list of `Step`, compressed with zlib.
+
+    That is not zstd, because recording must not load PyArrow. `address` names the frame that holds this event.
+    """
+
+    batch: int
+    count: int
+    steps: bytes
+    address: str = ""
+
+    def decode(self) -> list[Step]:
+        return msgspec.msgpack.decode(zlib.decompress(self.steps), type=list[Step])
+
+
 Event = (
     LinesRead
     | FileChecked
@@ -245,6 +296,9 @@ Event = (
     | TrialRecorded
     | ComponentRegistered
     | Retracted
+    | RolesDeclared
+    | EpisodeStarted
+    | StepsRecorded
 )
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from trajstore.query.engine import Engine
 from trajstore.record import memoize, retraction
 from trajstore.record.components import Components
+from trajstore.record.episode import Episode
 from trajstore.record.policy import CachePolicy
+from trajstore.record.roles import Roles, RolesLike
 from trajstore.record.run import Run
 from trajstore.record.trajectory import Trajectory
 from trajstore.record.trial_values import label
@@ -114,6 +116,29 @@ class Store:
 
         return decorate
 
+    def episode(
+        self,
+        run: str,
+        observation: Any = None,
+        *,
+        roles: RolesLike | Roles | None = None,
+        seed: int | None = None,
+        info: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Episode:
+        """Start an episode of the run of this name, from its first observation.
+
+        `roles` is a roles table, or the path of a JSON file with one. `info` is what came with the observation, and
+        `metadata` is anything else to keep with the episode.
+        """
+        table = roles if roles is None or isinstance(roles, Roles) else Roles(roles)
+        name = label(run, "the run's name")
+        return Episode(self._engine, name, observation, roles=table, seed=seed, info=info, metadata=metadata)
+
+    def flush(self) -> None:
+        """Put buffered env steps on disk now. They get there within a second anyway; trials are never buffered."""
+        self._engine.steps.flush()
+
     def retract(
         self,
         run: str,
@@ -149,6 +174,7 @@ class Store:
         from trajstore.projection import catalog
         from trajstore.query.session import open_database
 
+        self.flush()
         tables = self._engine.projection.refresh()
         connection = open_database()
         connection.execute("SET python_enable_replacements = true")

@@ -13,7 +13,8 @@ import json
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -38,11 +39,11 @@ _encode_json = msgspec.json.Encoder().encode
 _decode_json = msgspec.json.Decoder().decode
 
 
-def plain(value: object, path: str = "value", depth: int = 0) -> Any:
+def plain(value: object, path: str = "value", depth: int = 0, tags: bool = True) -> Any:
     """A deep snapshot of `value` as a plain value. An error names the `path` of the part at fault.
 
     Dataclasses, structs, pydantic models, sets and enums become mappings with a `__class__` key, so that
-    `Adam(lr=1)` and `SGD(lr=1)` never look alike.
+    `Adam(lr=1)` and `SGD(lr=1)` never look alike. Without `tags`, they are their fields, items or value.
     """
     kind = type(value)
     if kind is str or kind is float or kind is bool or value is None:
@@ -52,29 +53,29 @@ def plain(value: object, path: str = "value", depth: int = 0) -> Any:
             raise InvalidValueError(f"{path}: {TOO_MANY_DIGITS}")
         return value
     if kind is dict or isinstance(value, Mapping):
-        return _plain_mapping(value, path, depth)  # type: ignore[arg-type]
+        return _plain_mapping(value, path, depth, tags)  # type: ignore[arg-type]
     if isinstance(value, list | tuple):
         if depth >= MAX_DEPTH:
             raise InvalidValueError(f"{path[:80]}: {TOO_DEEP}")
         return [
-            item if type(item) is float else plain(item, f"{path}[{index}]", depth + 1)
+            item if type(item) is float else plain(item, f"{path}[{index}]", depth + 1, tags)
             for index, item in enumerate(value)
         ]
-    return _plain_object(value, path, depth)
+    return _plain_object(value, path, depth, tags)
 
 
-def _plain_mapping(value: Mapping[Any, Any], path: str, depth: int) -> dict[Any, Any]:
+def _plain_mapping(value: Mapping[Any, Any], path: str, depth: int, tags: bool) -> dict[Any, Any]:
     if depth >= MAX_DEPTH:
         raise InvalidValueError(f"{path[:80]}: {TOO_DEEP}")
     result = {}
     for key, item in value.items():
         if type(key) is not str:
-            key = as_key(plain(key, f"a key of {path}", depth + 1), path)
+            key = as_key(plain(key, f"a key of {path}", depth + 1, tags), path)
         kind = type(item)
         if kind is str or kind is float or kind is bool or (kind is int and -_INT_LIMIT < item < _INT_LIMIT):
             result[key] = item
         else:
-            result[key] = plain(item, f"{path}[{key!r}]", depth + 1)
+            result[key] = plain(item, f"{path}[{key!r}]", depth + 1, tags)
     if len(result) != len(value):
         raise InvalidValueError(f"{path}: two keys have the same plain value")
     return result
@@ -89,7 +90,7 @@ def as_key(key: Any, path: str = "value") -> Any:
     return key
 
 
-def _plain_object(value: Any, path: str, depth: int) -> Any:
+def _plain_object(value: Any, path: str, depth: int, tags: bool) -> Any:
     numpy = sys.modules.get("numpy")
     if numpy is not None:
         if isinstance(value, numpy.floating):
@@ -100,19 +101,23 @@ def _plain_object(value: Any, path: str, depth: int) -> Any:
             return value.copy()
     for base, convert in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
         if isinstance(value, base):
-            return plain(convert(value), path, depth)  # type: ignore[arg-type]
+            return plain(convert(value), path, depth, tags)  # type: ignore[arg-type]
     if isinstance(value, bytes | bytearray):
         return bytes(value)
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, set | frozenset):
-        items = plain(list(value), path, depth + 1)
-        return {"__class__": "set", "items": sorted(items, key=canonical)}
+        items = plain(list(value), path, depth + 1, tags)
+        items.sort(key=canonical)
+        return {"__class__": "set", "items": items} if tags else items
+    if isinstance(value, enum.Enum) and not tags:
+        return plain(value.value, path, depth + 1, tags)
     fields = {"name": value.name, "value": value.value} if isinstance(value, enum.Enum) else fields_of(value)
     if fields is None:
         kind = f"array of {value.dtype}" if hasattr(value, "dtype") else type(value).__qualname__
         raise InvalidTypeError(f"{path}: cannot store a value of type {kind}; convert it to numbers, text or lists")
-    return {"__class__": type(value).__qualname__, **_plain_mapping(fields, path, depth)}
+    content = _plain_mapping(fields, path, depth, tags)
+    return {"__class__": type(value).__qualname__, **content} if tags else content
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -172,22 +177,30 @@ def _has_text_keys(value: dict[Any, Any]) -> bool:
         return False
 
 
-def unpack(data: bytes) -> Any:
-    return msgspec.msgpack.decode(data, ext_hook=_unpack_extension)
-
-
-def _unpack_extension(code: int, view: memoryview) -> Any:
-    data = bytes(view)
-    if code == _BIG_INT:
-        return int(data)
-    if code == _SURROGATE_TEXT:
-        return data.decode(errors="surrogatepass")
-    if code == _PAIRS:
-        return {as_key(key): item for key, item in unpack(data)}
+def _numpy_array(dtype: str, shape: list[int], content: bytes) -> Any:
     import numpy
 
-    dtype, shape, content = unpack(data)
     return numpy.frombuffer(content, dtype).reshape(shape).copy()
+
+
+def unpack(data: bytes, array: Callable[[str, list[int], bytes], Any] = _numpy_array) -> Any:
+    """`array` makes each array from its dtype, shape and content."""
+    return _unpacker(array)(data)
+
+
+@cache
+def _unpacker(array: Callable[[str, list[int], bytes], Any]) -> Callable[[bytes], Any]:
+    def extension(code: int, view: memoryview) -> Any:
+        data = bytes(view)
+        if code == _BIG_INT:
+            return int(data)
+        if code == _SURROGATE_TEXT:
+            return data.decode(errors="surrogatepass")
+        if code == _PAIRS:
+            return {as_key(key): item for key, item in unpack(data, array)}
+        return array(*unpack(data))
+
+    return msgspec.msgpack.Decoder(ext_hook=extension).decode
 
 
 class JsonWriter:

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from trajstore.errors import StorageError
@@ -22,7 +23,8 @@ MISSED_BEATS = 3
 
 
 class Presence:
-    def __init__(self, writer: LogWriter) -> None:
+    def __init__(self, writer: LogWriter, flush: Callable[[], None]) -> None:
+        self._flush = flush
         self._writer = writer
         on_fork(self)
         self.forked()
@@ -47,7 +49,8 @@ class Presence:
             return self._sign(self.id)
 
     def end(self) -> None:
-        """Say that this writer has finished, and finish its segment."""
+        """Write what is buffered, say that this writer has finished, and finish its segment."""
+        self._flush()
         with self._lock:
             writer, self.id = self.id, None
             self._stopped.set()

@@ -10,7 +10,7 @@ import contextlib
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trajstore.errors import StorageError, reason
@@ -34,11 +34,15 @@ class LogWriter:
         self._sequence = 0
         on_fork(self)
 
-    def append(self, events: Sequence[Event], *, compress: bool = False) -> None:
-        """Write the events as one frame: after a crash, all of them are in the log or none."""
+    def append(self, events: Sequence[Event] | Callable[[str], Sequence[Event]], *, compress: bool = False) -> None:
+        """Write the events as one frame: after a crash, all of them are in the log or none.
+
+        Events that must name their own frame are given as a function of its address, `<writer>:<number>`.
+        """
         with self._lock:
             try:
                 fd = self._start() if self._fd is None else self._fd
+                events = events(f"{self._id.hex()}:{self._sequence}") if callable(events) else events
                 self._write(fd, events, frames.ZSTD if compress else 0)
             except BaseException as error:
                 self._abandon()

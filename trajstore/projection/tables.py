@@ -9,6 +9,7 @@ from typing import Any
 from trajstore import events
 from trajstore.projection.lines import project_lines
 from trajstore.projection.slots import Draft
+from trajstore.projection.steps import project_steps
 
 _TABLES: dict[type, str] = {
     events.FileChecked: "checks",
@@ -20,6 +21,8 @@ _TABLES: dict[type, str] = {
     events.TrialRecorded: "recordings",
     events.ComponentRegistered: "registrations",
     events.Retracted: "withdrawals",
+    events.RolesDeclared: "role_declarations",
+    events.EpisodeStarted: "episode_starts",
 }
 
 
@@ -30,6 +33,8 @@ def project(draft: Draft, batch: Sequence[events.Event]) -> None:
     for kind, group in by_type.items():
         if kind is events.LinesRead:
             project_lines(draft, group)
+        elif kind is events.StepsRecorded:
+            project_steps(draft, group)
         else:
             draft.insert(_TABLES[kind], group)
             draft.row_count += len(group)

@@ -16,6 +16,7 @@ from trajstore.log.disk import Disk
 from trajstore.log.forks import on_fork
 from trajstore.log.layout import Layout
 from trajstore.log.presence import Presence
+from trajstore.log.step_buffer import StepBuffer
 from trajstore.log.writer import LogWriter
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class Engine:
         self.disk = disk or Disk()
         self.layout.prepare(self.disk)
         self.writer = LogWriter(self.layout.log, self.disk)
-        self.presence = Presence(self.writer)
+        self.steps = StepBuffer(self.writer)
+        self.presence = Presence(self.writer, self.steps.flush)
         self._lock = threading.Lock()
         self._projection: Projection | None = None
         self._session: Session | None = None
@@ -61,6 +63,7 @@ class Engine:
         """Catch up with the log, then run the query."""
         from trajstore.query.session import Session
 
+        self.steps.flush()
         tables = self.projection.refresh()
         with self._lock:
             if self._session is None or self._session.tables != tables:

@@ -2,6 +2,7 @@
 SELECT
     run_id,
     any_value(run) AS run,
+    arg_min(kind, time_ns) AS kind,
     arg_min(scope, time_ns) AS scope,
     arg_min(direction, time_ns) AS direction,
     min(time_ns) AS started_at

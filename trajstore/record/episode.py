@@ -1,0 +1,169 @@
+"""Recording one episode, step by step."""
+
+from __future__ import annotations
+
+import os
+import time
+import weakref
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from msgspec import Raw
+
+from trajstore import identity, values
+from trajstore.errors import InvalidTypeError, InvalidValueError
+from trajstore.events import EpisodeStarted, Event, RolesDeclared, RunOpened
+from trajstore.query.engine import Engine
+from trajstore.record import trial_values
+from trajstore.record.roles import Roles
+from trajstore.record.step_values import snapshot
+
+AFTER_THE_END = "the episode is over"
+_announced: weakref.WeakKeyDictionary[Engine, set[tuple[object, ...]]] = weakref.WeakKeyDictionary()
+
+
+class Episode:
+    """Get one from `Store.episode`. It belongs to one thread; many episodes may be open at once.
+
+    An episode is finished by a step that ends it, not by leaving the `with` block, so one that is abandoned or
+    whose process dies stays unfinished.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        run: str,
+        observation: Any,
+        *,
+        roles: Roles | None,
+        seed: int | None,
+        info: Any,
+        metadata: Mapping[str, Any] | None,
+    ) -> None:
+        self._engine = engine
+        self._buffer = engine.steps
+        self._roles = roles
+        self._key = int.from_bytes(os.urandom(8), signed=True)
+        self._position = 0
+        self._steps = 0
+        self._finished = False
+        first = snapshot(observation, "observation"), snapshot(info, "info")
+        seed = None if seed is None else values.plain(seed, "seed")
+        if seed is not None and (type(seed) is not int or not -(2**127) < seed < 2**127):
+            raise InvalidTypeError(f"seed must be a whole number of at most 127 bits, got {seed!r}")
+        started = EpisodeStarted(
+            time_ns=time.time_ns(),
+            episode=self._key,
+            run_id=identity.run_id("name", run),
+            roles_id=roles.id if roles else None,
+            seed=None if seed is None else str(seed),
+            metadata=values.to_json(values.plain(metadata, "metadata", tags=False)) if metadata else None,
+        )
+        size = _checked_size(*first)
+        self._buffer.add_events(*self._announcements(run, started.run_id), started)
+        start = (self._key, -1, 0, None, None, Raw(first[0]), None, False, False, False, None, Raw(first[1]))
+        self._buffer.add_step(start, size)
+
+    def _announcements(self, run: str, run_id: str) -> list[Event]:
+        """The run and the roles, the first time that this writer uses them."""
+        presence, announced = self._engine.presence, _announced.setdefault(self._engine, set())
+        events: list[Event] = []
+        if (presence.id, run_id) not in announced:
+            sign = presence.begin()
+            scope = f"run:{run_id}"
+            events += [
+                sign,
+                RunOpened(
+                    time_ns=sign.time_ns, run_id=run_id, run=run, scope=scope, kind="episodes", writer=sign.writer
+                ),
+            ]
+            announced.add((sign.writer, run_id))
+        if self._roles is not None and (presence.id, "roles", self._roles.id) not in announced:
+            events.append(RolesDeclared(time_ns=time.time_ns(), roles_id=self._roles.id, spec=self._roles.spec))
+            announced.add((presence.id, "roles", self._roles.id))
+        return events
+
+    @property
+    def episode_id(self) -> str:
+        return f"{self._key % 2**64:016x}"
+
+    @property
+    def steps(self) -> int:
+        """The shared step counter. Rejected calls do not advance it."""
+        return self._steps
+
+    @property
+    def finished(self) -> bool:
+        return self._finished
+
+    def refusal(self, agent: str | None, action: Any) -> str | None:
+        """Why `step` would record this call as rejected, or None if it would accept it."""
+        if self._finished:
+            return AFTER_THE_END
+        return self._roles.refusal(agent, values.plain(action, "action", tags=False)) if self._roles else None
+
+    def step(
+        self,
+        *,
+        action: Any,
+        reward: float | None = None,
+        observation: Any = None,
+        terminated: bool = False,
+        truncated: bool = False,
+        info: Any = None,
+        agent: str | None = None,
+        simultaneous: bool = False,
+        last: bool | None = None,
+    ) -> bool:
+        """Record an action with the raw reward and the observation that followed it. False if it was rejected.
+
+        A call that the agent's role may not make, or one after the end, is recorded as rejected. A `simultaneous`
+        call shares the step number of the one before, as agents that move together do. `last` says whether the
+        episode ends here; by default it does if `terminated` or `truncated`.
+        """
+        action_data, observation_data = snapshot(action, "action"), snapshot(observation, "observation")
+        info_data = snapshot(info, "info")
+        if type(reward) is not float:
+            reward = trial_values.number(reward, "reward")
+        if agent is not None:
+            agent = trial_values.label(agent, "agent")
+        rejected = self.refusal(agent, action) if self._finished or self._roles else None
+        if rejected is None:
+            terminated, truncated = bool(terminated), bool(truncated)
+            ends = terminated or truncated if last is None else bool(last)
+            number = self._steps if simultaneous and self._steps else self._steps + 1
+        else:
+            terminated = truncated = ends = False
+            number = self._steps
+        self._buffer.add_step(
+            (
+                self._key, self._position, number, agent, Raw(action_data), Raw(observation_data), reward,
+                terminated, truncated, ends, rejected, Raw(info_data),
+            ),
+            _checked_size(action_data, observation_data, info_data),
+        )  # fmt: skip
+        self._position += 1
+        self._steps = number
+        if ends:
+            self._finished = True
+        return rejected is None
+
+    def flush(self) -> None:
+        """Put this store's buffered steps on disk now."""
+        self._buffer.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        """Nothing to do: steps reach the disk within a second, and a sync per episode would slow short ones."""
+
+
+def _checked_size(*parts: bytes) -> int:
+    size = sum(map(len, parts))
+    if size > values.MAX_RECORD_BYTES:
+        raise InvalidValueError(f"the step is {values.TOO_LARGE}")
+    return size

@@ -1,0 +1,80 @@
+"""Roles as data: which actions each role may take, and how each scales and clamps the raw reward."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trajstore import identity, values
+from trajstore.errors import InvalidValueError, reason
+
+RolesLike = Mapping[str, Any] | str | os.PathLike[str]
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    scale: float = 1.0
+    min: float | None = None
+    max: float | None = None
+
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True):
+    roles: dict[str, dict[str, Rule]]
+    action_field: str | None = None
+
+
+class Roles:
+    """From a mapping like `{"action_field": "type", "roles": {"scout": {"look": {"scale": 0.5, "min": 0}}}}`, or a
+    JSON file that holds one. Without `action_field`, or for an action that is no mapping, the action is its own name.
+    """
+
+    def __init__(self, table: RolesLike) -> None:
+        where = "roles" if isinstance(table, Mapping) else os.fspath(table)
+        try:
+            content = values.plain(table) if isinstance(table, Mapping) else _read(Path(table))
+            self._table = msgspec.convert(content, _Table)
+        except (OSError, ValueError, msgspec.MsgspecError) as error:
+            raise InvalidValueError(f"{where}: {reason(error)}") from None
+        if not self._table.roles:
+            raise InvalidValueError(f"{where}: it declares no role")
+        for role, actions in self._table.roles.items():
+            for action, rule in actions.items():
+                low, high = -math.inf if rule.min is None else rule.min, math.inf if rule.max is None else rule.max
+                if not (math.isfinite(rule.scale) and low <= high):
+                    raise InvalidValueError(f"{where}: {role}.{action} needs a finite scale, and min at most max")
+        spec = msgspec.to_builtins(self._table)
+        self.spec = values.to_json(spec)
+        self.id = identity.digest(spec)[:8].hex()
+        self.names = list(self._table.roles)
+
+    def action_name(self, action: Any) -> str:
+        """The Python twin of the macro internal.action_name, for a plain value."""
+        if isinstance(action, dict) and self._table.action_field is not None:
+            action = action.get(self._table.action_field)
+        return action if isinstance(action, str) else values.to_json(action)
+
+    def refusal(self, role: str | None, action: Any) -> str | None:
+        """Why the role may not take this plain action, or None if it may."""
+        allowed = self._table.roles.get(role or "")
+        if allowed is None:
+            return f"{role!r} is not a role; the roles are {', '.join(self.names)}"
+        name = self.action_name(action)
+        return None if name in allowed else f"{role} may not take {name!r}; it may take {', '.join(sorted(allowed))}"
+
+    def credit(self, role: str, action: Any, reward: float) -> float:
+        """The Python twin of the macro internal.credit, for an allowed action."""
+        rule = self._table.roles[role][self.action_name(action)]
+        value = reward * rule.scale
+        if rule.min is not None and value < rule.min:
+            return rule.min
+        return rule.max if rule.max is not None and value > rule.max else value
+
+
+def _read(path: Path) -> Any:
+
+    return json.loads(path.read_bytes())
