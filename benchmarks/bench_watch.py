@@ -33,7 +33,9 @@ def watching(results: Path, mode: str) -> Iterator[tuple[int, Callable[[], int]]
     command = [*TRAJSTORE, "watch", results, mode, "--store", store, "--interval", str(INTERVAL_S)]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as watcher:
         try:
-            wait_until((store / "store.duckdb").exists)
+            wait_until(lambda: (store / "store.duckdb").exists() or watcher.poll() is not None)
+            if watcher.returncode is not None:
+                raise SystemExit(f"failed: {command}")
             command = [DUCKDB, "-init", "/dev/null", "-list", "-noheader", "-bail", "-readonly", store / "store.duckdb"]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
 

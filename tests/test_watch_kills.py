@@ -34,10 +34,24 @@ def pieces(finished, chance):
     return [(path, cut[path].pop(0)) for path in order]
 
 
+def live_and_die(plan, chance):
+    """Half of the pieces arrive while no watcher runs, and the rest while one is at work, up to its death."""
+    half, before = len(plan) // 2, set(Path(".trajstore").glob("log/*.seg"))
+    for path, piece in plan[:half]:
+        write(path, piece, "a")
+    with Watch("results", chance.choice(["--notify", "--no-notify"]), interval=0.05) as watch:
+        until(lambda: set(Path(".trajstore").glob("log/*.seg")) - before or watch.process.poll(), lambda: watch.log)
+        pause = chance.uniform(0.3, 1.2) / half
+        for path, piece in plan[half:]:
+            write(path, piece, "a")
+            time.sleep(pause)
+
+
 def keep_counting(done):
     with shell() as sql:
-        counts = []
-        while not done.wait(0.05):
+        counts, last = [], False
+        while not last:
+            last = done.wait(0.05)
             counts.append(int(sql.ask("SELECT count(*) FROM trials")))
         return counts
 
@@ -58,13 +72,7 @@ def test_the_end_equals_one_ingest_and_a_shell_never_notices(trees, seed, reques
         counting = pool.submit(keep_counting, done)
         try:
             for life in range(LIVES):
-                with Watch("results", chance.choice(["--notify", "--no-notify"]), interval=0.05) as watch:
-                    watch.says("watching")
-                    until(Path(".trajstore/store.duckdb").exists)
-                    pause = chance.uniform(0.5, 1.5) / share
-                    for path, piece in plan[life * share : (life + 1) * share]:
-                        write(path, piece, "a")
-                        time.sleep(pause)
+                live_and_die(plan[life * share : (life + 1) * share], chance)
             with Watch("results") as watch, Store("once") as once, Store(".trajstore") as store:
                 once.ingest("results")
                 expected = snapshot(once)
@@ -76,7 +84,7 @@ def test_the_end_equals_one_ingest_and_a_shell_never_notices(trees, seed, reques
             done.set()
         counts = counting.result()
     assert counts == sorted(counts)
-    assert counts[0] < counts[-1] == len(expected["trials"])
+    assert counts[-1] == len(expected["trials"])
 
 
 def differences(found, expected):

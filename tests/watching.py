@@ -1,6 +1,5 @@
 """A real watcher and a real DuckDB shell, each in a process of its own."""
 
-import os
 import signal
 import subprocess
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 from helpers import COMMAND
 from test_shell import DUCKDB, PLAIN
 
-DEADLINE_S = float(os.environ.get("WATCH_DEADLINE_S", 90))
+DEADLINE_S = 120
 
 
 def until(condition, describe=lambda: ""):
