@@ -7,7 +7,8 @@ frames in any order and more than once.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -15,13 +16,16 @@ from trajstore.log.segment import Damage
 
 Entry = tuple[str, bytes]
 
+_ARRAY = b"\xdd"  # MessagePack's mark for an array with a 32-bit length.
+_decode_states = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
+
 
 class Position:
     def __init__(self) -> None:
         self.offsets: dict[str, int] = {}
         self.finished: set[str] = set()
         self.damage: dict[Damage, int] = {}  # With the time it was first noticed.
-        self._seen: dict[str, list[int]] = {}  # Sorted bounds: start, end, start, end, ...
+        self._seen: dict[str, tuple[int, ...]] = {}  # Sorted bounds: start, end, start, end, ...
         self._changed: set[tuple[str, str]] = set()
 
     def advance(self, segment: str, offset: int, *, finished: bool) -> None:
@@ -33,11 +37,12 @@ class Position:
     def add_frame(self, writer: bytes, sequence: int) -> bool:
         """Note a frame as seen. False if it had been seen before."""
         name = writer.hex()
-        bounds = self._seen.setdefault(name, [])
+        bounds = self._seen.get(name, ())
         if bisect_right(bounds, sequence) % 2:
             return False
         low, high = bisect_left(bounds, sequence), bisect_right(bounds, sequence + 1)
-        bounds[low:high] = [sequence] * (low % 2 == 0) + [sequence + 1] * (high % 2 == 0)
+        between = (sequence,) * (low % 2 == 0) + (sequence + 1,) * (high % 2 == 0)
+        self._seen[name] = bounds[:low] + between + bounds[high:]
         self._changed.add(("writer", name))
         return True
 
@@ -57,7 +62,7 @@ class Position:
     def lacks(self, other: Position) -> list[str]:
         """The writers of which `other` has seen a frame that this position has not."""
 
-        def covered(bounds: list[int], start: int, end: int) -> bool:
+        def covered(bounds: tuple[int, ...], start: int, end: int) -> bool:
             index = bisect_right(bounds, start)
             return index % 2 == 1 and end <= bounds[index]
 
@@ -65,7 +70,7 @@ class Position:
             writer
             for writer, bounds in other._seen.items()
             if not all(
-                covered(self._seen.get(writer, []), start, end)
+                covered(self._seen.get(writer, ()), start, end)
                 for start, end in zip(bounds[::2], bounds[1::2], strict=True)
             )
         ]
@@ -89,10 +94,11 @@ class Position:
         self._changed.clear()
         return changes
 
-    def restore(self, entries: Iterable[Entry]) -> None:
-        for key, data in entries:
-            kind, _, name = key.partition(":")
-            state = msgspec.msgpack.decode(data)
+    def restore(self, entries: Sequence[Entry]) -> None:
+        """There are two entries for every writer there has been, so they are decoded as one array."""
+        array = b"".join([_ARRAY, len(entries).to_bytes(4), *[data for _, data in entries]])
+        for entry, state in zip(entries, _decode_states(array), strict=True):
+            kind, _, name = entry[0].partition(":")
             if kind == "segment":
                 self.offsets[name] = state[0]
                 if state[1]:
@@ -107,5 +113,5 @@ class Position:
         other.offsets = dict(self.offsets)
         other.finished = set(self.finished)
         other.damage = dict(self.damage)
-        other._seen = {writer: list(bounds) for writer, bounds in self._seen.items()}
+        other._seen = dict(self._seen)
         return other
