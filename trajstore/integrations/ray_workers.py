@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from trajstore.errors import TrajstoreError
@@ -26,7 +27,8 @@ def ray_workers(address: str) -> Iterator[Workers]:
     except (OSError, RuntimeError, ValueError) as error:
         raise TrajstoreError(f"cannot join the Ray cluster at {address}: {error}") from None
     try:
-        yield _RayWorkers(ray)
+        with redirect_stdout(sys.stderr):  # Ray prints its notices, such as a worker's death.
+            yield _RayWorkers(ray)
     finally:
         ray.shutdown()
 
