@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint schemas
+.PHONY: demo test lint schemas docs
 
 demo: $(VENV)/has-shell
 	$(BIN)/trajstore --store demo ingest examples/results --config examples/config
 	$(BIN)/trajstore --store demo sql 'select run, step, reward, action, metrics from best_trials order by run'
+	$(BIN)/trajstore --store demo report
+	$(BIN)/trajstore --store demo report --html demo/report.html
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n 2
@@ -15,6 +17,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/has-shell
+	$(BIN)/python docs/generate.py
 
 schemas: $(VENV)/has-shell
 	$(BIN)/python schemas/generate.py

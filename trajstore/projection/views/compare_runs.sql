@@ -13,11 +13,11 @@ WITH
             internal.identity(action_digest, env_digest, components_digest) AS identity,
             any_value(action) AS action,
             coalesce(any_value(env_params), '{}'::JSON) AS env_params,
-            avg(value) FILTER (side = 1 AND ranked) AS first,
-            avg(value) FILTER (side = 2 AND ranked) AS second,
+            nullif(avg(value) FILTER (side = 1 AND ranked), 'nan'::DOUBLE) AS first,
+            nullif(avg(value) FILTER (side = 2 AND ranked), 'nan'::DOUBLE) AS second,
             count(*) FILTER (side = 1) AS first_trials,
             count(*) FILTER (side = 2) AS second_trials,
-            arg_min(sense, side) = 'minimize' AS lower_is_better
+            arg_min(lower_is_better, side) AS wants_less
         FROM sides
         WHERE NOT repeat AND NOT retracted AND (eligible OR status <> 'ok')
         GROUP BY 1
@@ -29,13 +29,13 @@ SELECT
         WHEN first IS NULL AND second IS NULL THEN 'no_result'
         WHEN first IS NULL THEN 'gain'
         WHEN second IS NULL THEN 'regression'
-        WHEN first = second THEN 'same'
-        WHEN (second < first) = lower_is_better THEN 'gain'
+        WHEN first = second OR (isfinite(first) AND abs(second - first) <= 1e-14 * abs(first)) THEN 'same'
+        WHEN (second < first) = wants_less THEN 'gain'
         ELSE 'regression'
     END AS verdict,
     first,
     second,
-    if(first = second, 0, second - first) AS change,
-    change / nullif(abs(first), 0) AS relative_change,
+    if(verdict = 'same', 0, second - first) AS change,
+    if(isfinite(first), change / nullif(abs(first), 0), NULL) AS relative_change,
     first_trials, second_trials, action, env_params, identity
 FROM matched

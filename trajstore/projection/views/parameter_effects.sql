@@ -1,12 +1,19 @@
 -- The mean of the metric at each level of each parameter and env_param, and its `effect`: how far that is from the
 -- mean over all levels. A numeric parameter with more than 12 values is cut into 8 ranges of equally many values.
 -- These are marginal means: where the search was not a full grid, correlated parameters share an effect.
-CREATE MACRO parameter_effects(pattern, metric := 'reward', conditions := []) AS TABLE
+-- With `at_most`, a larger run is judged by a uniform sample of about that many trials.
+CREATE MACRO parameter_effects(pattern, metric := 'reward', conditions := [], at_most := NULL) AS TABLE
 WITH
+    strides AS (
+        SELECT run_id, ceil(count(*) / at_most)::UBIGINT AS stride
+        FROM internal.scored(pattern, metric, NULL, conditions)
+        WHERE at_most IS NOT NULL AND ranked
+        GROUP BY run_id
+    ),
     samples AS MATERIALIZED (
         SELECT run_id, run, action, env_params, value
-        FROM internal.scored(pattern, metric, NULL, conditions)
-        WHERE ranked AND NOT repeat AND abs(value) < 1e150
+        FROM internal.scored(pattern, metric, NULL, conditions) LEFT JOIN strides USING (run_id)
+        WHERE ranked AND NOT repeat AND abs(value) < 1e150 AND hash(trial) % coalesce(stride, 1) = 0
     ),
     settings AS (
         SELECT run_id, run, 'action' AS part, unnest(map_entries(action::MAP(VARCHAR, JSON))) AS entry, value FROM samples
@@ -31,7 +38,7 @@ WITH
                 WHEN number IS NOT NULL AND count(number) OVER (PARTITION BY run_id, part, parameter) > 12
                     THEN ntile(8) OVER (PARTITION BY run_id, part, parameter, number IS NULL ORDER BY number)
             END AS bin
-        FROM (SELECT *, TRY_CAST(level AS DOUBLE) AS number FROM levels)
+        FROM (SELECT *, nullif(TRY_CAST(level AS DOUBLE), 'nan'::DOUBLE) AS number FROM levels)
     ),
     pooled AS (
         SELECT

@@ -4,16 +4,12 @@
 CREATE MACRO internal.scored(pattern, metric, goal, conditions) AS TABLE
 SELECT
     *,
-    if(sense = 'minimize', value, -value) AS badness,
+    if(lower_is_better, value, -value) AS badness,
     eligible AND NOT coalesce(isnan(value), true) AS ranked
 FROM (
     SELECT
         t.*,
-        CASE coalesce(goal, if(metric = 'reward', r.run_direction, 'maximize'))
-            WHEN 'maximize' THEN 'maximize'
-            WHEN 'minimize' THEN 'minimize'
-            ELSE error('goal must be maximize or minimize')
-        END AS sense,
+        r.lower_is_better,
         if(metric = 'reward', reward, TRY_CAST(internal.field(metric, reward, elapsed_s, observation, metric_names, action, env_params, extra) AS DOUBLE)) AS value,
         status = 'ok' AND NOT retracted AND if(
             len(conditions) = 0,
@@ -25,5 +21,14 @@ FROM (
         ) AS eligible,
         cached AND copy_of IS NOT NULL AND coalesce(copy_of_run, t.run_id) = t.run_id AS repeat
     FROM internal.all_trials t
-    JOIN internal.chosen_runs(pattern) r USING (run_id)
+    JOIN (
+        SELECT
+            run_id,
+            CASE coalesce(goal, if(metric = 'reward', run_direction, 'maximize'))
+                WHEN 'maximize' THEN false
+                WHEN 'minimize' THEN true
+                ELSE error('goal must be maximize or minimize')
+            END AS lower_is_better
+        FROM internal.chosen_runs(pattern)
+    ) r USING (run_id)
 )

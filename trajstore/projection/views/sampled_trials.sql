@@ -1,0 +1,15 @@
+-- At most k trials of each chosen run, as in scored_trials, and those whose trial_id is in `keep`. The choice goes by
+-- a hash of the id: it is uniform, and the same each time.
+CREATE MACRO sampled_trials(pattern, k, metric := 'reward', goal := NULL, conditions := [], keep := []) AS TABLE
+WITH picked AS (
+    SELECT unnest(arg_min(trial, hash(trial), k)) AS trial
+    FROM internal.all_trials SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
+    GROUP BY run_id
+    UNION ALL
+    SELECT ('0x' || unnest(keep::VARCHAR[]))::UBIGINT::BIT::BIGINT
+)
+SELECT
+    value,
+    ranked,
+    -- include trial_columns
+FROM internal.scored(pattern, metric, goal, conditions) SEMI JOIN picked USING (trial)

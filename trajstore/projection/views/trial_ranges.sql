@@ -1,0 +1,25 @@
+-- Each chosen run cut into about k ranges of consecutive trials, with the failures in each and the lowest, mean and
+-- highest finite value of its ranked trials: the whole of a large run, small enough to draw.
+CREATE MACRO trial_ranges(pattern, k, metric := 'reward', conditions := []) AS TABLE
+WITH widths AS (
+    SELECT run_id, ceil(count(*) / k)::BIGINT AS width
+    FROM internal.all_trials SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
+    GROUP BY run_id
+)
+SELECT
+    run_id,
+    any_value(run) AS run,
+    attempt,
+    min(position) AS first_position,
+    max(position) AS last_position,
+    arg_min(step, position) AS first_step,
+    arg_max(step, position) AS last_step,
+    count(*) AS trials,
+    count(*) FILTER (status = 'failed') AS failed,
+    min(finite) AS lowest,
+    avg(finite) AS mean,
+    max(finite) AS highest
+FROM (SELECT *, if(ranked AND isfinite(value), value, NULL) AS finite FROM internal.scored(pattern, metric, NULL, conditions))
+JOIN widths USING (run_id)
+GROUP BY run_id, attempt, position // width
+ORDER BY run, run_id, attempt, first_position

@@ -1,0 +1,212 @@
+// The charts, all in SVG: WebGL is often missing on remote desktops and in headless browsers.
+
+const BLUE = "#2563eb", GREEN = "#0f8a5f", RED = "#c0362c", GREY = "#9aa4b2", AMBER = "#d99a00";
+const SHADES = ["#d3d9e2", "#b2c3dd", "#84a7e3", "#5085ea", "#1d4ed8"];
+const undrawn = [];
+
+// Plotly reads a subset of HTML in labels.
+const plain = (text) => String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+const label = (text, most = 28) =>
+  plain(text.length > most ? `${text.slice(0, most / 3)}…${text.slice((-2 * most) / 3)}` : text);
+const axis = (title, more) => ({
+  title: { text: label(title, 60), standoff: 8 }, automargin: true, gridcolor: "#edf0f4", zeroline: false, ...more,
+});
+
+// A chart is drawn once its place is on the page and has a width.
+function chart(height, traces, layout) {
+  const place = element("div", { className: "chart" });
+  place.style.height = `${height}px`;
+  const common = {
+    height,
+    margin: { l: 10, r: 14, t: 10, b: 10 },
+    font: { family: "system-ui, sans-serif", size: 12, color: "#3b4554" },
+    hovermode: "closest",
+    hoverlabel: { align: "left" },
+    showlegend: false,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+  };
+  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  undrawn.push(() => Plotly.newPlot(place, traces, { ...common, ...layout }, config));
+  return place;
+}
+
+function hover(run, point) {
+  const pairs = [...point.action, ...point.env_params].slice(0, 20).map(([name, text]) => `${name} = ${text}`);
+  const head = `step ${point.step}, ${point.status}: ${run.metric} ${figure(point.value) || "missing"}`;
+  return [head, ...pairs].map((line) => label(line, 90)).join("<br>");
+}
+
+function markers(run, name, points, x, y, marker, more) {
+  const hovertext = points.map((point) => hover(run, point));
+  return { name, mode: "markers", x: points.map(x), y: points.map(y), hovertext, hoverinfo: "text", marker, ...more };
+}
+
+// Steps, gaps and all, where they only go up. Where they repeat, the trial's number within the run.
+function horizontal(run) {
+  const ends = run.ranges.flatMap((range) =>
+    ["first", "last"].map((end) => ({ attempt: range.attempt, position: range[`${end}_position`], step: range[`${end}_step`] })));
+  const all = [...run.points, ...run.best_so_far, ...ends].sort((a, b) => a.attempt - b.attempt || a.position - b.position);
+  const follows = (a, b) => (a.attempt === b.attempt && a.position === b.position) || a.step < b.step;
+  const bySteps = all.every((trial, index) => trial.step != null && (!index || follows(all[index - 1], trial)));
+  const offsets = new Map();
+  let seen = 0;
+  for (const trial of all) {
+    if (!offsets.has(trial.attempt)) offsets.set(trial.attempt, seen);
+    seen = offsets.get(trial.attempt) + trial.position + 1;
+  }
+  const x = (trial) => (bySteps ? trial.step : offsets.get(trial.attempt) + trial.position + 1);
+  return { x, title: bySteps ? "step" : "trial (step numbers repeat)", first: x(all[0]), last: x(all.at(-1)) };
+}
+
+function progressChart(run) {
+  const { x, title, first, last } = horizontal(run);
+  const value = (point) => point.value;
+  const size = run.points.length > 300 ? 4 : 8;
+  const ok = run.points.filter((point) => point.status === "ok");
+  const drawable = ok.filter((point) => finite(point.value));
+  const ranked = drawable.filter((point) => point.ranked);
+  const corners = run.best_so_far.filter((corner) => finite(corner.value));
+  const middle = (range) => x({ attempt: range.attempt, position: range.first_position, step: range.first_step });
+  const band = { mode: "lines", x: run.ranges.map(middle), hoverinfo: "x+y", line: { width: 0 } };
+  const strip = (name, points, symbol, color) =>
+    markers(run, name, points, x, () => 0, { symbol, color, size: size + 1 }, { yaxis: "y2" });
+  const failing = run.ranges.filter((range) => range.failed);
+  const unranked = [
+    run.ranges.length
+      ? {
+        ...strip("failed", [], "x", RED), x: failing.map(middle), y: failing.map(() => 0),
+        hovertext: failing.map((range) => `${count(range.failed)} of ${count(range.trials)} failed`),
+      }
+      : strip("failed", run.points.filter((point) => point.status === "failed"), "x", RED),
+    strip("rejected or pruned", run.points.filter((p) => p.status === "rejected" || p.status === "pruned"), "line-ns-open", GREY),
+    strip("no finite value", ok.filter((point) => !finite(point.value)), "diamond-open", AMBER),
+  ].filter((trace) => trace.x.length);
+  const traces = [
+    { ...band, y: run.ranges.map((range) => range.lowest), showlegend: false },
+    { ...band, name: "range of all trials", y: run.ranges.map((range) => range.highest), fill: "tonexty", fillcolor: "#2563eb18" },
+    markers(run, "not ranked", drawable.filter((point) => !point.ranked), x, value, { color: GREY, size }),
+    markers(run, "trial", ranked.filter((point) => !point.cached), x, value, { color: BLUE, size, opacity: 0.65 }),
+    markers(run, "cached", ranked.filter((point) => point.cached), x, value, { color: BLUE, size, symbol: "circle-open" }),
+    { ...band, name: "mean", y: run.ranges.map((range) => range.mean), line: { width: 1.5, color: "#1c2430" } },
+    {
+      name: "best so far", mode: "lines", hoverinfo: "skip", line: { shape: "hv", color: GREEN, width: 2 },
+      x: corners.length ? [...corners.map(x), last] : [], y: [...corners, ...corners.slice(-1)].map(value),
+    },
+    markers(run, "best", ranked.filter((p) => p.trial_id === run.best?.trial_id), x, value, { color: GREEN, size: 15, symbol: "star" }),
+    ...unranked,
+  ];
+  return chart(340, traces.filter((trace) => trace.x.length), {
+    showlegend: true,
+    xaxis: axis(title, { anchor: unranked.length ? "y2" : "y", ...(last - first < 15 && { dtick: 1 }) }),
+    yaxis: axis(run.metric, { domain: [unranked.length ? 0.1 : 0, 1] }),
+    yaxis2: { domain: [0, 0.07], visible: false, fixedrange: true },
+  });
+}
+
+const parameterName = (row) => row.parameter + (row.part === "env_params" ? " (env)" : "");
+
+function importanceChart(rows) {
+  const places = rows.map((_, index) => -index);
+  const bars = {
+    type: "bar", orientation: "h", y: places, x: rows.map((row) => row.importance ?? 0), width: 0.6, marker: { color: BLUE },
+    text: rows.map((row) => (row.importance == null ? "n/a" : `${Math.round(100 * row.importance)}%`)),
+    textposition: "outside", cliponaxis: false, hoverinfo: "skip",
+  };
+  return chart(Math.max(60 + 30 * rows.length, 170), [bars], {
+    xaxis: axis("share of variance", { tickformat: ".0%", range: [0, 1.12], fixedrange: true }),
+    yaxis: axis("", { tickvals: places, ticktext: rows.map((row) => label(parameterName(row), 24)), showgrid: false, ticklabelstandoff: 6, fixedrange: true }),
+  });
+}
+
+function effectChart(levels, range) {
+  const places = levels.map((_, index) => index);
+  const binned = (level) => level.low != null && level.low !== level.high;
+  const tick = (level) => (binned(level) ? `≥${Number(level.low.toPrecision(3))}` : level.level.replace(/^"([a-z].*)"$/i, "$1"));
+  const bars = {
+    type: "bar", x: places, y: levels.map((level) => level.effect), hoverinfo: "text",
+    marker: { color: levels.map((level) => (level.good ? GREEN : GREY)) },
+    hovertext: levels.map((level) => `${label(level.level, 60)}<br>mean ${figure(level.mean)}, n = ${count(level.samples)}`),
+  };
+  return chart(160, [bars], {
+    xaxis: axis("", { tickvals: places, ticktext: levels.map((level) => label(tick(level), 12)), fixedrange: true }),
+    yaxis: axis("", { range, zeroline: true, zerolinecolor: GREY, fixedrange: true }),
+  });
+}
+
+// An axis of parallel coordinates: few or non-numeric values are evenly spaced levels, others lie on a linear scale.
+function dimension(name, values) {
+  const levels = [...new Set(values.map((value) => value ?? "(none)"))].sort(compareCells);
+  const numbers = levels.map(asNumber);
+  if (levels.length > 8 && numbers.every(Number.isFinite) && numbers[0] < numbers.at(-1)) return scale(name, values.map(asNumber));
+  const places = new Map(levels.map((level, index) => [level, levels.length > 1 ? index / (levels.length - 1) : 0.5]));
+  const ticks = levels.filter((_, index) => index % Math.ceil(levels.length / 10) === 0).map((level) => [places.get(level), level]);
+  return { name, ticks, places: values.map((value) => places.get(value ?? "(none)")) };
+}
+
+function scale(name, numbers) {
+  const low = Math.min(...numbers), width = Math.max(...numbers) - low;
+  const ticks = (width ? [0, 0.25, 0.5, 0.75, 1] : [0.5]).map((at) => [at, figure(Number((low + at * width).toPrecision(3)))]);
+  return { name, ticks, places: numbers.map((number) => (width ? (number - low) / width : 0.5)) };
+}
+
+// The points are ordered from worst to best, so that the best lines lie on top.
+function parallelChart(run, points, columns) {
+  const dimensions = columns.map((column) => dimension(column.name, points.map(column.value)));
+  dimensions.push(scale(run.metric, points.map((point) => point.value)));
+  const lines = (indexes, line, opacity) => ({
+    mode: "lines", line, opacity, hoverinfo: "text",
+    x: indexes.flatMap(() => [...dimensions.keys(), null]),
+    y: indexes.flatMap((index) => [...dimensions.map((one) => one.places[index]), null]),
+    hovertext: indexes.flatMap((index) => Array(dimensions.length + 1).fill(hover(run, points[index]))),
+  });
+  const all = [...points.keys()];
+  const many = points.length > 60;
+  const traces = SHADES.map((color, shade) =>
+    lines(all.filter((index) => Math.floor((index * SHADES.length) / points.length) === shade), { color, width: many ? 0.7 : 2 }, many ? 0.5 : 1));
+  traces.push(lines(all.slice(-1), { color: GREEN, width: 3.5 }, 1));
+  const tick = (x, [y, text]) => ({ x, y, text: label(text, 18), showarrow: false, xanchor: "left", xshift: 3, bgcolor: "#ffffffd9", font: { size: 11 } });
+  return chart(320, traces, {
+    xaxis: axis("", {
+      side: "top", tickvals: [...dimensions.keys()], ticktext: dimensions.map((one) => label(one.name, 21)),
+      gridcolor: "#5d6878", range: [-0.2, dimensions.length - 0.7], fixedrange: true,
+    }),
+    yaxis: { visible: false, range: [-0.05, 1.05], fixedrange: true },
+    annotations: dimensions.flatMap((one, x) => one.ticks.map((mark) => tick(x, mark))),
+  });
+}
+
+// The twin of the SQL macro internal.field.
+function field(point, name) {
+  if (name === "reward" || name === "elapsed_s") return asNumber(point[name]);
+  return asNumber([...point.metrics, ...point.action, ...point.env_params, ...point.extra].find(([key]) => key === name)?.[1]);
+}
+
+function paretoChart(run) {
+  const { objectives, front } = run.pareto;
+  const [x, y] = objectives.map((goal) => (point) => field(point, goal.name));
+  const others = run.points.filter((point) => point.ranked && finite(x(point)) && finite(y(point)));
+  const onFront = {
+    name: "on the front", mode: objectives.length === 2 ? "lines+markers" : "markers", hoverinfo: "text",
+    x: front.map((trial) => trial.objectives[0]), y: front.map((trial) => trial.objectives[1]),
+    hovertext: front.map((trial, index) => `step ${trial.step}<br>${label(run.text.front[index], 120)}`),
+    marker: { color: GREEN, size: 9 }, line: { color: GREEN, width: 1.5, shape: objectives[0].direction === "minimize" ? "hv" : "vh" },
+  };
+  const [across, up] = objectives.map((goal) => axis(`${goal.name} (${goal.direction})`));
+  const beaten = markers(run, "other trials", others, x, y, { color: GREY, size: others.length > 300 ? 4 : 7, opacity: 0.7 });
+  return chart(320, [beaten, onFront], { showlegend: true, xaxis: across, yaxis: up });
+}
+
+function configurationChart(run) {
+  const rows = run.configurations.slice(0, 12);
+  const places = rows.map((row) => -row.rank);
+  const means = {
+    mode: "markers", y: places, x: rows.map((row) => row.mean), hoverinfo: "text",
+    hovertext: rows.map((_, index) => label(run.text.configurations[index], 120)),
+    marker: { size: 10, color: rows.map((row) => (row.rank === 1 ? GREEN : BLUE)) },
+    error_x: { array: rows.map((row) => (row.ci_high == null ? null : row.ci_high - row.mean)), color: GREY },
+  };
+  return chart(60 + 24 * rows.length, [means], {
+    xaxis: axis(`mean ${run.metric}`),
+    yaxis: axis("", { tickvals: places, ticktext: rows.map((row) => `#${row.rank}`) }),
+  });
+}

@@ -1,0 +1,190 @@
+// The page: a list of the runs, and the sections of the chosen one. A section gives a card, or nothing.
+
+const MOST_PARAMETERS = 12;
+const MOST_COLUMNS = 60;
+const MOST_LINES = 400;
+
+const sampleNote = (run, shown = run.points.length) =>
+  run.points.length < run.trials ? ` Sampled: ${count(shown)} of ${count(run.trials)} trials, with the best.` : "";
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+
+function columnsOf(points, part) {
+  const names = new Set(points.flatMap((point) => point[part].map(([name]) => name)));
+  return [...names].slice(0, MOST_COLUMNS).map((name) => ({
+    name: parameterName({ parameter: name, part }),
+    value: (point) => point[part].find(([key]) => key === name)?.[1],
+  }));
+}
+
+function tiles(run) {
+  const tile = (title, value, about) =>
+    element("div", { className: "tile" }, element("span", { className: "muted" }, title), element("b", {}, value),
+      element("span", { className: "muted" }, about));
+  const { savings, text, best } = run;
+  return element("div", { className: "tiles" },
+    tile(`Best ${run.metric}`, best ? figure(best.value) : "none", best ? `at step ${best.step}` : "no trial can be ranked"),
+    tile("Trials", count(run.trials), text.counts),
+    savings.saved_time_sec != null && tile("Time saved", text.saved_time, `against trying all ${count(savings.space_size)} combinations`),
+    savings.saved_gpu_hours != null && tile("GPU-hours saved", text.saved_gpu_hours, `on ${savings.nodes} × ${savings.gpus_per_node} GPUs`),
+    savings.saved_usd != null && tile("Money saved", text.saved_usd, savings.gpu));
+}
+
+function progressSection(run) {
+  if (!run.points.length) return null;
+  const about = "Trials without a result are marked along the bottom." + sampleNote(run)
+    + (run.ranges.length ? " The range, the mean and the failures cover all trials." : "")
+    + (run.improvements > run.best_so_far.length ? ` Best so far shows ${run.best_so_far.length} of ${count(run.improvements)} improvements.` : "");
+  return card(`${run.metric} by step`, "most", about, progressChart(run));
+}
+
+function bestSection(run) {
+  const facts = run.text.savings.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
+  const choices = run.text.choices.flatMap(([title, text]) => copyable(title, text));
+  return card("Best configuration", "third", choices.length ? "" : "There is none.", choices, element("dl", {}, facts));
+}
+
+function importanceSection(run, report) {
+  if (!run.importance?.length) return null;
+  return card("Parameter importance", "third", sentence(report.methods.importance) + estimateNote(run),
+    importanceChart(run.importance.slice(0, MOST_PARAMETERS)));
+}
+
+function estimateNote(run) {
+  const samples = run.importance.reduce((most, row) => Math.max(most, row.samples), 0);
+  return (run.effects_sampled ? ` Estimated from ${count(samples)} of ${count(run.trials)} trials; --details uses all.` : "")
+    + (run.importance.length > MOST_PARAMETERS ? ` The first ${MOST_PARAMETERS} of ${run.importance.length} parameters.` : "");
+}
+
+function effectsSection(run, report) {
+  if (!run.importance?.length) return null;
+  const sign = run.direction === "maximize" ? 1 : -1;
+  const groups = run.importance.slice(0, MOST_PARAMETERS).map((row) => {
+    const all = run.effects.filter((level) => level.part === row.part && level.parameter === row.parameter);
+    const kept = all.length > 16 ? [...all].sort((a, b) => sign * (b.effect - a.effect)).slice(0, 16) : all;
+    const title = parameterName(row) + (kept.length < all.length ? `: best 16 of ${count(all.length)}` : "");
+    return { title, levels: kept.map((level) => ({ ...level, good: sign * level.effect > 0 })) };
+  });
+  const reach = 1.1 * Math.max(...groups.flatMap((group) => group.levels.map((level) => Math.abs(level.effect)))) || 1;
+  const panels = groups.map((group) => element("div", {}, element("h3", {}, group.title), effectChart(group.levels, [-reach, reach])));
+  return card("Parameter effects", "most", `${sentence(report.methods.effects)} Green is better.${estimateNote(run)}`,
+    element("div", { className: "multiples" }, panels));
+}
+
+function configurationsSection(run, report) {
+  if (!run.has_repeats) return null;
+  const columns = [["#", "rank"], ["n", "samples"], ["mean", "mean"], ["stddev", "stddev"], ["low", "ci_low"], ["high", "ci_high"]]
+    .map(([name, key]) => ({ name, value: (row) => row[key] }));
+  columns.push({ name: "configuration", value: (row) => run.text.configurations[row.rank - 1] });
+  return card(`Top ${run.configurations.length} of ${count(run.configuration_count)} configurations`, run.pareto?.front.length ? "half" : "",
+    sentence(report.methods.configurations), configurationChart(run), table(columns, run.configurations));
+}
+
+function paretoSection(run) {
+  if (!run.pareto?.front.length) return null;
+  const { size, front, objectives } = run.pareto;
+  const about = `No other trial is better in every objective: ${count(size)} of ${count(run.trials)}. --pareto chooses the objectives.`
+    + (front.length < size ? ` ${front.length} of them are drawn.` : "")
+    + (objectives.length > 2 ? ` The first two of ${objectives.length} objectives are drawn.` : "") + sampleNote(run);
+  return card("Pareto front", run.has_repeats ? "half" : "", about, paretoChart(run));
+}
+
+function parallelSection(run) {
+  const ranked = run.points.filter((point) => point.ranked && finite(point.value));
+  const sign = run.direction === "maximize" ? 1 : -1;
+  const stride = Math.ceil(ranked.length / MOST_LINES);
+  const points = ranked.sort((a, b) => sign * (b.value - a.value)).filter((_, index) => index % stride === 0).reverse();
+  const places = new Map((run.importance ?? []).map((row, index) => [parameterName(row), index]));
+  const columns = [...columnsOf(points, "action"), ...columnsOf(points, "env_params")]
+    .filter((column) => new Set(points.map(column.value)).size > 1)
+    .sort((a, b) => (places.get(a.name) ?? places.size) - (places.get(b.name) ?? places.size));
+  if (!columns.length) return null;
+  const about = "One line per ranked trial. Darker is better, and the best is green."
+    + (stride > 1 || run.points.length < run.trials ? ` Sampled: ${count(points.length)} of ${count(run.trials)} trials.` : "")
+    + (columns.length > MOST_PARAMETERS ? ` The first ${MOST_PARAMETERS} of ${columns.length} parameters.` : "");
+  return card("Parallel coordinates", "", about, parallelChart(run, points, columns.slice(0, MOST_PARAMETERS).reverse()));
+}
+
+function trialsSection(run) {
+  if (!run.points.length) return null;
+  const own = (name, key = name) => ({ name, value: (point) => point[key] });
+  const status = (point) => [point.status, point.cached && "cached", point.retracted && "retracted"].filter(Boolean).join(", ");
+  const rounded = (column) => ({ ...column, show: (point) => {
+    const text = column.value(point);
+    return /^-?\d+\.\d{6,}/.test(text ?? "") ? figure(Number(text)) : text;
+  } });
+  const columns = [
+    ...(run.points.some((point) => point.attempt > 1) ? [own("attempt")] : []),
+    own("step"), { name: "status", value: status }, own(run.metric, "value"),
+    ...[
+      own("reward"), ...columnsOf(run.points, "action"), ...columnsOf(run.points, "env_params"),
+      ...columnsOf(run.points, "metrics").map(rounded), own("elapsed_s"),
+    ].filter((column) => column.name !== run.metric && run.points.some((point) => column.value(point) != null)),
+  ];
+  const rowClass = (point) => (point.trial_id === run.best?.trial_id ? "chosen" : point.status === "failed" ? "failed" : "");
+  return card("Trials", "trials", `Click a heading to sort.${sampleNote(run)}`, table(columns, run.points, { rowClass, searchable: true }));
+}
+
+const SECTIONS = [
+  progressSection, bestSection, importanceSection, effectsSection, configurationsSection, paretoSection, parallelSection, trialsSection,
+];
+
+function runList(runs) {
+  const link = (run) => element("a", { href: `#${run.run_id}` }, run.run + (run.name_is_shared ? ` (${run.run_id})` : ""));
+  const columns = [
+    { name: "run", value: (run) => run.run, show: link },
+    { name: "trials", value: (run) => run.trials },
+    { name: "failed", value: (run) => run.counts.failed },
+    { name: `best ${runs[0].metric}`, value: (run) => run.best?.value },
+    { name: "at step", value: (run) => run.best?.step },
+    { name: "time saved", value: (run) => run.savings.saved_time_sec, show: (run) => run.text.saved_time },
+    { name: "money saved", value: (run) => run.savings.saved_usd, show: (run) => run.text.saved_usd },
+  ];
+  const list = card(`${count(runs.length)} runs`, "runs", "", table(columns, runs, { searchable: runs.length > 8 }));
+  list.querySelector(".scroll").style.maxHeight = "230px";
+  return list;
+}
+
+async function showRun(report, place) {
+  const run = report.runs.find((one) => `#${one.run_id}` === location.hash)
+    ?? report.runs.reduce((largest, one) => (one.trials > largest.trials ? one : largest));
+  for (const link of document.querySelectorAll(".runs a")) link.closest("tr").className = link.hash === `#${run.run_id}` ? "chosen" : "";
+  for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
+  document.title = `${run.run} · trajstore report`;
+  const note = (text) => element("p", { className: "note" }, text);
+  place.replaceChildren(
+    element("h1", {}, run.run),
+    muted([`Ranked by ${run.metric} (${run.direction})`, ...report.conditions].join(" · ")),
+    tiles(run),
+    ...run.notes.map(note),
+    element("div", { className: "grid" }, SECTIONS.map((section) => section(run, report))),
+    element("p", {}),
+    ...run.missing.map(note),
+  );
+  await Promise.all(undrawn.splice(0).map((draw) => draw()));
+  document.body.dataset.shown = run.run_id;
+}
+
+async function unpacked(id) {
+  const text = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).text();
+}
+
+async function start() {
+  const [data, library] = await Promise.all([unpacked("data"), unpacked("library")]);
+  document.head.append(element("script", { textContent: library }));
+  const report = JSON.parse(data);
+  const place = element("div", {});
+  document.getElementById("report").replaceChildren(element("p", { className: "brand" }, "trajstore report"), place);
+  if (!report.runs.length) return place.append(muted("The store has no sweeps yet. Load some with: trajstore ingest PATH"));
+  if (report.runs.length > 1) place.before(runList(report.runs));
+  addEventListener("hashchange", () => showRun(report, place).catch(fail));
+  await showRun(report, place);
+}
+
+function fail(error) {
+  document.getElementById("report").prepend(element("p", { className: "note", id: "failure" }, `The page could not be drawn: ${error}`));
+}
+
+const started = start().catch(fail);

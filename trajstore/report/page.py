@@ -1,0 +1,133 @@
+"""The report as one HTML file that needs no network. Its size depends on the number of runs, not of trials.
+
+The data and the chart library travel gzipped and in base64, so stored text is never part of the markup.
+"""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import importlib.util
+import re
+from pathlib import Path
+
+from trajstore.errors import NotFoundError
+from trajstore.export.text_formats import inert, strict_json
+from trajstore.query.engine import Engine
+from trajstore.report import model, wording
+from trajstore.report.model import RANKING, Draft
+from trajstore.report.question import Question, Record
+
+_ASSETS = Path(__file__).with_name("assets")
+_POINTS_PER_RUN = 2000
+_POINTS_PER_PAGE = 60_000
+_FEWEST_POINTS = 20
+_RANGES = 200
+_LONGEST_CELL = 200
+
+
+def render(engine: Engine, question: Question) -> tuple[Record, str]:
+    """The report and its page."""
+    library = _chart_library()
+    report = model.build(engine, question, sampling=True)
+    runs = [dict(run) for run in report["runs"]]
+    draft = Draft(engine, question, runs)
+    _add_trials(draft)
+    _add_default_fronts(draft)
+    for run in runs:
+        _add_wording(run)
+        run["effects_sampled"] = question.details is None and run["trials"] > model.LARGE_RUN
+    parts = {
+        "style": _asset("page.css"),
+        "script": "\n".join(map(_asset, ("elements.js", "charts.js", "page.js"))),
+        "data": _packed(strict_json(report | {"runs": runs}).encode()),
+        "library": _packed(library),
+    }
+    return report, re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _asset("page.html"))
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _packed(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+
+
+def _chart_library() -> bytes:
+    """plotly.js, from its makers' Python package, which is slow to import and need not be."""
+    spec = importlib.util.find_spec("plotly")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (path := Path(folder, "package_data", "plotly.min.js")).is_file():
+            return path.read_bytes()
+    raise NotFoundError("the page needs plotly.min.js from the package plotly: run `pip install plotly`")
+
+
+def _add_trials(draft: Draft) -> None:
+    """Every trial of a small run. Of a large one a sample, the trials that the report names, and ranges over all."""
+    size = max(min(_POINTS_PER_RUN, _POINTS_PER_PAGE // max(len(draft.runs), 1)), _FEWEST_POINTS)
+    named = [
+        trial["trial_id"] for run in draft.runs for trial in (*run["top"], *(run["pareto"] or {}).get("front", ()))
+    ]
+    points = draft.fetch(
+        f"SELECT run_id, value, ranked, status, cached, retracted, extra, observation, {model.TRIAL} "
+        f"FROM sampled_trials($runs, $size, {RANKING}, keep := $named) ORDER BY attempt, position",
+        draft.runs,
+        size=size,
+        named=named,
+    )
+    ranges = draft.fetch(
+        "FROM trial_ranges($runs, $count, metric := $metric, conditions := $conditions)",
+        [run for run in draft.runs if run["trials"] > size],
+        count=min(_RANGES, size // 2),
+    )
+    for run in draft.runs:
+        run.update(points=list(map(_point, points[run["run_id"]])), ranges=ranges[run["run_id"]])
+
+
+def _point(trial: Record) -> Record:
+    """Values become text here: JavaScript would round large integers and take 1.0 for 1."""
+    observation = trial.pop("observation")
+    if trial["metrics"] is None and isinstance(observation, list):
+        trial["metrics"] = {f"observation.{index}": value for index, value in enumerate(observation[:20])}
+    for part in ("action", "env_params", "metrics", "extra"):
+        trial[part] = [[inert(name), _cell(value)] for name, value in (trial[part] or {}).items()]
+    return trial
+
+
+def _cell(value: object) -> str:
+    text = inert(wording.setting(value))
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+
+
+def _add_default_fronts(draft: Draft) -> None:
+    """A metric's direction is not stored, but a shorter job is always better: so that is the default trade-off."""
+    metric = draft.question.metric
+    if draft.question.pareto or metric == "elapsed_s":
+        return
+    timed = [run for run in draft.detailed() if run["savings"]["observed_runtime_sec"] is not None]
+    for direction in ("maximize", "minimize"):
+        runs = [run for run in timed if run["direction"] == direction]
+        model.add_fronts(draft, runs, ["elapsed_s:min", f"{metric}:{direction[:3]}"])
+
+
+def _add_wording(run: Record) -> None:
+    found = run["savings"]
+    choices = [("Best trial", run["best"]["action"])] if run["best"] else []
+    if run["has_repeats"] and not run["configurations"][0]["has_best_trial"]:
+        choices.insert(0, ("Best on average", run["configurations"][0]["action"]))
+    run["text"] = {
+        "counts": wording.counts(run),
+        "savings": wording.savings(run),
+        "saved_time": wording.duration(found["saved_time_sec"]),
+        "saved_gpu_hours": wording.fixed(found["saved_gpu_hours"]),
+        "saved_usd": wording.money(found["saved_usd"]),
+        "choices": [(title, _copyable(action)) for title, action in choices],
+        "configurations": [wording.settings(row["action"]) for row in run["configurations"] or ()],
+        "front": [wording.settings(row["action"]) for row in (run["pareto"] or {}).get("front", ())],
+    }
+
+
+def _copyable(action: Record) -> str:
+    members = ",\n".join(f"  {strict_json(name)}: {strict_json(value)}" for name, value in action.items())
+    return f"{{\n{members}\n}}"

@@ -1,0 +1,96 @@
+"""What a report or a comparison is asked, and the runs and names that this stands for."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trajstore.errors import NotFoundError
+from trajstore.query.engine import Engine
+from trajstore.query.runs import suggestion
+
+Record = dict[str, Any]
+CONDITION = re.compile(r"\s*([^<>=!\s].*?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*?)\s*")
+
+_ALWAYS_KNOWN = ("reward", "elapsed_s")
+_LISTED = 12
+_FIRST_NAMES = """
+SELECT DISTINCT unnest(flatten(list_transform(parts, lambda part: json_keys(part))))
+FROM (
+    SELECT [action, env_params, internal.named_observation(observation, metric_names), extra] AS parts
+    FROM internal.all_trials SEMI JOIN internal.chosen_runs($runs) USING (run_id)
+    LIMIT 1000
+)
+"""
+
+
+@dataclass(frozen=True)
+class Question:
+    runs: Sequence[str] = ()
+    metric: str = "reward"
+    direction: str | None = None
+    conditions: Sequence[str] = ()
+    top: int = 5
+    pareto: Sequence[str] = ()
+    prices: Mapping[str, float] = field(default_factory=dict)
+    details: bool | None = None  # None: for small runs only.
+
+    def names(self) -> list[str]:
+        """The metrics and parameters that it refers to."""
+        compared = [match[1] for text in self.conditions if (match := CONDITION.fullmatch(text))]
+        return [self.metric, *compared, *(objective(goal)[0] for goal in self.pareto)]
+
+
+def objective(goal: str) -> tuple[str, str]:
+    """The name and direction in `NAME`, `NAME:min` or `NAME:max`."""
+    return re.sub(r":(min|max)$", "", goal), "minimize" if goal.endswith(":min") else "maximize"
+
+
+def ids(runs: Sequence[Record]) -> str:
+    """The pattern by which the macros choose just these runs."""
+    return ",".join(run["run_id"] for run in runs)
+
+
+def sweeps(engine: Engine) -> list[Record]:
+    return engine.records(
+        "SELECT run, run_id, direction, count(*) OVER (PARTITION BY run) > 1 AS name_is_shared "
+        "FROM runs WHERE kind = 'sweep' ORDER BY run, run_id"
+    )
+
+
+def matching(runs: Sequence[Record], pattern: str) -> list[Record]:
+    """The runs with this id or name; else those that it matches as a glob, a part of the path, or a prefix."""
+    folder = f"/{pattern.strip('/')}/"
+    found = (
+        [run for run in runs if pattern in (run["run_id"], run["run"])]
+        or [run for run in runs if fnmatch.fnmatchcase(run["run"], pattern)]
+        or [run for run in runs if folder in f"/{run['run']}/"]
+        or [run for run in runs if pattern and run["run"].startswith(pattern)]
+        or [run for run in runs if len(pattern) >= 6 and run["run_id"].startswith(pattern)]
+    )
+    if not found:
+        names = [run["run"] for run in runs]
+        parts = [part for name in names for part in name.split("/")]
+        raise NotFoundError(f"no run matches {pattern!r}{suggestion(pattern, names + parts, 'trajstore runs')}")
+    return found
+
+
+def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> None:
+    """Refuse a name that no trial has, which would silently rank nothing. All trials are read only if need be."""
+    unknown = [name for name in question.names() if name not in _ALWAYS_KNOWN]
+    known: list[str] = []
+    for query in (_FIRST_NAMES, "SELECT name FROM trial_fields($runs)"):
+        if not unknown:
+            return
+        known = [name for (name,) in engine.rows(query, {"runs": ids(runs)})]
+        unknown = [name for name in unknown if name not in known]
+    if unknown and known:
+        known = list(dict.fromkeys([*_ALWAYS_KNOWN, *known]))
+        near = suggestion(unknown[0], known, "")
+        listed = ", ".join(known[:_LISTED]) + (f" and {len(known) - _LISTED} more" if len(known) > _LISTED else "")
+        raise NotFoundError(
+            f"no metric or parameter is named {unknown[0]!r}{near if near.endswith('?') else ''}\nThere are: {listed}"
+        )

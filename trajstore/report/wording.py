@@ -1,0 +1,96 @@
+"""Figures as people read them, the same in the terminal and on the page."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from trajstore.export.text_formats import as_text, strict_json
+
+UNKNOWN = "n/a"
+_NEEDS_QUOTES = re.compile(r"|true|false|null|NaN|-?Infinity|[-+.\d][-+.\deE]*|[\s\"\[{].*|.*\s", re.DOTALL)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if not math.isfinite(value):
+        return as_text(value)
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None or not math.isfinite(seconds):
+        return number(seconds)
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return " ".join(f"{count:,}{unit}" for count, unit in parts if count)
+
+
+def fixed(value: float | None, pattern: str = "{:,.2f}") -> str:
+    return UNKNOWN if value is None else pattern.format(value)
+
+
+def money(usd: float | None) -> str:
+    return fixed(usd, "${:,.2f}")
+
+
+def setting(value: Any) -> str:
+    """Text is bare unless it could be taken for another type, as "8" for 8."""
+    return value if isinstance(value, str) and not _NEEDS_QUOTES.fullmatch(value) else strict_json(value)
+
+
+def settings(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={setting(value)}" for name, value in values.items()) or "{}"
+
+
+def counts(run: Mapping[str, Any]) -> str:
+    """The four kinds that every sweep has, and the others where there are any."""
+    always = {"ok": "ok", "failed": "failed", "rejected": "rejected", "cached": "cached"}
+    rare = {
+        "pruned": "pruned",
+        "retracted": "retracted",
+        "left_out": f"left out for a NaN or missing {run['metric']}",
+        "excluded": "outside the conditions",
+    }
+    found = run["counts"]
+    return ", ".join(f"{found[key]:,} {text}" for key, text in (always | rare).items() if key in always or found[key])
+
+
+def savings(run: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The known figures of a run's savings, with their labels."""
+    found = run["savings"]
+    lines = []
+    if found["observed_runtime_sec"] is not None:
+        average = duration(found["avg_step_runtime_sec"])
+        lines.append(("Runtime", f"{duration(found['observed_runtime_sec'])} observed, {average} a trial"))
+    if found["efficiency_ratio"] is not None:
+        tried = f"{run['trials'] - run['counts']['rejected']:,} / {found['space_size']:,.0f} steps"
+        lines.append(("Efficiency", f"~{found['efficiency_ratio']:,.1f}x ({tried})"))
+    if found["saved_time_sec"] is not None:
+        lines.append(("Search saved", _saved(found, "saved")))
+    if found["cache_hits"]:
+        jobs = f"{found['cache_hits']:,} job{'' if found['cache_hits'] == 1 else 's'}"
+        lines.append(("Cache saved", ", ".join(filter(None, [jobs, _saved(found, "cache_saved")]))))
+    if found["usd_per_hour"] is not None and found["gpus_per_node"] is not None:
+        lines.append(("GPU price", f"{money(found['usd_per_hour'])} an hour for {found['gpu']}"))
+    return lines
+
+
+def _saved(found: Mapping[str, Any], prefix: str) -> str:
+    seconds, hours, usd = (found[f"{prefix}_{unit}"] for unit in ("time_sec", "gpu_hours", "usd"))
+    parts = [(seconds, duration(seconds)), (hours, f"{fixed(hours)} GPU-hours"), (usd, money(usd))]
+    return ", ".join(text for value, text in parts if value is not None)
+
+
+def parameter(row: Mapping[str, Any]) -> str:
+    return str(row["parameter"]) + (" (env)" if row["part"] == "env_params" else "")
+
+
+def levels_of(run: Mapping[str, Any], row: Mapping[str, Any]) -> list[Any]:
+    """The effects that belong to one row of a run's importance."""
+    return [level for level in run["effects"] if (level["part"], level["parameter"]) == (row["part"], row["parameter"])]
