@@ -1,24 +1,34 @@
--- The parameters, env_params, metrics and extra fields that the chosen runs have, each with a SQL type that fits all
--- its values without loss.
+-- The parameters, env_params, metrics and extra fields that the chosen runs have, each with a SQL `type` that fits all
+-- its values without loss, and its `column_name` in flat_trials. A name that two columns would share gets its part
+-- in front (action.step), and names that differ only by case are numbered too (action.LR#1, action.lr#2).
 CREATE MACRO trial_fields(pattern) AS TABLE
 WITH
-    parts AS (
-        SELECT
-            unnest(['action', 'env_params', 'metrics', 'extra']) AS part,
-            unnest([action, env_params, internal.named_observation(observation, metric_names), extra]) AS content
-        FROM internal.all_trials SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
-    ),
     kinds AS (
+        SELECT DISTINCT part, entry.key AS name, internal.value_kind(entry.value) AS kind
+        FROM (
+            SELECT part, unnest(map_entries(content)) AS entry
+            FROM (
+                SELECT
+                    unnest(['action', 'env_params', 'metrics', 'extra']) AS part,
+                    unnest([action, env_params, metrics, extra]) AS content
+                FROM internal.trial_parts(pattern)
+            )
+        )
+    ),
+    fields AS (
+        SELECT part, name, regexp_replace(name, '[[:cntrl:]]', '?', 'g') AS label, list(kind) FILTER (kind IS NOT NULL) AS found
+        FROM kinds
+        GROUP BY part, name
+    ),
+    qualified AS (
         SELECT
-            part,
-            entry.key AS name,
-            list(DISTINCT CASE
-                WHEN regexp_full_match(entry.value, '-?\d{1,15}') THEN 'small'
-                WHEN regexp_full_match(entry.value, '-?\d+') THEN if(TRY_CAST(entry.value::VARCHAR AS BIGINT) IS NULL, 'huge', 'large')
-                ELSE json_type(entry.value)
-            END) FILTER (entry.value IS NOT NULL AND entry.value::VARCHAR <> 'null') AS found
-        FROM (SELECT part, unnest(map_entries(content::MAP(VARCHAR, JSON))) AS entry FROM parts)
-        GROUP BY ALL
+            *,
+            count(*) OVER (PARTITION BY lower(label)) > 1 OR lower(label) IN (
+                '', 'run', 'attempt', 'position', 'step', 'status', 'cached', 'retracted', 'reward', 'elapsed_s',
+                'identity', 'run_id', 'trial_id', 'run_key'
+            ) AS shared,
+            if(shared, part || '.' || label, label) AS title
+        FROM fields
     )
 SELECT
     part,
@@ -28,6 +38,11 @@ SELECT
         WHEN list_has_all(['small', 'DOUBLE'], found) THEN 'DOUBLE'
         WHEN found IN (['BOOLEAN'], ['VARCHAR']) THEN found[1]
         ELSE 'JSON'
-    END AS type
-FROM kinds
+    END AS type,
+    title || if(
+        count(*) OVER (PARTITION BY lower(title)) > 1,
+        '#' || row_number() OVER (PARTITION BY lower(title) ORDER BY part, name),
+        ''
+    ) AS column_name
+FROM qualified
 ORDER BY list_position(['action', 'env_params', 'metrics', 'extra'], part), name

@@ -1,6 +1,11 @@
--- The metrics, with the members of an unnamed list called observation.0, observation.1 and so on.
+-- The metrics. Without fitting names, a list's members are observation.0, observation.1 and so on.
 CREATE MACRO internal.named_observation(observation, names) AS
-    internal.metrics(
-        observation,
-        coalesce(names, if(starts_with(observation, '['), list_transform(range(json_array_length(observation)::BIGINT), lambda i: 'observation.' || i), NULL))
-    )
+    CASE
+        WHEN observation IS NULL OR starts_with(observation, '{') THEN observation
+        WHEN NOT starts_with(observation, '[') THEN json_object('observation', observation)
+        WHEN list_unique(names) = len(names) AND json_array_length(observation) = len(names)
+            THEN internal.metrics(observation, names)
+        ELSE to_json(map_from_entries(
+            list_transform(json_extract(observation, '$[*]'), lambda member, place: ('observation.' || (place - 1), member))
+        ))
+    END

@@ -1,9 +1,6 @@
--- One part of a trial as a struct of the shape's types. A struct cannot be empty, so it also has a filler field.
-CREATE MACRO internal.typed(content, shape, part) AS
-    json_transform(
-        content,
-        json_merge_patch(
-            json_object('(filler) ' || part, 'BOOLEAN'),
-            coalesce(json_extract(shape::VARCHAR, '/' || part), '{}')
-        )::VARCHAR
-    )
+-- A JSON value, which must be of one of the kinds: a shape made for other trials must never round or drop a value.
+CREATE MACRO internal.typed(run, value, kinds) AS
+    CASE
+        WHEN list_contains(kinds, internal.value_kind(value)) IS NOT FALSE THEN value
+        ELSE error('a value in ' || run || ' does not fit its column; set the variable shape again, for the same runs')
+    END

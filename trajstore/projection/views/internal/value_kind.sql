@@ -1,0 +1,12 @@
+-- What a JSON value is. A double holds a `small` integer exactly, and a BIGINT holds a `large` one.
+CREATE MACRO internal.value_kind(value) AS
+    CASE
+        WHEN value IS NULL THEN NULL
+        WHEN starts_with(value, '"') THEN 'VARCHAR'
+        WHEN value::VARCHAR IN ('true', 'false') THEN 'BOOLEAN'
+        WHEN starts_with(value, '[') OR starts_with(value, '{') THEN 'JSON'
+        WHEN contains(value, '.') OR NOT regexp_full_match(value, '-?\d+') THEN 'DOUBLE'
+        WHEN strlen(value) <= 15 THEN 'small'
+        WHEN TRY_CAST(value::VARCHAR AS BIGINT) IS NULL THEN 'JSON'
+        ELSE 'large'
+    END
