@@ -7,23 +7,20 @@ again. Rejected trials get no row, as in CloudAI.
 from __future__ import annotations
 
 import contextlib
-import csv
-import io
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import cells, sources
+from trajstore.ingest import sources
+from trajstore.ingest.formats.trajectory_lines import CORE_COLUMNS, csv_line, record_line
 from trajstore.query.stored_trials import Trial
 from trajstore.record.components import Components
 from trajstore.record.entry import Entry
 
 FILE_TYPES = ("csv", "jsonl")
-_CORE = ["step", "action", "reward", "observation"]
 
 
 class MirrorFile:
@@ -39,7 +36,7 @@ class MirrorFile:
         self._header()
 
     def _columns(self, *, env: bool) -> list[str]:
-        return [*_CORE, *(["env_params"] if env or self._requires_env else []), *self._fields]
+        return [*CORE_COLUMNS, *(["env_params"] if env or self._requires_env else []), *self._fields]
 
     def _header(self) -> list[str] | None:
         """The columns of the existing file, if they are ours. None if it is missing or empty, or no CSV file."""
@@ -76,7 +73,7 @@ class MirrorFile:
             if done is None:
                 lines = list((Counter(lines) - self._present()).elements())
             if self._is_csv and found is None:
-                lines.insert(0, _csv_line(header))
+                lines.insert(0, csv_line(header))
             if lines:
                 self._append(b"".join(line + b"\n" for line in lines))
         self._done = len(trials)
@@ -99,9 +96,7 @@ class MirrorFile:
         }
 
     def _line(self, record: dict[str, Any], header: list[str]) -> bytes:
-        if not self._is_csv:
-            return values.to_json(record).encode()
-        return _csv_line(_cell(name, record.get(name, {} if name == "env_params" else None)) for name in header)
+        return record_line(record, header if self._is_csv else None)
 
     def _append(self, lines: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -109,25 +104,3 @@ class MirrorFile:
             size = file.seek(0, os.SEEK_END)
             torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
             file.write(b"\n" * bool(torn) + lines)
-
-
-def _csv_line(texts: Iterable[str]) -> bytes:
-    output = io.StringIO()
-    csv.writer(output, lineterminator="").writerow(texts)
-    return output.getvalue().encode(errors="backslashreplace")
-
-
-def _cell(name: str, value: Any) -> str:
-    """A repr, as CloudAI writes. Text that is safe on one line and in a spreadsheet stands bare in its own column."""
-    if value is None:
-        return ""
-    is_bare = name not in _CORE and isinstance(value, str) and value.isprintable() and value[:1].isalnum()
-    return value if is_bare and cells.guess_value(value) == value else repr(_listed(value))
-
-
-def _listed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _listed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_listed, value))
-    return value.tolist() if hasattr(value, "tolist") else value
