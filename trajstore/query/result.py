@@ -67,6 +67,18 @@ class Result:
         with query_errors():
             return self._cursor.to_arrow_table()
 
+    def batches(self, rows: int) -> Iterator[Any]:
+        """Streams `pyarrow.RecordBatch`es. An empty result gives one without rows, for its schema."""
+        import pyarrow
+
+        with query_errors():
+            reader: Any = self._cursor.to_arrow_reader(rows)
+            try:
+                yield next(reader, pyarrow.RecordBatch.from_pylist([], schema=reader.schema))
+                yield from reader
+            except OSError as error:  # How Arrow passes on an error that DuckDB meets while streaming.
+                raise QueryError(str(error)) from None
+
     def df(self) -> Any:
         """A `pandas.DataFrame`."""
         try:

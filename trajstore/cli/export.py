@@ -1,0 +1,59 @@
+"""The `export` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trajstore.cli.app import StoreOption, app, opened
+from trajstore.cli.output import plural, tell
+from trajstore.export import formats
+from trajstore.export.formats import ExportFormat
+from trajstore.query.runs import select_runs
+
+_SORT_MEMORY = "1GB"  # Beyond this, putting the trials in order spills to the temporary folder.
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="Names, prefixes, globs or ids. Default: all runs.")
+    ] = None,
+    query: Annotated[str | None, typer.Option(metavar="SQL", help="Export this query's rows instead of runs.")] = None,
+    form: Annotated[
+        ExportFormat | None, typer.Option("--format", help="Default: what the output's suffix says, or csv.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PATH", help="A file or folder. Default: standard output.")
+    ] = None,
+    typed: Annotated[bool, typer.Option("--typed", help="One typed column per parameter and metric.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file or an earlier export.")] = False,
+    store: StoreOption = None,
+) -> None:
+    """Write runs or a query as Parquet, CSV, JSONL, trajectory files or TOML."""
+    from trajstore.export.destination import Destination
+
+    output = None if output is None or str(output) == "-" else output.expanduser()
+    form = form or (ExportFormat.csv if output is None else ExportFormat.of(output))
+    if form is None:
+        raise typer.BadParameter(f"the suffix of {output} names no format; give --format")
+    if query is not None and (runs or typed):
+        raise typer.BadParameter("--query takes no RUN and no --typed; select from flat_trials('RUN') instead")
+    if (query is not None or typed) and not form.is_tabular:
+        raise typer.BadParameter(f"--query and --typed are for parquet, csv and jsonl, not {form}")
+    if form is ExportFormat.parquet and output is None:
+        raise typer.BadParameter("Parquet needs --output PATH")
+    with opened(context, store) as engine:
+        chosen = []
+        if query is None:
+            chosen = select_runs(engine, runs or [])
+            engine.sql(f"SET memory_limit = '{_SORT_MEMORY}'")
+        destination = Destination(engine, output, force)
+        outcome = formats.export(formats.Request(engine, form, destination, chosen, query, typed))
+    for note in outcome.notes:
+        tell(f"note: {note}")
+    if output is not None:
+        tell(f"wrote {plural(outcome.count, outcome.noun)} to {output}")

@@ -1,0 +1,96 @@
+"""A run's best configuration as a CloudAI test file. What TOML or a test file cannot hold is noted, never hidden."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tomli_w
+
+from trajstore import values
+from trajstore.export.selection import pattern
+from trajstore.export.text_formats import inert
+from trajstore.ingest.sources import scenario_and_case
+from trajstore.query.engine import Engine
+from trajstore.query.runs import Run
+
+_ENV = "extra_env_vars."
+# The fixed settings are those of the best trial's own attempt.
+_BEST = """
+    SELECT b.run_id, b.run, b.step, b.reward, b.action, b.env_params, b.nodes, a.settings, a.workload
+    FROM best_trials b
+    SEMI JOIN internal.chosen_runs({}) USING (run_id)
+    LEFT JOIN internal.files f ON f.run_id = b.run_id AND f.used
+    LEFT JOIN internal.attempts a ON a.source = f.source AND a.attempt = b.attempt AND NOT a.outgrown
+    ORDER BY b.run, b.run_id
+"""
+
+
+class BestConfig(NamedTuple):
+    run_id: str
+    run: str
+    text: str
+    notes: list[str]
+
+
+def best_configs(engine: Engine, runs: Sequence[Run]) -> Iterator[BestConfig]:
+    """One for each run that has a best trial."""
+    for best in engine.records(_BEST.format(pattern(runs))):
+        action, env_params, settings = (
+            values.from_json(best[part] or "{}") for part in ("action", "env_params", "settings")
+        )
+        notes = [] if settings else ["the run's fixed arguments are unknown, so only the swept ones are here"]
+        if env_params:
+            notes.append(f"these are the trial's sampled values: {', '.join(env_params)}")
+        notes += [f"CloudAI would sweep over the list in {key}" for key in action if isinstance(action[key], list)]
+        arguments = settings.pop("arguments", {}) | env_params | action
+        nodes = arguments.pop("NUM_NODES", best["nodes"])
+        failure = settings.pop("metric_failure", -1.0)
+        settings.pop("nodes", None)
+        names = scenario_and_case(best["run"])
+        test = {
+            "name": names[1] if names else best["run"],
+            "description": f"The best trial of {best['run']}: step {best['step']}, reward {best['reward']}",
+            **({"test_template_name": best["workload"]} if best["workload"] else {}),
+            **settings,
+            **({} if failure == -1.0 else {"agent_config": {"rewards": {"metric_failure": failure}}}),
+            **_nested(arguments, notes),
+        }
+        body = tomli_w.dumps(_for_toml(test, "", notes))
+        comments = notes if nodes is None else [f"in the scenario, set num_nodes = {nodes}", *notes]
+        text = "".join(f"# {inert(comment)}\n" for comment in comments) + body
+        yield BestConfig(best["run_id"], best["run"], text, notes)
+
+
+def _nested(arguments: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    cmd_args: dict[str, Any] = {}
+    variables = {key.removeprefix(_ENV): value for key, value in arguments.items() if key.startswith(_ENV)}
+    for key, value in arguments.items():
+        if key.startswith(_ENV):
+            continue
+        *parents, last = key.split(".")
+        if any(".".join(parents[: end + 1]) in arguments for end in range(len(parents))):
+            notes.append(f"{key} is one quoted key, because a part of its path has a value of its own")
+            parents, last = [], key
+        table = cmd_args
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[last] = value
+    return {"cmd_args": cmd_args, **({"extra_env_vars": variables} if variables else {})}
+
+
+def _for_toml(value: Any, path: str, notes: list[str]) -> Any:
+    """None for a value that must be left out."""
+    if isinstance(value, dict):
+        items = {key: _for_toml(item, f"{path}.{key}" if path else key, notes) for key, item in value.items()}
+        notes += [
+            f"{path}.{key} is left out, because TOML has no None".lstrip(".") for key in items if items[key] is None
+        ]
+        return {key: item for key, item in items.items() if item is not None}
+    if isinstance(value, list):
+        members = [_for_toml(item, path, notes) for item in value]
+        return None if None in members else members
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        notes.append(f"{path} is written as text, because TOML's integers have 64 bits")
+        return str(value)
+    return value

@@ -1,0 +1,142 @@
+"""The export formats. To add one, name it in `ExportFormat` and give it a writer in `_WRITERS`."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trajstore.errors import InvalidValueError, NotFoundError
+
+if TYPE_CHECKING:  # Writers import what they need, so that other commands start without DuckDB and Arrow.
+    from trajstore.export.destination import Destination
+    from trajstore.export.selection import Selection
+    from trajstore.query.engine import Engine
+    from trajstore.query.runs import Run
+
+
+class ExportFormat(enum.StrEnum):
+    parquet = "parquet"
+    csv = "csv"
+    jsonl = "jsonl"
+    cloudai_csv = "cloudai-csv"
+    cloudai_jsonl = "cloudai-jsonl"
+    toml = "toml"
+
+    @property
+    def is_tabular(self) -> bool:
+        return self in (ExportFormat.parquet, ExportFormat.csv, ExportFormat.jsonl)
+
+    @classmethod
+    def of(cls, path: Path) -> ExportFormat | None:
+        suffix = path.suffix[1:].lower()
+        return {form.value: form for form in cls}.get(f"cloudai-{suffix}" if path.name in _TRAJECTORIES else suffix)
+
+
+_TRAJECTORIES = ("trajectory.csv", "trajectory.jsonl")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`query`, if given, stands in for the trials of `runs`."""
+
+    engine: Engine
+    form: ExportFormat
+    destination: Destination
+    runs: Sequence[Run] = ()
+    query: str | None = None
+    typed: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    count: int
+    noun: str
+    notes: list[str] = field(default_factory=list)
+
+
+def export(request: Request) -> Outcome:
+    return _WRITERS[request.form](request)
+
+
+def _selection(request: Request) -> Selection:
+    from trajstore.export.selection import Selection, trials_query
+
+    query = trials_query(request.runs, typed=request.typed) if request.query is None else request.query
+    return Selection(request.engine, query)
+
+
+def _parquet(request: Request) -> Outcome:
+    from trajstore.export import parquet
+
+    if request.query is not None:
+        with request.destination.file() as file:
+            return Outcome(parquet.write_file(_selection(request), file), "row")
+    with request.destination.folder() as folder:
+        return Outcome(parquet.write_partitions(_selection(request), folder), "row")
+
+
+def _lines(request: Request) -> Outcome:
+    from trajstore.export import lines
+
+    write = lines.write_csv if request.form is ExportFormat.csv else lines.write_jsonl
+    with request.destination.file() as file:
+        return Outcome(write(_selection(request), file), "row")
+
+
+def _is_one_file(request: Request, suffix: str) -> bool:
+    path = request.destination.path
+    if path is not None and path.suffix.lower() != f".{suffix}":
+        return False
+    if len(request.runs) != 1:
+        raise InvalidValueError(
+            f"one {request.form} file holds one run, not {len(request.runs)}; name a run, or give a folder as --output"
+        )
+    return True
+
+
+def _trajectories(request: Request) -> Outcome:
+    from trajstore.export.trajectories import TrajectoryExport
+
+    file_type = request.form.removeprefix("cloudai-")
+    job = TrajectoryExport(request.engine, request.runs, file_type)
+    if _is_one_file(request, file_type):
+        with request.destination.file() as file:
+            job.write_file(file)
+    else:
+        with request.destination.folder() as folder:
+            job.write_folder(folder)
+    return Outcome(job.count, "trial", job.notes())
+
+
+def _toml(request: Request) -> Outcome:
+    from trajstore.export.best_config import best_configs
+    from trajstore.export.destination import run_key
+
+    is_one_file = _is_one_file(request, "toml")
+    configs = list(best_configs(request.engine, request.runs))
+    if not configs:
+        raise NotFoundError("there is no best configuration: no chosen run has an ok trial with a reward")
+    if is_one_file:
+        with request.destination.file() as file:
+            file.write(configs[0].text.encode())
+    else:
+        with request.destination.folder() as folder:
+            for config in configs:
+                (folder / f"{run_key(config.run, config.run_id)}.toml").write_bytes(config.text.encode())
+    written = {config.run_id for config in configs}
+    notes = [f"{config.run}: {note}" for config in configs for note in config.notes]
+    notes += [f"{run.run}: no ok trial has a reward" for run in request.runs if run.run_id not in written]
+    return Outcome(len(configs), "configuration", notes)
+
+
+_WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
+    ExportFormat.parquet: _parquet,
+    ExportFormat.csv: _lines,
+    ExportFormat.jsonl: _lines,
+    ExportFormat.cloudai_csv: _trajectories,
+    ExportFormat.cloudai_jsonl: _trajectories,
+    ExportFormat.toml: _toml,
+}

@@ -1,0 +1,50 @@
+"""The rows of a tabular export: a query with its columns known before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import duckdb
+
+from trajstore.errors import QueryError
+from trajstore.projection.database import literal
+from trajstore.query.engine import Engine
+from trajstore.query.runs import Run
+
+BATCH_ROWS = 16_384
+
+
+def pattern(runs: Sequence[Run]) -> str:
+    """The runs, as the SQL text that the macros take."""
+    return literal(",".join(run.run_id for run in runs))
+
+
+def trials_query(runs: Sequence[Run], *, typed: bool) -> str:
+    """Each run's trials are together and in order."""
+    if typed:
+        return f"FROM flat_trials({pattern(runs)})"
+    chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
+    return f"FROM trials WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
+
+
+class Selection:
+    def __init__(self, engine: Engine, query: str) -> None:
+        self._engine = engine
+        self._query = _one_statement(query)
+        empty = engine.sql(f"FROM ({self._query}\n) LIMIT 0")
+        self.columns, self.types = empty.columns, empty.types
+
+    def batches(self, expressions: Sequence[str]) -> Iterator[Any]:
+        """Arrow batches of expressions over the columns, which are #1, #2 and so on. There is at least one."""
+        return self._engine.sql(f"SELECT {', '.join(expressions)} FROM ({self._query}\n)").batches(BATCH_ROWS)
+
+
+def _one_statement(query: str) -> str:
+    text = query.encode()
+    starts = [start for start, _ in duckdb.tokenize(query) if not text.startswith((b"--", b"/*"), start)]
+    while starts and text.startswith(b";", starts[-1]):
+        text = text[: starts.pop()]
+    if not starts or any(text.startswith(b";", start) for start in starts):
+        raise QueryError("expected one query, such as 'from best_trials'")
+    return text.decode()
