@@ -7,7 +7,7 @@ CREATE TABLE slot (id VARCHAR, predecessor VARCHAR, schema_id VARCHAR, row_count
 -- The changes to the log position since the slot before.
 CREATE TABLE progress (name VARCHAR, state BLOB);
 
--- One row per non-blank line of a result file: a trial, or a bad line if it has a reason.
+-- One row per non-blank line of a result file: a record of its file's kind, or a bad line if it has a reason.
 -- A line is contested if it is provisional or stands where a provisional line stood.
 CREATE TABLE lines (
     source BIGINT,
@@ -34,7 +34,7 @@ CREATE TABLE lines (
     text VARCHAR
 );
 
--- One row per LinesRead. Its lines end before ordinal `extent`, where the file has had `row_count` trials.
+-- One row per LinesRead. Its lines end before ordinal `extent`, where the file has had `row_count` records.
 CREATE TABLE reads (
     time_ns BIGINT,
     source BIGINT,
@@ -45,6 +45,9 @@ CREATE TABLE reads (
     started_at BIGINT,
     generation BIGINT,
     root BIGINT,
+    kind VARCHAR,
+    parent BIGINT,
+    ordinal BIGINT,
     extent BIGINT,
     row_count BIGINT,
     size BIGINT,
@@ -96,5 +99,6 @@ CREATE TABLE configurations (
     gpus_per_node BIGINT,
     space JSON,
     space_size DOUBLE,
-    env_declared BOOLEAN
+    env_declared BOOLEAN,
+    roles_id VARCHAR
 );

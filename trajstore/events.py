@@ -57,7 +57,8 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
 
     `generation` counts the times the file was overwritten and `root` is the chain of that version's first
     finished line. `chains` has 8 bytes per line. `tail` is the text of the last line if it had no newline,
-    and `whole` says that its syntax proves it complete.
+    and `whole` says that its syntax proves it complete. `kind` says what the rows are: "trials" or "steps".
+    The first lines of a version name the root of the `parent` version that holds the lines before them.
     """
 
     source: int
@@ -65,9 +66,11 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     run: str
     path: str
     format: str
+    kind: str = "trials"
     started_at: int | None = None
     generation: int
     root: int
+    parent: int | None = None
     ordinal: int
     position: int
     lines: list[int]
@@ -141,6 +144,7 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     space: str | None = None
     space_size: float | None = None
     env_declared: bool | None = None
+    roles_id: str | None = None
 
 
 class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
@@ -273,13 +277,15 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class StepsRecorded(_Event, tag="steps_recorded", frozen=True, kw_only=True):
     """Env steps were taken. `steps` is a MessagePack list of `Step`, compressed with zlib.
 
-    That is not zstd, because recording must not load PyArrow. `address` names the frame that holds this event.
+    That is not zstd, because recording must not load PyArrow. `address` names the frame that holds this event,
+    and `size` is the length of `steps` before compression.
     """
 
     batch: int
     count: int
     steps: bytes
     address: str = ""
+    size: int = 0
 
     def decode(self) -> list[Step]:
         return msgspec.msgpack.decode(zlib.decompress(self.steps), type=list[Step])

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 ConfigOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder with the CloudAI system, scenario and test TOML files.")
 ]
+RolesOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A roles table, to work out credit from step logs' raw rewards.")
+]
 SystemOption = Annotated[str | None, typer.Option(metavar="NAME", help="The name of the system that the runs ran on.")]
 
 
@@ -34,6 +37,7 @@ def ingest(
     ] = None,
     config: ConfigOption = None,
     system: SystemOption = None,
+    roles: RolesOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any line or file could not be read.")] = False,
     jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Spread the files over N local processes.")] = 1,
     shard: Annotated[
@@ -46,19 +50,22 @@ def ingest(
 ) -> None:
     """Load result files and trees. Loading the same rows again adds nothing.
 
-    With --config and no PATH, describe the stored runs of those scenarios.
+    With --config and no PATH, describe the stored runs of those scenarios. With --roles and no PATH, score all stored
+    step logs by that table.
     """
     from trajstore.ingest import job
+    from trajstore.record.roles import Roles
 
-    if not paths and config is None:
+    if not paths and config is None and roles is None:
         raise typer.BadParameter("give at least one file or folder", param_hint="PATH")
     if jobs > 1 and ray is not None:
         raise typer.BadParameter("give --jobs or --ray, not both")
     part = None if shard is None else _parse_shard(shard)
+    table = None if roles is None else Roles(roles)
     started = time.monotonic()
     with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
         engine.projection.be_patient()  # Other shards may be publishing.
-        summary = job.ingest(engine, paths or [], config, system, progress, shard=part, workers=workers)
+        summary = job.ingest(engine, paths or [], config, system, progress, roles=table, shard=part, workers=workers)
     given = store or context.obj
     _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")
     if summary.failed or (strict and (summary.bad_lines or summary.problems)):
@@ -113,7 +120,10 @@ def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> N
         *([plural(summary.configured_runs, "run") + " configured"] if summary.configured_runs else []),
     ]
     print(f"{', '.join(parts)} in {seconds:.1f} s")
-    hints = ["runs", "sql 'select run, step, reward, action from best_trials'", "shell"] if summary.new_rows else []
+    first = (
+        "run, steps, joint_reward from episodes" if summary.new_steps else "run, step, reward, action from best_trials"
+    )
+    hints = ["runs", f"sql 'select {first}'", "shell"] if summary.new_rows else []
     hints += ["sql 'from bad_lines'"] if summary.bad_lines else []
     if hints:
         sys.stdout.flush()

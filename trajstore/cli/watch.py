@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trajstore.cli.app import StoreOption, app, opened
-from trajstore.cli.ingest import ConfigOption, SystemOption
+from trajstore.cli.ingest import ConfigOption, RolesOption, SystemOption
 from trajstore.cli.output import plural
 from trajstore.export.text_formats import inert
 
@@ -37,6 +37,7 @@ def watch(
     ] = True,
     config: ConfigOption = None,
     system: SystemOption = None,
+    roles: RolesOption = None,
     store: StoreOption = None,
 ) -> None:
     """Ingest continuously, and publish what other processes record. Stop it with Ctrl-C or SIGTERM."""
@@ -50,10 +51,14 @@ def watch(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    from trajstore.record.roles import Roles
     from trajstore.watch.watcher import Watcher
 
+    table = None if roles is None else Roles(roles)
     with opened(context, store, create=True) as engine, _display() as display:
-        watcher = Watcher(engine, paths, display, interval=interval, notifications=notify, config=config, system=system)
+        watcher = Watcher(
+            engine, paths, display, interval=interval, notifications=notify, config=config, system=system, roles=table
+        )
         stoppers.append(watcher.stop)
         display.info(f"watching {', '.join(map(str, paths))} into {engine.layout.root}, checking every {interval:g} s")
         watcher.run()

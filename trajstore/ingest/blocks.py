@@ -8,14 +8,12 @@ from hashlib import blake2b
 from itertools import chain as concatenate
 
 from trajstore.events import Cursor
-from trajstore.ingest import formats, text
+from trajstore.ingest import text
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.sources import Source
 
 CHAIN_SIZE = 8
 _BRACE = ord("{")
-_HEAD_LINES = 100
-_USUAL_HEADER = b"step,action,reward,observation"
 
 
 @dataclass
@@ -40,26 +38,11 @@ def chain_id(chain: bytes) -> int:
     return int.from_bytes(chain, "little", signed=True)
 
 
-def choose_parser(source: Source) -> Parser | None:
-    """None if the file has nothing to go by yet: it is empty, or its first line may still be growing."""
-    head: list[bytes] = []
-    with text.open_text(source.path) as pieces:
-        for chunk in text.chunks(pieces):
-            head += chunk.lines[:_HEAD_LINES]
-            if len(head) >= _HEAD_LINES:
-                break
-            if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
-                return None
-    if not any(line.strip() for line in head):
-        return None
-    return formats.recognise(head, source.path.name)
-
-
 def fitting_cursor(source: Source, cursors: Sequence[Cursor]) -> Cursor | None:
     """The furthest cursor whose bytes the file still begins with."""
     best, done, hasher = None, 0, blake2b(digest_size=16)
     if cursors:
-        with text.open_text(source.path) as pieces:
+        with source.open() as pieces:
             piece = b""
             for cursor in sorted(cursors, key=lambda cursor: cursor.size):
                 while done < cursor.size:
@@ -95,7 +78,7 @@ class BlockReader:
         self.chain = start.chain if start else seed
 
     def __iter__(self) -> Iterator[Block]:
-        with text.open_text(self._source.path) as pieces:
+        with self._source.open() as pieces:
             yield from map(self._block, text.chunks(self._skip_to_start(pieces), self._hasher.update))
 
     def _skip_to_start(self, pieces: Iterator[bytes]) -> Iterator[bytes]:

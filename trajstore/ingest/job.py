@@ -9,11 +9,13 @@ from pathlib import Path
 from trajstore.errors import reason
 from trajstore.ingest import shares, sources, verdict
 from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.recognition import is_result
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
+from trajstore.record.roles import Roles
 
 
 def ingest(
@@ -23,6 +25,7 @@ def ingest(
     system: str | None = None,
     progress: Callable[[int, int], None] | None = None,
     *,
+    roles: Roles | None = None,
     shard: tuple[int, int] | None = None,
     workers: shares.Workers | None = None,
 ) -> IngestSummary:
@@ -43,6 +46,8 @@ def ingest(
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()
+        if roles is not None:
+            session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
     engine.projection.publish()
     verdict.count_bad_lines(engine, found, summary)
     named_sources = [source for source in found if source.path in named]
@@ -83,11 +88,13 @@ def _discover(engine: Engine, paths: Sequence[Path], summary: IngestSummary) -> 
             continue
         if path.is_dir():
             problems = len(summary.problems)
-            inside = list(sources.walk([path], engine.layout.root, problem))
+            inside = [file for file in sources.walk([path], engine.layout.root, problem) if is_result(str(file))]
             if not inside and len(summary.problems) > problems:
                 summary.failed.append(printable(path))
             elif not inside:
-                summary.warnings.append(Notice(printable(path), "no trajectory.csv or trajectory.jsonl in this folder"))
+                summary.warnings.append(
+                    Notice(printable(path), "no trajectory.csv, trajectory.jsonl or step log in this folder")
+                )
             files += inside
             continue
         real = sources.real_path(path)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Event, FileChecked
-from trajstore.ingest.blocks import FileChangedError, choose_parser
+from trajstore.ingest.blocks import FileChangedError
 from trajstore.ingest.cloudai.annotate import annotate
 from trajstore.ingest.cloudai.folder import Folder, may_change_unseen, status_of
 from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.reading import Reading
+from trajstore.ingest.recognition import recognise
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
@@ -62,17 +63,19 @@ class Loader:
             self.summary.unchanged_files += 1
             return
 
-        parser = choose_parser(source)
-        if parser is None:
+        recognised = recognise(source)
+        if recognised is None:
             self.summary.warnings.append(Notice(path, "the file is empty, or ends within its header"))
             return
+        source, parser = recognised
         known = bool(self._ledger.heads(source.id))
-        has_sidecars = folder is not None and folder.has_sidecars
+        has_sidecars = folder is not None and folder.has_sidecars and parser.kind == "trials"
         reading = Reading(source, parser, self._ledger, self._emit, has_sidecars, self._hold_tail)
         try:
             reading.run()
         finally:
             self.summary.new_rows += reading.new_rows
+            self.summary.new_steps += reading.new_rows if parser.kind == "steps" else 0
             self.summary.warnings += [Notice(path, message) for message in reading.warnings]
         if folder is not None and has_sidecars:
             self._annotate(reading, folder, known=known)

@@ -48,6 +48,7 @@ class Reading:
     end: tuple[int, bytes] = (0, b"")  # How many finished lines the file had, and the last one's chain.
     _position: int = 0
     _newest: int = 0
+    _parents: dict[int, int] = field(default_factory=dict)  # By generation.
 
     def run(self) -> None:
         heads = dict(self.ledger.heads(self.source.id))
@@ -142,6 +143,8 @@ class Reading:
             )
             return False
         self._newest += 1
+        if block.ordinal + index:
+            self._parents[self._newest] = self.version.root
         self.version = Version(self._newest, 0)
         return True
 
@@ -153,9 +156,11 @@ class Reading:
             run=self.source.run,
             path=printable(self.source.path),
             format=self.parser.format,
+            kind=self.parser.kind,
             started_at=self.source.started_at,
             generation=self.version.generation,
             root=self.version.root,
+            parent=self._parents.get(self.version.generation),
             ordinal=block.ordinal + start,
             position=self._position,
             lines=block.numbers[start:end],

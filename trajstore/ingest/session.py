@@ -14,10 +14,12 @@ from trajstore.ingest.cloudai.config import Config
 from trajstore.ingest.cloudai.configure import configure
 from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.loader import Loader
+from trajstore.ingest.roles import assign, misfits
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
 from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
+from trajstore.record.roles import Roles
 
 
 class IngestSession:
@@ -75,6 +77,14 @@ class IngestSession:
         for event in configure(self._query, config, run_ids, lambda *notice: summary.warnings.append(Notice(*notice))):
             self._batches.add(event)
             summary.configured_runs += 1
+
+    def assign_roles(self, roles: Roles, sources: Collection[int] | None, summary: IngestSummary) -> None:
+        """Score the step logs among these sources by this table from now on; with None, all stored ones."""
+        events, run_ids = assign(self._query, roles, sources)
+        for event in events:
+            self._batches.add(event)
+        summary.configured_runs += len(run_ids)
+        summary.warnings += misfits(self._query, run_ids)
 
     def flush(self) -> None:
         """Put everything loaded so far on disk."""

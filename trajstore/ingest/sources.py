@@ -5,15 +5,20 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from trajstore import identity
-from trajstore.ingest.text import printable
+from trajstore.ingest.text import open_text, printable
 
 TRAJECTORY_FILES = ("trajectory.csv", "trajectory.jsonl", "trajectory.csv.gz", "trajectory.jsonl.gz")
 ENV_FILES = ("env.csv", "metadata.csv")
+_SUFFIXES = (".json", ".jsonl", ".ndjson")  # Of the other files that are worth a look inside.
+_EPISODE_NAME = re.compile(
+    r"(.*?)(?:(?:^|[._-])(?:state|reset|steps|trajectory))?(?:\.[^.]*)?\Z", re.DOTALL | re.IGNORECASE
+)
 _TIMESTAMP = re.compile(r"(.*)_(\d{4}-\d\d-\d\d)_(\d\d)-(\d\d)-(\d\d)", re.DOTALL)
 
 
@@ -23,6 +28,10 @@ class Source(NamedTuple):
     run_id: str
     run: str
     started_at: int | None
+    text: bytes | None = None  # What is read in the file's place: a document's records, as lines.
+
+    def open(self) -> AbstractContextManager[Iterator[bytes]]:
+        return open_text(self.path) if self.text is None else nullcontext(iter([self.text]))
 
     @property
     def in_iteration_folder(self) -> bool:
@@ -44,6 +53,15 @@ def identify(path: Path) -> Source:
     return Source(
         path, identity.short_id(*key, printable(Path(name))), identity.run_id(*key), run or name, _time_ns(stamp)
     )
+
+
+def of_episode(source: Source, recorded_run: str | None = None) -> Source:
+    """The source in the run that `x.jsonl`, `x.reset.json` and `x.state.json` share, or in a recorded run."""
+    if recorded_run:
+        return source._replace(run_id=identity.run_id("name", recorded_run), run=recorded_run)
+    folder, name = printable(source.path.parent), printable(Path(source.path.name.removesuffix(".gz")))
+    stem = _EPISODE_NAME.sub(r"\1", name, count=1)
+    return source._replace(run_id=identity.run_id("steps", folder, stem), run=stem or os.path.basename(folder) or name)
 
 
 def _time_ns(stamp: re.Match[str] | None) -> int | None:
@@ -68,15 +86,16 @@ def scenario_and_case(run: str) -> tuple[str, str] | None:
 
 
 def real_path(path: Path) -> Path:
-    """Links are resolved, except that a trajectory file linked to an anonymous blob keeps its place."""
+    """Links are resolved, except that a result file linked to an anonymous blob keeps its place."""
     real = Path(os.path.realpath(path))
-    if path.name in TRAJECTORY_FILES and real.name not in TRAJECTORY_FILES:
+    is_blob = is_candidate(path.name) and not real.suffix
+    if is_blob or (path.name in TRAJECTORY_FILES and real.name not in TRAJECTORY_FILES):
         return Path(os.path.realpath(path.parent), path.name)
     return real
 
 
 def walk(roots: Iterable[Path], skip: Path, on_error: Callable[[Path, OSError], None]) -> Iterator[Path]:
-    """The real paths of the trajectory files under the roots, following links, visiting each folder once."""
+    """The real paths of the files that may hold results under the roots, following links, visiting each folder once."""
     seen = {str(skip)}
     pending = [os.path.realpath(root) for root in roots][::-1]
     while pending:
@@ -99,10 +118,16 @@ class Found(NamedTuple):
 
 
 def classify(entry: os.DirEntry[str]) -> Found | None:
-    """The real path of an entry of a real folder, if it is a trajectory file or a folder."""
+    """The real path of an entry of a real folder, if it is a folder or by its name may hold results."""
     linked = entry.is_symlink()
     if entry.name in TRAJECTORY_FILES:
         return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     if os.path.isdir(entry.path) if linked else entry.is_dir():
         return Found(os.path.realpath(entry.path) if linked else entry.path, is_file=False)
+    if is_candidate(entry.name) and (os.path.isfile(entry.path) if linked else entry.is_file()):
+        return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     return None
+
+
+def is_candidate(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not name.startswith(".")

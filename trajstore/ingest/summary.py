@@ -29,6 +29,7 @@ class IngestSummary:
     files: int = 0
     unchanged_files: int = 0
     new_rows: int = 0
+    new_steps: int = 0  # Those of the new rows that belong to episodes.
     bad_lines: int = 0
     configured_runs: int = 0
     first_bad_lines: list[Notice] = field(default_factory=list)

@@ -21,7 +21,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.values import MAX_RECORD_BYTES
 
 CHUNK_BYTES = 1 << 19
-_HEAD_BYTES = 1 << 16
+HEAD_BYTES = 1 << 16
 _KEPT_OF_OVERSIZED = 1000
 
 
@@ -47,7 +47,7 @@ def open_text(path: Path) -> Iterator[Iterator[bytes]]:
     with open(fd, "rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
-            yield _normalised(source.read(_HEAD_BYTES), iter(lambda: source.read(CHUNK_BYTES), b""))
+            yield _normalised(source.read(HEAD_BYTES), iter(lambda: source.read(CHUNK_BYTES), b""))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from error
 

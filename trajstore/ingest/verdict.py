@@ -9,7 +9,7 @@ from trajstore.query.engine import Engine
 
 _REJECTIONS = """
     SELECT path, line, reason, count(*) OVER () FROM internal.rejections
-    WHERE is_current AND run_id IN (SELECT unnest(string_split(?, ' '))) ORDER BY path, line LIMIT ?
+    WHERE is_current AND source IN (SELECT unnest(string_split(?, ' '))::BIGINT) ORDER BY path, line LIMIT ?
 """
 # A header alone is a run that has not begun, not a failure.
 _READABLE = """
@@ -19,7 +19,7 @@ _READABLE = """
 
 
 def count_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary) -> None:
-    rows = engine.rows(_REJECTIONS, [" ".join({source.run_id for source in found}), BAD_LINES_SHOWN]) if found else []
+    rows = engine.rows(_REJECTIONS, [" ".join(str(source.id) for source in found), BAD_LINES_SHOWN]) if found else []
     summary.bad_lines = rows[0][3] if rows else 0
     summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
 

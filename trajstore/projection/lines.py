@@ -29,6 +29,9 @@ class _Read(NamedTuple):
     started_at: int | None
     generation: int
     root: int
+    kind: str
+    parent: int | None
+    ordinal: int
     extent: int
     row_count: int
     size: int
@@ -68,7 +71,7 @@ def project_lines(draft: Draft, events: Sequence[LinesRead]) -> None:
 
 def _read(event: LinesRead) -> _Read:
     return _Read(
-        **{name: getattr(event, name) for name in _Read._fields[:9]},
+        **{name: getattr(event, name) for name in _Read._fields[:12]},
         extent=event.ordinal + len(event.lines),
         row_count=event.position + len(event.lines) - len(event.rows.bad),
         size=event.cursor.size,

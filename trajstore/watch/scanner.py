@@ -18,6 +18,7 @@ from pathlib import Path
 from trajstore.errors import reason
 from trajstore.ingest import sources
 from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen
+from trajstore.ingest.recognition import is_result
 from trajstore.ingest.text import printable
 
 ACTIVE_ITEMS = 400
@@ -137,7 +138,7 @@ class Scanner:
             if stat.S_ISDIR(found.st_mode):
                 self._drop_source(path)
                 self._list(path)
-            elif path in self._roots or os.path.basename(path) in sources.TRAJECTORY_FILES:
+            elif path in self._roots or is_result(path):
                 self._add_source(path)
         except OSError as error:
             self._fail(path, error)
@@ -252,10 +253,17 @@ class Scanner:
             _activate(self._active_sources, source, changed_at)  # A new step means a new row soon.
 
     def _affected(self, path: str, parent: str, name: str) -> Iterator[str]:
+        if path in self._sources.get(parent, ()):
+            yield path
+        if name not in sources.TRAJECTORY_FILES and sources.is_candidate(name) and path not in self._children:
+            return  # It is no other file's sidecar.
         folder = path if path in self._children else parent
         for _ in range(3):  # A node's file is in <iteration>/<step>/metadata.
-            if folder in self._sources:
-                yield from self._sources[folder]
+            owners = self._sources.get(folder, set()).intersection(
+                os.path.join(folder, owner) for owner in sources.TRAJECTORY_FILES if folder in self._sources
+            )
+            if owners:
+                yield from owners
                 break
             folder = folder.rpartition(os.sep)[0]
         if name == "slurm-job.toml" or name.startswith("node-"):  # At a run's root, it speaks for every case.

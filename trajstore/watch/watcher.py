@@ -15,6 +15,7 @@ from trajstore.ingest.cloudai.config import read_options
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
 from trajstore.query.engine import Engine
+from trajstore.record.roles import Roles
 from trajstore.watch.backlog import Backlog
 from trajstore.watch.notifier import Notifier
 from trajstore.watch.scanner import Scanner
@@ -59,10 +60,13 @@ class Watcher:
         notifications: bool,
         config: Path | None = None,
         system: str | None = None,
+        roles: Roles | None = None,
     ) -> None:
         self._engine = engine
         self._display = display
         self._interval = interval
+        self._roles = roles
+        self._scored: dict[object, None] = {}
         self._options = (config, system)
         self._config = read_options(config, system)
         self._hints: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
@@ -177,6 +181,7 @@ class Watcher:
                     break
             session.flush()
             self._configure(session, list(summaries))
+            self._assign_roles(session, list(summaries))
         except TrajstoreError:
             self._session = None
             session.close()
@@ -202,6 +207,16 @@ class Watcher:
         for message in (*warnings, *map(str, summary.warnings)):
             if _remember(self._config_warnings, message):
                 self._display.warn(message)
+
+    def _assign_roles(self, session: IngestSession, found: list[sources.Source]) -> None:
+        new = {source.id for source in found if source.id not in self._scored and session.has_lines(source)}
+        if new and self._roles is not None:
+            summary = IngestSummary()
+            session.assign_roles(self._roles, new, summary)
+            for source in new:
+                _remember(self._scored, source)
+            for notice in summary.warnings:
+                self._display.warn(str(notice))
 
     def _report(self, source: sources.Source, summary: IngestSummary) -> None:
         if summary.new_rows:

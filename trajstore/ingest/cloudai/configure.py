@@ -19,7 +19,7 @@ _RUNS = f"""
     LEFT JOIN (SELECT run_id, arg_max(action, attempt) AS action FROM internal.ingested_trials GROUP BY run_id) t
         USING (run_id)
     LEFT JOIN internal.run_configs c USING (run_id)
-    WHERE r.source IS NOT NULL
+    WHERE r.source IS NOT NULL AND r.kind = 'sweep'
     ORDER BY r.run
 """
 

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.formats import trajectory_csv, trajectory_jsonl
+from trajstore.ingest.formats import reset_observation, state_dump, step_log, trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.text import printable
 
-_RECOGNISERS: list[Callable[[list[bytes]], Parser | None]] = [trajectory_csv.recognise, trajectory_jsonl.recognise]
+_RECOGNISERS: list[Callable[[list[bytes]], Parser | None]] = [
+    trajectory_csv.recognise,
+    step_log.recognise,
+    trajectory_jsonl.recognise,
+]
+DOCUMENTS = [state_dump.FORMAT, reset_observation.FORMAT]
+# Line formats that are looked for under any name, each with a cheap test of a file's first bytes. Documents all are.
+FOUND_IN_FOLDERS = [(step_log.resembles, step_log.recognise)]
 
 
 def recognise(head: list[bytes], name: str) -> Parser:
@@ -23,5 +30,5 @@ def recognise(head: list[bytes], name: str) -> Parser:
     number, first = next((number, line) for number, line in enumerate(head, 1) if line.strip())
     raise InvalidValueError(
         f"line {number}: expected the CSV header step,action,reward,observation or a JSON object with those keys, "
-        f"found {printable(first[:80])!r}"
+        f"or a step log or state dump; found {printable(first[:80])!r}"
     )

@@ -1,16 +1,23 @@
-"""What a line-based format offers. Offsets, repeats, torn tails and overwrites are handled outside it."""
+"""What a format offers. Offsets, repeats, torn tails and overwrites are handled outside it."""
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 from trajstore.events import Rows
 
 
 class Parser(Protocol):
+    """A format with one record per line."""
+
     @property
     def format(self) -> str:
         """The name shown in `sources`."""
+
+    @property
+    def kind(self) -> str:
+        """What the records are, which decides the views that show them: "trials" or "steps"."""
 
     @property
     def header(self) -> bytes:
@@ -24,3 +31,33 @@ class Parser(Protocol):
 
     def is_whole(self, line: bytes) -> bool:
         """Whether a readable line could not have been the beginning of another readable line."""
+
+
+class Record(NamedTuple):
+    """A row of the table `lines`, as plain values. The views of its kind say what `extra` holds."""
+
+    step: int | None = None
+    reward: float | None = None
+    action: Any = None
+    observation: Any = None
+    extra: dict[str, Any] | None = None
+
+
+class Document(NamedTuple):
+    """What a whole-document file holds. `run` is the name of the recorded run that it says it belongs to."""
+
+    records: list[Record]
+    run: str | None = None
+
+
+class DocumentFormat(NamedTuple):
+    """A format whose file is one value. It is read whole or not at all, and each new content is a new version.
+
+    `resembles` judges the file's name and first bytes, cheaply. `read` gets all its text, and returns None if it is
+    something else after all, or raises `InvalidValueError` if it is of this format and unreadable.
+    """
+
+    format: str
+    kind: str
+    resembles: Callable[[str, bytes], bool]
+    read: Callable[[str], Document | None]

@@ -104,6 +104,7 @@ _bulk = cache(_Bulk)
 
 class CsvParser:
     format = "cloudai-csv"
+    kind = "trials"
 
     def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
         self.header = preamble[-1]

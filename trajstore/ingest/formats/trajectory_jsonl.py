@@ -28,6 +28,7 @@ _decode = msgspec.json.Decoder(_Record).decode
 
 class JsonlParser:
     format = "cloudai-jsonl"
+    kind = "trials"
     header = b""
 
     def is_filler(self, line: bytes) -> bool:

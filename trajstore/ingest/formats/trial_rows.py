@@ -114,24 +114,33 @@ def _checked(fields: dict[str, Any]) -> tuple[int, float | None, dict[str, Any]]
             raise InvalidValueError(f"the record has no {name!r}")
     step, action, reward = fields.pop("step"), fields.pop("action"), fields.pop("reward")
     observation, env_params = fields.pop("observation", None), fields.pop("env_params", None)
-    if type(step) is float and step.is_integer():
-        step = int(step)
-    if type(step) is not int or not -(2**63) <= step < 2**63:
-        raise _wrong("step", "a 64-bit whole number", step)
+    step = whole_number(step, "step")
     if type(action) is not dict:
-        raise _wrong("action", "a mapping", action)
+        raise wrong("action", "a mapping", action)
     if env_params is not None and type(env_params) is not dict:
-        raise _wrong("env_params", "a mapping", env_params)
-    if reward is not None:
-        if type(reward) not in (int, float) and not (type(reward) is str and reward in _NON_FINITE_WORDS):
-            raise _wrong("reward", "a number", reward)
-        try:
-            reward = float(reward)
-        except OverflowError:
-            raise _wrong("reward", "a number that fits a double", reward) from None
+        raise wrong("env_params", "a mapping", env_params)
     parts = {"action": action, "observation": observation, "env_params": env_params or None, "extra": fields or None}
-    return step, reward, parts
+    return step, number(reward, "reward"), parts
 
 
-def _wrong(field: str, wanted: str, found: object) -> InvalidValueError:
+def whole_number(value: Any, field: str) -> int:
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not int or not -(2**63) <= value < 2**63:
+        raise wrong(field, "a 64-bit whole number", value)
+    return value
+
+
+def number(value: Any, field: str) -> float | None:
+    if value is None:
+        return None
+    if type(value) not in (int, float) and not (type(value) is str and value in _NON_FINITE_WORDS):
+        raise wrong(field, "a number", value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise wrong(field, "a number that fits a double", value) from None
+
+
+def wrong(field: str, wanted: str, found: object) -> InvalidValueError:
     return InvalidValueError(f"{field}: expected {wanted}, found {'nothing' if found is None else repr(found)[:40]}")

@@ -4,7 +4,8 @@ SELECT
     agent,  -- The agent or role; NULL in a single-agent episode.
     count(*) FILTER (accepted AND action IS NOT NULL) AS steps,  -- Its accepted actions.
     count(*) FILTER (NOT accepted) AS rejected_calls,  -- Its rejected calls.
-    coalesce(sum(raw_reward) FILTER (accepted), 0) AS raw_return,  -- The sum of its raw rewards.
+    if(bool_or(raw_reward IS NULL AND accepted AND reward IS NOT NULL), NULL, coalesce(sum(raw_reward) FILTER (accepted), 0))
+        AS raw_return,  -- The sum of its raw rewards; NULL where a file gave only the credit.
     coalesce(sum(reward), 0) AS credited_return,  -- The sum of its credit.
     run_id  -- The id of the episode's run.
 FROM (
@@ -12,6 +13,6 @@ FROM (
     FROM internal.all_steps
     WHERE position >= 0
     UNION ALL BY NAME
-    SELECT episode, run_id, unnest(names) AS agent FROM internal.all_episodes JOIN internal.role_tables USING (roles_id)
+    SELECT episode, run_id, unnest(roles) AS agent FROM internal.all_episodes
 )
 GROUP BY episode, run_id, agent

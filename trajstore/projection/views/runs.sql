@@ -2,13 +2,13 @@
 SELECT
     run_id,  -- The run's unique id.
     coalesce(r.run, i.run) AS run,  -- The readable name, which need not be unique.
-    coalesce(r.kind, 'sweep') AS kind,  -- sweep for a run of trials, or episodes.
+    coalesce(r.kind, i.kind) AS kind,  -- sweep for a run of trials, or episodes.
     coalesce(r.scope, i.scope, 'run:' || run_id) AS scope,  -- Where the results may be reused; run:<run_id> means in this run alone.
     CASE
         WHEN r.scope IS NULL THEN i.scope_note
         WHEN r.scope = 'run:' || run_id AND r.kind = 'sweep' THEN 'it was recorded without a scope'
     END AS scope_note,  -- Why the scope is the run alone.
-    i.path AS source,  -- The file that the trials came from; NULL if they were recorded from Python.
+    if(r.kind = 'episodes', NULL, i.path) AS source,  -- The file that the rows came from; NULL if they were recorded from Python.
     coalesce(r.direction, 'maximize') AS direction,  -- maximize or minimize: which rewards are best.
     make_timestamp(coalesce(r.started_at, i.started_at) // 1000) AS started_at,  -- When the run began, in UTC, where that is known.
     w.state,  -- For a recorded run: running if any of its writers is, else finished or presumed dead like the last.

@@ -1,15 +1,20 @@
 -- Every call of every episode, with its credit. Position -1 holds the first observation.
+-- A call that was read from a file has no batch. The file's own credit holds without a table or a raw reward.
 SELECT
-    s.*,
-    e.run_id,
+    s.* EXCLUDE (roles_id, credited),
+    t.roles_id IS NULL OR r.scale IS NOT NULL AS allowed,
     CASE
         WHEN s.rejection IS NOT NULL THEN 0
-        WHEN e.roles_id IS NULL THEN s.raw_reward
+        WHEN t.roles_id IS NULL OR s.raw_reward IS NULL THEN coalesce(s.credited, s.raw_reward)
+        WHEN NOT allowed THEN 0
         ELSE internal.credit(s.raw_reward, r.scale, r.low, r.high)
     END AS reward
-FROM internal.env_steps s
-JOIN internal.all_episodes e USING (episode)
-LEFT JOIN internal.role_tables t USING (roles_id)
+FROM (
+    SELECT s.*, e.run_id, e.roles_id FROM internal.env_steps s JOIN internal.recorded_episodes e USING (episode)
+    UNION ALL BY NAME
+    SELECT * EXCLUDE (number, seed, roles, metadata) FROM internal.ingested_steps
+) s
+LEFT JOIN internal.role_tables t ON t.roles_id = s.roles_id
 LEFT JOIN internal.role_rules r
-    ON r.roles_id = e.roles_id AND r.role = s.agent
-    AND r.action_name = if(e.roles_id IS NULL, NULL, internal.action_name(s.action, t.action_field))
+    ON r.roles_id = s.roles_id AND r.role = s.agent
+    AND r.action_name = if(s.roles_id IS NULL, NULL, internal.action_name(s.action, t.action_field))

@@ -1,6 +1,6 @@
 -- Each version of a file with what its sidecars and the user's configuration say, and the scope that follows.
 SELECT
-    v.source, v.generation, v.root, v.outgrown, v.attempt,
+    v.source, v.generation, v.root, v.outgrown, v.attempt, v.kind,
     d.source IS NOT NULL AS described,
     d.workload,
     d.metric_names::VARCHAR[] AS metric_names,

@@ -2,9 +2,10 @@
 WITH grouped AS (
     SELECT
         source,
-        any_value(run_id) AS run_id,
-        any_value(run) AS run,
+        arg_max(run_id, (kind = 'trials' AND row_count > 0, attempt)) AS run_id,
+        arg_max(run, (kind = 'trials' AND row_count > 0, attempt)) AS run,
         arg_max(format, attempt) AS format,
+        bool_or(kind = 'trials' AND row_count > 0) OR bool_and(kind = 'trials') AS has_trials,
         arg_max(path, attempt) AS path,
         min(started_at) AS started_at,
         min(first_seen) AS first_seen,
@@ -13,5 +14,8 @@ WITH grouped AS (
     WHERE NOT outgrown
     GROUP BY source
 )
-SELECT *, row_number() OVER (PARTITION BY run_id ORDER BY row_count > 0 DESC, format LIKE '%jsonl' DESC, source) = 1 AS used
+SELECT
+    *,
+    NOT has_trials
+        OR row_number() OVER (PARTITION BY run_id ORDER BY row_count > 0 DESC, format LIKE '%jsonl' DESC, source) = 1 AS used
 FROM grouped

@@ -38,7 +38,7 @@ SELECT
     coalesce(f.started_at, f.first_seen) AS order_ns,
     coalesce(v.attempt, l.generation) << 40 | l.position AS order_within
 FROM internal.current_lines l
-JOIN internal.files f ON l.source = f.source AND f.used
+JOIN internal.files f ON l.source = f.source AND f.used AND f.has_trials
 LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root
 LEFT JOIN internal.latest_annotations a ON l.source = a.source AND l.chain = a.chain
-WHERE l.reason IS NULL
+WHERE l.reason IS NULL AND coalesce(v.kind, 'trials') = 'trials'

@@ -1,0 +1,43 @@
+"""Whole-document files. Their records become lines of text in memory, which are then read like any file's."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from pathlib import Path
+
+from trajstore import values
+from trajstore.errors import InvalidValueError
+from trajstore.events import Rows
+from trajstore.ingest import text
+from trajstore.ingest.formats.protocol import Document, DocumentFormat, Record
+from trajstore.ingest.formats.step_rows import build_rows
+
+
+def read_text(path: Path) -> str:
+    content = bytearray()
+    with text.open_text(path) as pieces:
+        for piece in pieces:
+            content += piece
+            if len(content) > values.MAX_RECORD_BYTES:
+                raise InvalidValueError(f"the document is {values.TOO_LARGE}")
+    return text.decode(bytes(content))
+
+
+class DocumentParser:
+    """The header is a hash of all records, so two versions of a document share no line and each is whole."""
+
+    def __init__(self, kind: DocumentFormat, document: Document) -> None:
+        self.format, self.kind = kind.format, kind.kind
+        write = values.JsonWriter().write
+        lines = b"".join(write(list(record)) + b"\n" for record in document.records)
+        self.header = blake2b(lines, digest_size=16).hexdigest().encode()
+        self.text = self.header + b"\n" + lines
+
+    def is_filler(self, line: bytes) -> bool:
+        return line == self.header
+
+    def parse(self, lines: list[bytes]) -> Rows:
+        return build_rows(lines, lambda line: Record(*values.from_json(line)))
+
+    def is_whole(self, line: bytes) -> bool:
+        return True
