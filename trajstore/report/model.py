@@ -5,6 +5,7 @@ A section is a function that adds its keys to every run with one query, however 
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -42,7 +43,7 @@ class Draft:
         if not runs:
             return found
         asked = self.question
-        offered = {"runs": ids(runs), "metric": asked.metric, "goal": asked.direction, "top": asked.top}
+        offered: Record = {"runs": ids(runs), "metric": asked.metric, "goal": asked.direction, "top": asked.top}
         offered |= {"conditions": list(asked.conditions), **more}
         result = self.engine.sql(query, {name: offered[name] for name in re.findall(r"\$(\w+)", query)})
         for row in result.decoded():
@@ -85,6 +86,11 @@ def _total(rows: list[Record]) -> int:
     return max([row.pop("total") for row in rows], default=0)
 
 
+def _same(one: Record, other: Record) -> bool:
+    """Unlike ==, this keeps 1, 1.0 and True apart, and NaN equals NaN."""
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+
+
 def _counts(draft: Draft) -> None:
     found = draft.fetch("FROM trial_counts($runs, metric := $metric, conditions := $conditions)", draft.runs)
     for run in draft.runs:
@@ -116,6 +122,8 @@ def _savings(draft: Draft) -> None:
     found = draft.fetch(query, draft.runs, names=list(prices), usd=list(prices.values()))
     for run in draft.runs:
         (run["savings"],) = found[run["run_id"]]
+        if (size := run["savings"]["space_size"]) is not None and size <= 2**53:
+            run["savings"]["space_size"] = int(size)
 
 
 def _configurations(draft: Draft) -> None:
@@ -132,7 +140,7 @@ def _configurations(draft: Draft) -> None:
         rows = found[run["run_id"]]
         repeats = [row.pop("has_repeats") for row in rows]
         for row in rows:
-            row["has_best_trial"] = run["best"] is not None and run["best"]["value"] in (row["lowest"], row["highest"])
+            row["has_best_trial"] = run["best"] is not None and _same(row["action"], run["best"]["action"])
         run.update(configuration_count=_total(rows), configurations=rows, has_repeats=any(repeats))
 
 

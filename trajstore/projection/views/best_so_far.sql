@@ -1,8 +1,8 @@
 -- The ranked trials of each chosen run that beat every earlier one: the corners of its best-so-far curve.
 CREATE MACRO best_so_far(pattern, metric := 'reward', goal := NULL, conditions := []) AS TABLE
 WITH
-    candidates AS NOT MATERIALIZED (
-        SELECT run_id, run, attempt, position, position >> 10 AS block, step, value, badness
+    candidates AS MATERIALIZED (
+        SELECT run_id, attempt, position, position >> 10 AS block, step, value, badness
         FROM internal.scored(pattern, metric, goal, conditions)
         WHERE ranked
     ),
@@ -18,7 +18,7 @@ WITH
         )
     )
 SELECT run_id, run, attempt, position, step, value
-FROM candidates SEMI JOIN blocks USING (block, attempt, run_id)
+FROM candidates SEMI JOIN blocks USING (block, attempt, run_id) JOIN internal.run_names USING (run_id)
 QUALIFY coalesce(
     badness < min(badness) OVER (PARTITION BY run_id ORDER BY attempt, position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
     true

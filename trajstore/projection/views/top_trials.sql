@@ -2,7 +2,11 @@
 -- tie, and cached repeats of a trial of the same run are not listed.
 CREATE MACRO top_trials(pattern, k := 5, metric := 'reward', goal := NULL, conditions := []) AS TABLE
 WITH
-    candidates AS NOT MATERIALIZED (FROM internal.scored(pattern, metric, goal, conditions) WHERE ranked AND NOT repeat),
+    candidates AS MATERIALIZED (
+        SELECT run_id, trial, value, badness, order_ns, order_within
+        FROM internal.scored(pattern, metric, goal, conditions)
+        WHERE ranked AND NOT repeat
+    ),
     -- Finding the k-th value first is much cheaper than ordering every trial with its tie-breakers.
     cutoffs AS (SELECT run_id, list_max(min(badness, k)) AS cutoff FROM candidates GROUP BY run_id),
     best AS (

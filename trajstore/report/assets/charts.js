@@ -1,7 +1,7 @@
 // The charts, all in SVG: WebGL is often missing on remote desktops and in headless browsers.
 
 const BLUE = "#2563eb", GREEN = "#0f8a5f", RED = "#c0362c", GREY = "#9aa4b2", AMBER = "#d99a00";
-const SHADES = ["#d3d9e2", "#b2c3dd", "#84a7e3", "#5085ea", "#1d4ed8"];
+const SHADES = ["#c5ccd8", "#a6b9d8", "#84a7e3", "#5085ea", "#1d4ed8"];
 const undrawn = [];
 
 // Plotly reads a subset of HTML in labels.
@@ -23,9 +23,12 @@ function chart(height, traces, layout) {
     hovermode: "closest",
     hoverlabel: { align: "left" },
     showlegend: false,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
   };
-  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  const config = {
+    responsive: true, displaylogo: false, displayModeBar: layout.showlegend ? "hover" : false,
+    modeBarButtons: [["toImage", "resetScale2d"]],
+  };
   undrawn.push(() => Plotly.newPlot(place, traces, { ...common, ...layout }, config));
   return place;
 }
@@ -127,8 +130,10 @@ function effectChart(levels, range) {
     marker: { color: levels.map((level) => (level.good ? GREEN : GREY)) },
     hovertext: levels.map((level) => `${label(level.level, 60)}<br>mean ${figure(level.mean)}, n = ${count(level.samples)}`),
   };
-  return chart(160, [bars], {
-    xaxis: axis("", { tickvals: places, ticktext: levels.map((level) => label(tick(level), 12)), fixedrange: true }),
+  return chart(175, [bars], {
+    xaxis: axis("", { tickvals: places, ticktext: levels.map((level) => label(tick(level), 12)), showgrid: false, fixedrange: true }),
+    font: { family: "system-ui, sans-serif", size: 10.5, color: "#3b4554" },
+    margin: { l: 2, r: 2, t: 6, b: 6 },
     yaxis: axis("", { range, zeroline: true, zerolinecolor: GREY, fixedrange: true }),
   });
 }
@@ -160,9 +165,9 @@ function parallelChart(run, points, columns) {
     hovertext: indexes.flatMap((index) => Array(dimensions.length + 1).fill(hover(run, points[index]))),
   });
   const all = [...points.keys()];
-  const many = points.length > 60;
+  const many = points.length > 120;
   const traces = SHADES.map((color, shade) =>
-    lines(all.filter((index) => Math.floor((index * SHADES.length) / points.length) === shade), { color, width: many ? 0.7 : 2 }, many ? 0.5 : 1));
+    lines(all.filter((index) => Math.floor((index * SHADES.length) / points.length) === shade), { color, width: many ? 0.9 : 1.6 }, many ? 0.5 : 1));
   traces.push(lines(all.slice(-1), { color: GREEN, width: 3.5 }, 1));
   const tick = (x, [y, text]) => ({ x, y, text: label(text, 18), showarrow: false, xanchor: "left", xshift: 3, bgcolor: "#ffffffd9", font: { size: 11 } });
   return chart(320, traces, {

@@ -29,14 +29,15 @@ function compareCells(left, right, sign = 1) {
   return sign * ((a > b) - (a < b));
 }
 
-// A column is {name, value(row), show?(row)}. Rows are added to the page a batch at a time.
+// A column is {name, value(row), show?(row), wraps?}. Rows are added to the page a batch at a time.
 function table(columns, rows, { rowClass = () => "", searchable = false } = {}) {
   const BATCH = 200;
   const body = element("tbody", {});
   const more = element("button", { onclick: () => draw((limit += BATCH)) }, "Show more");
   const search = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter", oninput: () => draw() });
   const isNumber = (value) => value == null || value === "NaN" || !Number.isNaN(asNumber(value));
-  const classes = columns.map((column) => (rows.every((row) => isNumber(column.value(row))) ? "number" : ""));
+  const classes = columns.map((column) =>
+    (column.wraps ? "wraps" : rows.every((row) => isNumber(column.value(row))) ? "number" : ""));
   const sorted = [...rows];
   let limit = BATCH;
 

@@ -34,7 +34,7 @@ function progressSection(run) {
   const about = "Trials without a result are marked along the bottom." + sampleNote(run)
     + (run.ranges.length ? " The range, the mean and the failures cover all trials." : "")
     + (run.improvements > run.best_so_far.length ? ` Best so far shows ${run.best_so_far.length} of ${count(run.improvements)} improvements.` : "");
-  return card(`${run.metric} by step`, "most", about, progressChart(run));
+  return card(`Progress of ${run.metric}`, "most", about, progressChart(run));
 }
 
 function bestSection(run) {
@@ -65,7 +65,8 @@ function effectsSection(run, report) {
     return { title, levels: kept.map((level) => ({ ...level, good: sign * level.effect > 0 })) };
   });
   const reach = 1.1 * Math.max(...groups.flatMap((group) => group.levels.map((level) => Math.abs(level.effect)))) || 1;
-  const panels = groups.map((group) => element("div", {}, element("h3", {}, group.title), effectChart(group.levels, [-reach, reach])));
+  const panels = groups.map(({ title, levels }) =>
+    element("div", { className: levels.length > 4 ? "wide" : "" }, element("h3", { title }, title), effectChart(levels, [-reach, reach])));
   return card("Parameter effects", "most", `${sentence(report.methods.effects)} Green is better.${estimateNote(run)}`,
     element("div", { className: "multiples" }, panels));
 }
@@ -74,7 +75,7 @@ function configurationsSection(run, report) {
   if (!run.has_repeats) return null;
   const columns = [["#", "rank"], ["n", "samples"], ["mean", "mean"], ["stddev", "stddev"], ["low", "ci_low"], ["high", "ci_high"]]
     .map(([name, key]) => ({ name, value: (row) => row[key] }));
-  columns.push({ name: "configuration", value: (row) => run.text.configurations[row.rank - 1] });
+  columns.push({ name: "configuration", wraps: true, value: (row) => run.text.configurations[row.rank - 1] });
   return card(`Top ${run.configurations.length} of ${count(run.configuration_count)} configurations`, run.pareto?.front.length ? "half" : "",
     sentence(report.methods.configurations), configurationChart(run), table(columns, run.configurations));
 }
