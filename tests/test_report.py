@@ -291,6 +291,9 @@ def test_every_report_figure_of_the_corpus_matches(corpus, store):
                 assert savings["saved_time_sec"] is None
                 continue
             checked += 1
+            elapsed = {step["step"]: step["elapsed_sec"] for step in expected["steps"]}
+            reused = [elapsed[step["cache_hit_of"]] for step in expected["steps"] if step["cache_hit_of"]]
+            assert (savings["cache_hits"], savings["cache_saved_time_sec"]) == (len(reused), sum(reused))
             words, index = theirs.pop("text"), theirs.pop("chart_best_index")
             corrected = re.findall(r"chart_best_index should be (\d+)", " ".join(expected["notes"]))
             assert run["best_so_far"][-1]["position"] == int([index, *corrected][-1])

@@ -12,7 +12,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, plural, print_rows, tell
 from trajstore.export.text_formats import strict_json
-from trajstore.report import comparison, model, text
+from trajstore.report import comparison, episode_text, episodes, model, text
 from trajstore.report.question import CONDITION, Question
 
 _SHOWN_DIFFERENCES = 10
@@ -64,7 +64,10 @@ def report(
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """Report which configuration is best, how sure that is, and what the search saved."""
+    """Report which configuration is best, how sure that is, and what the search saved.
+
+    For runs of episodes: learning curves, lengths, returns by role, the action mix and rejected calls.
+    """
     question = Question(
         runs or (), metric, _goal(direction), _conditions(where), top, _objectives(pareto), _prices(gpu_price), details
     )
@@ -77,19 +80,22 @@ def report(
             found, markup = page.render(engine, question)
             html.parent.mkdir(parents=True, exist_ok=True)
             html.write_text(markup, encoding="utf-8")
-            tell(f"wrote {html} ({plural(len(found['runs']), 'run')}, {len(markup) / 1e6:.1f} MB)")
-    if not found["runs"]:
-        tell("the store has no sweeps yet; load some with `trajstore ingest PATH`")
+            count = len(found["runs"]) + sum(len(experiment["runs"]) for experiment in found["experiments"])
+            tell(f"wrote {html} ({plural(count, 'run')}, {len(markup) / 1e6:.1f} MB)")
+    if not found["runs"] and not found["experiments"]:
+        tell("the store has no runs yet; load some with `trajstore ingest PATH`")
     if form is Format.json:
         print(strict_json(found))
     elif form is Format.jsonl:
-        for run in found["runs"]:
+        for run in found["runs"] + found["experiments"]:
             print(strict_json(run))
     elif form is Format.csv:
-        rows = [model.summary(run) for run in found["runs"]]
-        print_rows(list(rows[0]) if rows else ["run"], [list(row.values()) for row in rows], form)
+        rows = [model.summary(run) for run in found["runs"]] + list(map(episodes.summary, found["experiments"]))
+        columns = list(dict.fromkeys(name for row in rows for name in row)) or ["run"]
+        print_rows(columns, [list(map(row.get, columns)) for row in rows], form)
     elif html is None:
-        for line in text.report_lines(found):
+        gap = [""] if found["runs"] and found["experiments"] else []
+        for line in (*text.report_lines(found), *gap, *episode_text.report_lines(found["experiments"])):
             print(line)
 
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 import base64
 import gzip
 import importlib.util
+import json
+import math
 import re
 from pathlib import Path
 
@@ -39,7 +41,7 @@ def render(engine: Engine, question: Question) -> tuple[Record, str]:
         run["effects_sampled"] = question.details is None and run["trials"] > model.LARGE_RUN
     parts = {
         "style": _asset("page.css"),
-        "script": "\n".join(map(_asset, ("elements.js", "charts.js", "page.js"))),
+        "script": "\n".join(map(_asset, ("elements.js", "charts.js", "episodes.js", "page.js"))),
         "data": _packed(strict_json(report | {"runs": runs}).encode()),
         "library": _packed(library),
     }
@@ -82,7 +84,9 @@ def _add_trials(draft: Draft) -> None:
         count=min(_RANGES, size // 2),
     )
     for run in draft.runs:
-        run.update(points=list(map(_point, points[run["run_id"]])), ranges=ranges[run["run_id"]])
+        # As text, so that the page parses only the trials of the run it shows.
+        run["points_json"] = json.dumps(list(map(_point, points[run["run_id"]])), allow_nan=False)
+        run["ranges"] = ranges[run["run_id"]]
 
 
 def _point(trial: Record) -> Record:
@@ -92,11 +96,15 @@ def _point(trial: Record) -> Record:
         trial["metrics"] = {f"observation.{index}": value for index, value in enumerate(observation[:20])}
     for part in ("action", "env_params", "metrics", "extra"):
         trial[part] = [[inert(name), _cell(value)] for name, value in (trial[part] or {}).items()]
+    for name in ("value", "reward", "elapsed_s"):
+        if trial[name] is not None and not math.isfinite(trial[name]):
+            trial[name] = wording.number(trial[name])
     return trial
 
 
 def _cell(value: object) -> str:
-    text = inert(wording.setting(value))
+    is_plain = type(value) is int or (type(value) is float and math.isfinite(value))
+    text = repr(value) if is_plain else inert(wording.setting(value))
     return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
 
 

@@ -30,7 +30,7 @@ def report_lines(report: Record) -> Iterator[str]:
                 yield from map(inert, lines)
     if len(runs) > 1:
         yield from ("", f"All {len(runs):,} runs")
-        yield from _table([">trials", ">failed", ">best", ">step", ">saved", "run"], map(_overview, runs))
+        yield from table([">trials", ">failed", ">best", ">step", ">saved", "run"], map(_overview, runs))
 
 
 def _overview(run: Record) -> list[str]:
@@ -39,7 +39,7 @@ def _overview(run: Record) -> list[str]:
     return [*figures, fixed(best.get("step"), "{}"), wording.duration(run["savings"]["saved_time_sec"]), run["run"]]
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     """A column whose name starts with > is set flush right."""
     cells = [[inert(cell) for cell in row] for row in ([name.removeprefix(">") for name in columns], *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
@@ -79,7 +79,7 @@ def _top(run: Record) -> Iterator[str]:
     if len(run["top"]) > 1:
         yield f"Top {len(run['top'])} trials"
         rows = ([str(row["rank"]), str(row["step"]), number(row["value"]), _tried(row)] for row in run["top"])
-        yield from _table([">#", ">step", f">{run['metric']}", "configuration"], rows)
+        yield from table([">#", ">step", f">{run['metric']}", "configuration"], rows)
 
 
 def _configurations(run: Record) -> Iterator[str]:
@@ -97,7 +97,7 @@ def _configurations(run: Record) -> Iterator[str]:
         ]
         for row in run["configurations"]
     )
-    yield from _table([">#", ">n", ">failed", ">mean", ">stddev", ">95% interval", "configuration"], rows)
+    yield from table([">#", ">n", ">failed", ">mean", ">stddev", ">95% interval", "configuration"], rows)
     yield f"  Method: {METHODS['configurations']}."
 
 
@@ -115,7 +115,7 @@ def _parameters(run: Record) -> Iterator[str]:
     yield (
         f"Parameters ({len(rows)} of {len(run['importance'])})" if len(run["importance"]) > len(rows) else "Parameters"
     )
-    yield from _table(["name", ">importance", "", "best level (effect)", "worst level (effect)"], rows)
+    yield from table(["name", ">importance", "", "best level (effect)", "worst level (effect)"], rows)
     yield f"  Importance: {METHODS['importance']}."
     yield f"  Effect: {METHODS['effects']}."
 
@@ -126,7 +126,7 @@ def _pareto(run: Record) -> Iterator[str]:
         yield f"Pareto front ({pareto['size']:,} of {run['trials']:,} trials{shown})"
         names = [f">{goal['name']} ({goal['direction'][:3]})" for goal in pareto["objectives"]]
         rows = ([str(row["step"]), *map(number, row["objectives"]), _tried(row)] for row in pareto["front"])
-        yield from _table([">step", *names, "configuration"], rows)
+        yield from table([">step", *names, "configuration"], rows)
 
 
 def _notes(run: Record) -> Iterator[str]:
@@ -168,7 +168,7 @@ def _pair(comparison: Record, run: Record) -> Iterator[str]:
             total = run["counts"][verdict]
             yield ""
             yield title + (f" ({len(trials):,} of {total:,}; --top shows more)" if total > len(trials) else "")
-            yield from _table([">A", ">B", ">change", ">%", "configuration"], map(_difference, trials))
+            yield from table([">A", ">B", ">change", ">%", "configuration"], map(_difference, trials))
     yield from _notes(run)
 
 

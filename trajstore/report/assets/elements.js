@@ -17,6 +17,10 @@ function figure(value) {
   return String(Number(value.toPrecision(6)));
 }
 
+const tile = (title, value, about) =>
+  element("div", { className: "tile" }, element("span", { className: "muted" }, title), element("b", {}, value),
+    element("span", { className: "muted" }, about));
+
 function card(title, size, about, ...content) {
   return element("section", { className: `card ${size}` }, element("h2", {}, title), about && muted(about), ...content);
 }

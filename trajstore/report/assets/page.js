@@ -17,9 +17,6 @@ function columnsOf(points, part) {
 }
 
 function tiles(run) {
-  const tile = (title, value, about) =>
-    element("div", { className: "tile" }, element("span", { className: "muted" }, title), element("b", {}, value),
-      element("span", { className: "muted" }, about));
   const { savings, text, best } = run;
   return element("div", { className: "tiles" },
     tile(`Best ${run.metric}`, best ? figure(best.value) : "none", best ? `at step ${best.step}` : "no trial can be ranked"),
@@ -148,6 +145,7 @@ function runList(runs) {
 async function showRun(report, place) {
   const run = report.runs.find((one) => `#${one.run_id}` === location.hash)
     ?? report.runs.reduce((largest, one) => (one.trials > largest.trials ? one : largest));
+  run.points ??= JSON.parse(run.points_json);
   for (const link of document.querySelectorAll(".runs a")) link.closest("tr").className = link.hash === `#${run.run_id}` ? "chosen" : "";
   for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
   document.title = `${run.run} · trajstore report`;
@@ -178,7 +176,9 @@ async function start() {
   const report = JSON.parse(data);
   const place = element("div", {});
   document.getElementById("report").replaceChildren(element("p", { className: "brand" }, "trajstore report"), place);
-  if (!report.runs.length) return place.append(muted("The store has no sweeps yet. Load some with: trajstore ingest PATH"));
+  await showExperiments(report.experiments, document.getElementById("report"));
+  if (report.experiments.length && !report.runs.length) return;
+  if (!report.runs.length) return place.append(muted("The store has no runs yet. Load some with: trajstore ingest PATH"));
   if (report.runs.length > 1) place.before(runList(report.runs));
   addEventListener("hashchange", () => showRun(report, place).catch(fail));
   await showRun(report, place);

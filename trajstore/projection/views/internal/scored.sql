@@ -15,8 +15,12 @@ FROM (
             len(conditions) = 0,
             true,
             list_bool_and(list_transform(
-                list_transform(conditions::VARCHAR[], lambda text: regexp_extract(text, '^\s*(.*?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*$', ['name', 'operator', 'wanted'])),
-                lambda c: internal.holds(internal.field(c.name, reward, elapsed_s, observation, metric_names, action, env_params, extra), c.operator, c.wanted)
+                -- A step of its own, or the JSON would be parsed again wherever `holds` names its argument.
+                list_transform(
+                    r.tests,
+                    lambda test: internal.field(test.name, reward, elapsed_s, observation, metric_names, action, env_params, extra)
+                ),
+                lambda found, i: internal.holds(found, r.tests[i].operator, r.tests[i].wanted)
             ))
         ) AS eligible,
         cached AND copy_of IS NOT NULL AND coalesce(copy_of_run, t.run_id) = t.run_id AS repeat
@@ -28,7 +32,11 @@ FROM (
                 WHEN 'maximize' THEN false
                 WHEN 'minimize' THEN true
                 ELSE error('goal must be maximize or minimize')
-            END AS lower_is_better
+            END AS lower_is_better,
+            list_transform(
+                conditions::VARCHAR[],
+                lambda text: regexp_extract(text, '^\s*(.*?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*$', ['name', 'operator', 'wanted'])
+            ) AS tests
         FROM internal.chosen_runs(pattern)
     ) r USING (run_id)
 )
