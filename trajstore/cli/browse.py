@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from trajstore import values
+from trajstore.cli import timeline
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, plural, print_record, print_result, print_rows, tell
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError
@@ -59,13 +60,15 @@ def _duckdb_program() -> str:
 
 @app.command()
 def runs(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
-    """List the runs, with their trial counts, best rewards and cache scopes."""
+    """List the runs, with their counts of trials or episodes, best rewards and cache scopes."""
     with opened(context, store) as engine:
         columns, rows = list_runs(engine)
     if form is Format.table:
         hidden = {"kind", "direction", "scope_note", "source"}
         hidden |= {"run_id"} if len({row["run"] for row in rows}) == len(rows) else set()
         hidden |= set() if any(row["state"] for row in rows) else {"state"}
+        if rows and all(row["kind"] == "episodes" for row in rows):
+            hidden |= {"trials", "failed", "cached", "scope"}
         columns = [name for name in columns if name not in hidden]
     print_rows(columns, [[row[name] for name in columns] for row in rows], form)
     sys.stdout.flush()
@@ -77,23 +80,34 @@ def runs(context: typer.Context, form: FormatOption = Format.table, store: Store
 @app.command()
 def show(
     context: typer.Context,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name, a unique part of it, or its id.")],
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run's name, a unique part of it, or its id; or an episode's id.")
+    ],
     limit: Annotated[
         int | None,
-        typer.Option(min=0, help=f"At most this many trials. Default: {_SHOWN_TRIALS} in a table, else all."),
+        typer.Option(min=0, help=f"At most this many rows. Default: {_SHOWN_TRIALS} in a table, else all."),
     ] = None,
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """Show one run and its trials."""
+    """Show one run with its trials or episodes, or one episode as a timeline."""
     with opened(context, store) as engine:
-        key = [find_run(engine, run).run_id]
+        try:
+            key = [find_run(engine, run).run_id]
+        except NotFoundError:
+            if (episode_id := timeline.find_episode(engine, run)) is None:
+                raise
+            timeline.show_episode(engine, episode_id, limit, form)
+            return
+        (facts,) = engine.records("SELECT * EXCLUDE (settings, space) FROM runs WHERE run_id = ?", key)
+        if facts["kind"] == "episodes":
+            timeline.show_run(engine, facts, limit, form)
+            return
         if form is not Format.table:
             print_result(
                 engine.sql("FROM trials WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, limit]), form
             )
             return
-        (facts,) = engine.records("SELECT * EXCLUDE (settings, space) FROM runs WHERE run_id = ?", key)
         (count,) = engine.rows("SELECT count(*) FROM trials WHERE run_id = ?", key)[0]
         best = engine.rows("SELECT step, reward, action FROM best_trials WHERE run_id = ?", key)
         print_record(

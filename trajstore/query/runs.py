@@ -29,6 +29,12 @@ def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns and rows of `trajstore runs`. Unlike SQL, this sees at once that a writer on this host is dead."""
     result = engine.sql(sql_file("run_list"))
     runs = [dict(zip(result.columns, row, strict=True)) for row in result]
+    columns = list(result.columns)
+    if any(run["kind"] == "episodes" for run in runs):
+        totals = {row.pop("run_id"): row for row in engine.records(sql_file("run_episodes"))}
+        runs = [run | {"episodes": 0, "steps": 0} | totals.get(run["run_id"], {}) for run in runs]
+        columns.insert(columns.index("best_reward"), "episodes")
+        columns.insert(columns.index("best_reward"), "steps")
     if any(run["state"] == "running" for run in runs):
         states: dict[str, str] = {}
         for run_id, state, pid, process in engine.rows(
@@ -37,7 +43,7 @@ def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
             if states.get(run_id) != "running":
                 states[run_id] = "presumed dead" if state == "running" and is_known_dead(pid, process) else state
         runs = [run | {"state": states.get(run["run_id"])} for run in runs]
-    return result.columns, runs
+    return columns, runs
 
 
 def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:

@@ -36,10 +36,13 @@ class Roles:
     def __init__(self, table: RolesLike) -> None:
         where = "roles" if isinstance(table, Mapping) else os.fspath(table)
         try:
-            content = values.plain(table) if isinstance(table, Mapping) else _read(Path(table))
+            text = values.to_json(values.plain(table, tags=False)) if isinstance(table, Mapping) else None
+            content = json.loads(text or Path(where).read_bytes())  # As JSON, the action 0 is the key "0".
             self._table = msgspec.convert(content, _Table)
-        except (OSError, ValueError, msgspec.MsgspecError) as error:
+        except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise InvalidValueError(f"{where}: {reason(error)}") from None
+        if "" in self._table.roles:
+            raise InvalidValueError(f"{where}: a role has no name")
         if not self._table.roles:
             raise InvalidValueError(f"{where}: it declares no role")
         for role, actions in self._table.roles.items():
@@ -73,8 +76,3 @@ class Roles:
         if rule.min is not None and value < rule.min:
             return rule.min
         return rule.max if rule.max is not None and value > rule.max else value
-
-
-def _read(path: Path) -> Any:
-
-    return json.loads(path.read_bytes())

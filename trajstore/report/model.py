@@ -71,7 +71,13 @@ def build(engine: Engine, question: Question, *, sampling: bool = False) -> Reco
     draft = Draft(engine, question, runs, sampling)
     for section in SECTIONS:
         section(draft)
-    return {"metric": question.metric, "conditions": list(question.conditions), "methods": METHODS, "runs": runs, "experiments": experiments}
+    return {
+        "metric": question.metric,
+        "conditions": list(question.conditions),
+        "methods": METHODS,
+        "runs": runs,
+        "experiments": experiments,
+    }
 
 
 def thinned(order: str) -> str:

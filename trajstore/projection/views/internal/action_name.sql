@@ -1,3 +1,3 @@
 -- The name by which a roles table knows an action. The SQL twin of Roles.action_name.
 CREATE MACRO internal.action_name(action, field) AS
-    CASE WHEN field IS NOT NULL AND starts_with(action, '{') THEN action ->> internal.pointer(field) ELSE action ->> '$' END
+    coalesce(if(field IS NOT NULL AND starts_with(action, '{'), action ->> internal.pointer(field), action ->> '$'), 'null')

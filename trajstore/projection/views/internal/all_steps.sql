@@ -2,6 +2,7 @@
 -- A call that was read from a file has no batch. The file's own credit holds without a table or a raw reward.
 SELECT
     s.* EXCLUDE (roles_id, credited),
+    t.action_field,
     t.roles_id IS NULL OR r.scale IS NOT NULL AS allowed,
     CASE
         WHEN s.rejection IS NOT NULL THEN 0

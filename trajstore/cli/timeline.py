@@ -1,0 +1,132 @@
+"""What `show` prints for episodes: a run's list of them, and one as a timeline."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from trajstore import values
+from trajstore.cli.output import Format, plural, print_record, print_result, print_rows, tell
+from trajstore.errors import NotFoundError
+from trajstore.export.text_formats import inert
+from trajstore.query.engine import Engine
+from trajstore.report import wording
+
+_SHOWN = 200
+_WIDEST = 100
+_ID = re.compile(r"[0-9a-f]{6,16}")
+_ENDING = """
+    CASE WHEN NOT finished THEN 'unfinished' WHEN terminated THEN 'terminated' WHEN truncated THEN 'truncated'
+    ELSE 'finished' END
+"""
+
+
+def find_episode(engine: Engine, name: str) -> str | None:
+    """The episode whose id is, or starts with, this."""
+    query = "SELECT episode_id FROM episodes WHERE starts_with(episode_id, ?) ORDER BY 1 LIMIT 20"
+    found = [row[0] for row in engine.rows(query, [name])] if _ID.fullmatch(name) else []
+    if len(found) > 1:
+        raise NotFoundError(f"several episodes' ids start with {name!r}: {', '.join(found)}")
+    return found[0] if found else None
+
+
+def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: Format) -> None:
+    key = [facts["run_id"]]
+    count, only = engine.rows("SELECT count(*), min(episode_id) FROM episodes WHERE run_id = ?", key)[0]
+    if count == 1:
+        show_episode(engine, only, limit, form)
+    elif form is not Format.table:
+        print_result(engine.sql("FROM episodes WHERE run_id = ? ORDER BY position LIMIT ?", [*key, limit]), form)
+    else:
+        shown = _SHOWN if limit is None else limit
+        print_record(
+            {name: facts[name] for name in ("run", "run_id", "source", "started_at")} | {"episodes": count}, form
+        )
+        rows = engine.rows(
+            f"SELECT position, episode_id, seed, steps, total_reward, joint_reward, {_ENDING} "
+            "FROM episodes WHERE run_id = ? ORDER BY position LIMIT ?",
+            [*key, shown],
+        )
+        print()
+        columns = ["position", "episode_id", "seed", "steps", "total_reward", "joint_reward", "ending"]
+        print_rows(columns, [list(map(_rounded, row)) for row in rows], form)
+        _tell_rest(shown, count, "episode")
+        tell("`trajstore show EPISODE_ID` prints one as a timeline")
+
+
+def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Format) -> None:
+    calls = "FROM steps WHERE episode_id = ? ORDER BY position LIMIT ?"
+    if form is not Format.table:
+        print_result(engine.sql(calls, [episode_id, limit]), form)
+        return
+    shown = _SHOWN if limit is None else limit
+    (facts,) = engine.records(
+        f"SELECT episode_id, run, seed, started_at, steps, {_ENDING} AS ending, total_reward, joint_reward, "
+        "metadata, first_observation FROM episodes WHERE episode_id = ?",
+        [episode_id],
+    )
+    facts |= {name: _brief(facts[name]) or None for name in ("metadata", "first_observation")}
+    print_record({name: _rounded(value) for name, value in facts.items()}, form)
+    steps = engine.records(f"SELECT *, count(*) OVER () AS total {calls}", [episode_id, shown])
+    print()
+    for line in _timeline(steps):
+        print(inert(line.rstrip()))
+    columns = ["agent", "steps", "rejected_calls", "raw_return", "credited_return"]
+    returns = engine.rows(
+        f"SELECT {', '.join(columns)} FROM agent_returns WHERE episode_id = ? AND agent IS NOT NULL ORDER BY agent",
+        [episode_id],
+    )
+    if returns:
+        print()
+        print_rows(columns, [list(map(_rounded, row)) for row in returns], form)
+    _tell_rest(shown, steps[0]["total"] if steps else 0, "call")
+
+
+def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:
+    """A line per call, and below it what came of it. Of a mapping observation, that is what changed."""
+    width = max((len(step["agent"] or "") for step in steps), default=0)
+    before: Any = None
+    for step in steps:
+        number, credit = ("-", "") if step["rejected"] else (step["step"], _signed(step["reward"]))
+        notes = [name for name in ("terminated", "truncated") if step[name]]
+        if step["raw_reward"] is not None and not step["rejected"] and _signed(step["raw_reward"]) != credit:
+            notes.insert(0, f"raw {_signed(step['raw_reward'])}")
+        head = f"{number:>4}  {step['agent'] or '':<{width}}  {credit:>9}  "
+        yield head + _brief(step["action"]) + (f"  [{', '.join(notes)}]" if notes else "")
+        seen = news = values.from_json(step["observation"] or "null")
+        if isinstance(seen, dict) and isinstance(before, dict):
+            news = {key: value for key, value in seen.items() if key not in before or repr(before[key]) != repr(value)}
+        before = before if seen is None else seen
+        details = {"rejected": _cut(step["rejection"] or ""), "saw": _describe(news), "info": _brief(step["info"])}
+        yield from (f"{' ' * len(head)}  {label}: {text}" for label, text in details.items() if text)
+
+
+def _brief(text: str | None) -> str:
+    return _describe(values.from_json(text or "null"))
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict) and value:
+        flat_first = dict(sorted(value.items(), key=lambda item: isinstance(item[1], dict | list)))
+        return _cut(wording.settings(flat_first))
+    if isinstance(value, list):
+        value = list(map(_rounded, value[:_WIDEST]))
+    return "" if value is None or value == {} else _cut(wording.setting(value))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 1]}…"
+
+
+def _signed(reward: float | None) -> str:
+    return "" if reward is None else ("+" if reward > 0 else "") + wording.number(reward)
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.6g}") if type(value) is float else value
+
+
+def _tell_rest(shown: int, count: int, noun: str) -> None:
+    if count > shown:
+        tell(f"showing {shown:,} of {plural(count, noun)}; --limit shows more")

@@ -1,0 +1,18 @@
+-- How often each role of each experiment took each action, its `share` of that role's accepted calls, and its mean credit.
+-- A mapping is named by the roles table's `action_field`, else by its `action_type`, `type` or `name`. Arrays and real
+-- numbers are counted together.
+CREATE MACRO action_mix(pattern) AS TABLE
+SELECT
+    experiment,
+    agent,
+    label AS action,
+    count(*) AS calls,
+    calls / sum(calls) OVER (PARTITION BY experiment, agent) AS share,
+    avg(reward) FILTER (isfinite(reward)) AS mean_reward
+FROM (
+    SELECT experiment, agent, reward, internal.action_label(action, action_field) AS label
+    FROM internal.all_steps JOIN internal.experiments(pattern) USING (run_id)
+    WHERE position >= 0 AND rejection IS NULL AND action IS NOT NULL
+)
+GROUP BY experiment, agent, label
+ORDER BY experiment, calls DESC, agent, label

@@ -1,0 +1,38 @@
+-- Each experiment's joint reward and length by episode number, in at most `points` stretches. Each run counts as a seed;
+-- a run whose episodes keep returning to the same seeds counts as those. `mean`, `lowest`, `highest` and the 95% interval
+-- are over the seeds' own means. Unfinished episodes and rewards that are not finite are left out.
+CREATE MACRO learning_curve(pattern, points := 100) AS TABLE
+WITH
+    seeded AS (
+        SELECT
+            experiment, run_id, position, steps, joint_reward, finished,
+            if(count(seed) OVER whole = count(*) OVER whole AND 2 * count(DISTINCT seed) OVER whole <= count(*) OVER whole, seed, NULL)
+                AS series
+        FROM episodes JOIN internal.experiments(pattern) USING (run_id)
+        WINDOW whole AS (PARTITION BY run_id)
+    ),
+    numbered AS (SELECT *, row_number() OVER (PARTITION BY run_id, series ORDER BY position) - 1 AS number FROM seeded),
+    stretches AS (SELECT *, number // (max(number) OVER (PARTITION BY experiment) // greatest(points, 1) + 1) AS stretch FROM numbered),
+    per_seed AS (
+        SELECT
+            experiment, stretch, min(number) AS first_number, max(number) AS last_number, count(*) AS counted,
+            avg(joint_reward) AS reward, avg(steps) AS length
+        FROM stretches
+        WHERE finished AND isfinite(joint_reward)
+        GROUP BY experiment, stretch, run_id, series
+    )
+SELECT
+    experiment,
+    min(first_number) AS first_episode,
+    max(last_number) AS last_episode,
+    count(*) AS seeds,
+    sum(counted)::BIGINT AS episodes,
+    avg(reward) AS mean,
+    min(reward) AS lowest,
+    max(reward) AS highest,
+    mean - internal.student_t(seeds - 1) * stddev_samp(if(abs(reward) < 1e150, reward, NULL)) / sqrt(seeds) AS ci_low,
+    2 * mean - ci_low AS ci_high,
+    avg(length) AS mean_steps
+FROM per_seed
+GROUP BY experiment, stretch
+ORDER BY experiment, stretch
