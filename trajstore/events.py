@@ -291,6 +291,61 @@ class StepsRecorded(_Event, tag="steps_recorded", frozen=True, kw_only=True):
         return msgspec.msgpack.decode(zlib.decompress(self.steps), type=list[Step])
 
 
+class RolloutWritten(_Event, tag="rollout_written", frozen=True, kw_only=True):
+    """An item reached a rollout buffer. `key` is the hash of its uid in hex; of several with one key, the latest holds.
+
+    `item` is its JSON as written, and `readable` stands in where DuckDB could not parse that. `instance` is the JSON
+    of its group's id. A row of the database `source` hashes to `digest`, and has a `problem` if it is no item.
+    """
+
+    run_id: str
+    key: str
+    uid: str
+    instance: str | None = None
+    reward: float | None = None
+    weight_version: int | None = None
+    session: str | None = None
+    step: int | None = None
+    completes: bool = False
+    trainable: bool = True
+    item: str
+    readable: str | None = None
+    source: str | None = None
+    digest: bytes | None = None
+    problem: str | None = None
+
+
+class GroupMoved(_Event, tag="group_moved", frozen=True, kw_only=True):
+    """A group left the buffer in a batch: "served", "unacknowledged" until the batch is marked, or "dropped".
+
+    `keys` are its items', separated by commas, and `version` is the newest weight version known at the time.
+    """
+
+    run_id: str
+    batch: str
+    state: str
+    keys: str
+    reason: str | None = None
+    version: int | None = None
+
+
+class BatchMarked(_Event, tag="batch_marked", frozen=True, kw_only=True):
+    """A batch was "acknowledged" or "requeued". Requeueing wins, and the items leave again in another batch."""
+
+    run_id: str
+    batch: str
+    mark: str
+
+
+class BufferStarted(_Event, tag="buffer_started", frozen=True, kw_only=True):
+    """A server took up a run with the JSON `settings`, or a trainer announced itself with the JSON `request`."""
+
+    run_id: str
+    group_size: int | None = None
+    settings: str
+    request: str | None = None
+
+
 Event = (
     LinesRead
     | FileChecked
@@ -305,6 +360,10 @@ Event = (
     | RolesDeclared
     | EpisodeStarted
     | StepsRecorded
+    | RolloutWritten
+    | GroupMoved
+    | BatchMarked
+    | BufferStarted
 )
 
 

@@ -1,6 +1,7 @@
 """Env steps on their way to the log. They are on disk at `flush`, at the store's close, and within a second.
 
-A full buffer is written by the thread that filled it, so memory stays flat however fast steps come.
+A full buffer is written by the thread that filled it, so memory stays flat however fast steps come. Adding takes
+no lock: other threads only append to the list, and a flush only removes from its front.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ import os
 import threading
 import time
 import warnings
+import weakref
 import zlib
-from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -22,34 +24,45 @@ from trajstore.log.writer import LogWriter
 
 FLUSH_EVERY_S = 0.5
 _MOST_BYTES = 4 << 20
-_STEP_BYTES = 150  # What a buffered step takes beside its values.
+_STEP_BYTES = 400  # What a buffered step takes beside its values.
+_SAMPLE_BYTES = 32 << 10
 _encode = msgspec.msgpack.Encoder().encode
 
 
+def _is_noise(data: bytes) -> bool:
+    """zlib is slowest on what it cannot shrink, so samples of a large batch are tried first."""
+    if len(data) < 32 * _SAMPLE_BYTES:
+        return False
+    samples = (memoryview(data)[len(data) * part // 4 :][:_SAMPLE_BYTES] for part in range(4))
+    return all(len(zlib.compress(sample, 1)) > 0.97 * _SAMPLE_BYTES for sample in samples)
+
+
 class StepBuffer:
-    def __init__(self, writer: LogWriter) -> None:
+    """`owner` is kept alive while steps wait, so that its finalizer never runs in the middle of their flush."""
+
+    def __init__(self, writer: LogWriter, owner: object) -> None:
         self._writer = writer
+        self._owner = weakref.ref(owner)
         on_fork(self)
         self.forked()
 
     def forked(self) -> None:
         """What the parent had buffered is the parent's to write."""
-        self._steps: deque[tuple[Any, ...]] = deque()
-        self._events: deque[Event] = deque()
+        self.pid = os.getpid()
+        self._items: list[Any] = []
         self._bytes = 0
         self._unwritten: list[Event] = []
         self._lock = threading.RLock()
         self._timer: threading.Thread | None = None
 
-    def add_events(self, *events: Event) -> None:
-        """Events that the steps added after them depend on."""
-        self._events.extend(events)
-
-    def add_step(self, step: tuple[Any, ...], size: int) -> None:
-        """`step` has the fields of `events.Step`. If this raises, the step was not added."""
+    def add(self, step: tuple[Any, ...], size: int, events: Sequence[Event] = ()) -> None:
+        """`step` has the fields of `events.Step`, and shares a frame with `events`. A StorageError adds neither."""
         if self._bytes >= _MOST_BYTES:
             self.flush()
-        self._steps.append(step)
+        if events:
+            self._items.extend([*events, step])
+        else:
+            self._items.append(step)
         self._bytes += size + _STEP_BYTES
         if self._timer is None:
             self._start_timer()
@@ -57,15 +70,36 @@ class StepBuffer:
     def flush(self) -> None:
         """After a failure the batch is kept and offered again; its id keeps it from counting twice."""
         with self._lock:
-            self._write()
-            steps = [self._steps.popleft() for _ in range(len(self._steps))]
-            self._unwritten = [self._events.popleft() for _ in range(len(self._events))]
+            try:
+                self._write()
+                self._seal()
+                self._write()
+            except StorageError as error:
+                waiting = sum(event.count for event in self._unwritten if isinstance(event, StepsRecorded))
+                waiting += sum(type(item) is tuple for item in self._items[:])
+                raise StorageError(
+                    f"{waiting:,} env steps and first observations are only in memory, and are lost if this process "
+                    f"ends before a flush succeeds: {error}"
+                ) from error
+
+    def _seal(self) -> None:
+        items = self._items[:]
+        if not items:
+            return
+        count = len(items)
+        steps = [item for item in items if type(item) is tuple]
+        events = [item for item in items if type(item) is not tuple]
+        data = _encode(steps)
+        batch = int.from_bytes(os.urandom(8), signed=True)
+        packed = zlib.compress(data, 0 if _is_noise(data) else 1)
+        events.append(
+            StepsRecorded(time_ns=time.time_ns(), batch=batch, count=len(steps), steps=packed, size=len(data))
+        )
+        # No call from here on, so no KeyboardInterrupt can leave the steps in both places or in neither.
+        if self._items and self._items[0] is items[0]:  # Else a signal handler has flushed them meanwhile.
+            self._unwritten = events
+            del self._items[:count]
             self._bytes = 0
-            if steps:
-                batch = int.from_bytes(os.urandom(8), signed=True)
-                data = zlib.compress(_encode(steps), 1)
-                self._unwritten.append(StepsRecorded(time_ns=time.time_ns(), batch=batch, count=len(steps), steps=data))
-            self._write()
 
     def _write(self) -> None:
         def located(address: str) -> list[Event]:
@@ -81,19 +115,28 @@ class StepBuffer:
     def _start_timer(self) -> None:
         with self._lock:
             if self._timer is None:
-                self._timer = threading.Thread(target=self._flush_regularly, name="trajstore-steps", daemon=True)
-                self._timer.start()
+                timer = threading.Thread(target=self._tick, args=[self._owner()], name="trajstore-steps", daemon=True)
+                timer.start()
+                self._timer = timer
 
-    def _flush_regularly(self) -> None:
-        while True:
-            time.sleep(FLUSH_EVERY_S)
-            try:
-                self.flush()
-            except StorageError as error:
-                warnings.warn(f"env steps are waiting in memory: {error}", stacklevel=1)
-                continue
-            with self._lock:
-                self._timer = None  # Before the look at the steps: `add_step` does the two in the other order.
-                if not self._steps:
-                    return
-                self._timer = threading.current_thread()
+    def _tick(self, owner: object) -> None:
+        failing = False
+        try:
+            while True:
+                time.sleep(FLUSH_EVERY_S)
+                try:
+                    self.flush()
+                except StorageError as error:
+                    if not failing:
+                        warnings.warn(str(error), stacklevel=1)
+                    failing = True
+                    continue
+                failing = False
+                with self._lock:
+                    self._timer = None  # Before the look at the steps: `add` does the two in the other order.
+                    if not self._items:
+                        return
+                    self._timer = threading.current_thread()
+        except BaseException:  # As when warnings are errors. The next step starts another timer.
+            self._timer = None
+            raise

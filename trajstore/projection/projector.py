@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 
 from trajstore.errors import StorageError, reason
-from trajstore.events import Event
+from trajstore.events import Event, StepsRecorded
 from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
@@ -24,6 +24,7 @@ from trajstore.projection.slots import ClashError, Draft, Listing, Slot
 
 _BATCH_BYTES = 24 << 20
 _BATCH_EVENTS = 61_440
+_STEP_BYTES = 300  # What an env step takes once decoded, beside its values.
 _MAX_CLASHES = 20
 
 
@@ -142,13 +143,15 @@ class Projector:
 
     def _next_batch(self, frames: Iterator[Frame]) -> tuple[list[Event], int]:
         events: list[Event] = []
-        size = 0
+        size = unpacked = 0
         segments = set()
         for frame in frames:
-            events += frame.events()
+            news = frame.events()
+            events += news
+            unpacked += sum(item.size + _STEP_BYTES * item.count for item in news if type(item) is StepsRecorded)
             size += frame.header.raw_size
             segments.add(frame.segment)
-            if size >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
+            if size + unpacked >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
                 break
         # A writer may be between its write and its sync, and a segment that was copied in was never synced.
         # Publishing a frame that a power cut can still take from the log would leave the tables ahead of the truth.

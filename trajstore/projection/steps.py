@@ -1,39 +1,35 @@
-"""Projecting env steps. Small arrays become JSON lists; large ones stay in the log, with a stand-in for SQL."""
+"""Projecting env steps. Small arrays become JSON lists; large ones stay in the log, with a stand-in for SQL.
+
+Nothing here uses NumPy, which the machine that queries need not have.
+"""
 
 from __future__ import annotations
 
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
 
 from trajstore import values
 from trajstore.events import Step, StepsRecorded
+from trajstore.projection import columns, migrations
 from trajstore.projection.slots import Draft
 
 LARGE_BYTES = 2048
+_INSERT_BYTES = 2 << 20
 _FORMATS = {"b1": "?", "i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
 _FORMATS |= {"f2": "e", "f4": "f", "f8": "d"}
+_FIELDS = {"raw_reward": "reward"}
+_encode = msgspec.json.Encoder().encode
 
 
 class _Batch(NamedTuple):
     batch: int
     address: str
-
-
-class _Row(NamedTuple):
-    episode: int
-    position: int
-    step: int
-    agent: str | None
-    action: bytes | None
-    observation: bytes | None
-    raw_reward: float | None
-    terminated: bool
-    truncated: bool
-    ends: bool
-    rejection: str | None
-    info: bytes | None
-    batch: int
 
 
 def project_steps(draft: Draft, events: Sequence[StepsRecorded]) -> None:
@@ -42,31 +38,104 @@ def project_steps(draft: Draft, events: Sequence[StepsRecorded]) -> None:
     query = f"SELECT batch FROM {draft.everywhere('step_batches')} WHERE batch IN ({', '.join(map(str, offered))})"
     for (batch,) in draft.connection.execute(query).fetchall():
         del offered[batch]
-    for event in offered.values():
-        draft.insert("env_steps", [_row(step, event.batch) for step in event.decode()])
-        draft.row_count += event.count
+    steps: list[Step] = []
+    batches: list[int] = []
+    size = 0
+    for number, event in enumerate(offered.values(), 1):
+        steps += event.decode()
+        batches += [event.batch] * event.count
+        size += event.size
+        if size >= _INSERT_BYTES or number == len(offered):
+            _insert(draft, steps, batches)
+            steps, batches, size = [], [], 0
     if offered:
         draft.insert("step_batches", [_Batch(event.batch, event.address) for event in offered.values()])
 
 
-def _row(step: Step, batch: int) -> _Row:
-    return _Row(
-        step.episode, step.position, step.step, step.agent, _json(step.action), _json(step.observation), step.reward,
-        step.terminated, step.truncated, step.ends, step.rejection, _json(step.info), batch,
-    )  # fmt: skip
+def _insert(draft: Draft, steps: list[Step], batches: list[int]) -> None:
+    types = migrations.tables()["env_steps"]
+    arrays = []
+    for name, kind in types.items():
+        cells: list[Any] = batches if name == "batch" else list(map(attrgetter(_FIELDS.get(name, name)), steps))
+        arrays.append(columns.column(_json_column(cells) if kind == "JSON" else cells, kind))
+    table = pa.Table.from_arrays(arrays, schema=columns.schema(types))
+    with columns.incoming(draft.connection, table):
+        draft.connection.execute("INSERT INTO env_steps FROM incoming")
+    draft.row_count += len(steps)
+    draft.byte_count += table.nbytes // 4  # The size in the log says little about the size as JSON.
 
 
-def _json(packed: Any) -> bytes | None:
-    value = values.unpack(packed, _array_for_sql)
-    return None if value is None else values.JsonWriter().write(value)
+def _json_column(cells: Iterable[msgspec.Raw]) -> list[bytes | None]:
+    """Most columns hold a few short values over and over, or arrays of one dtype and shape."""
+    texts: list[bytes | None] = []
+    short: dict[bytes, bytes | None] = {}
+    shortcuts: dict[int, tuple[bytes, Callable[[bytes], bytes]] | None] = {}
+    for data in map(bytes, cells):
+        size = len(data)
+        if size < 10:
+            if data not in short:
+                short[data] = _json(data)
+            texts.append(short[data])
+            continue
+        if size not in shortcuts:
+            shortcuts[size] = _shortcut(data)
+        shortcut = shortcuts[size]
+        if shortcut is not None and data.startswith(shortcut[0]) and b"null" not in (text := shortcut[1](data)):
+            texts.append(text)
+        else:
+            texts.append(_json(data))
+    return texts
+
+
+class _Array(NamedTuple):
+    dtype: str
+    shape: list[int]
+    content: bytes
+
+
+def _shortcut(data: bytes) -> tuple[bytes, Callable[[bytes], bytes]] | None:
+    """For a packed array: the bytes before its content, and what writes any such array if its numbers are finite."""
+    array = values.unpack(data, _Array)
+    if type(array) is not _Array:
+        return None
+    start = len(data) - len(array.content)
+    if len(array.content) > LARGE_BYTES:
+        stand_in = _encode(_array_for_sql(*array))
+        return data[:start], lambda _: stand_in
+    if len(array.shape) != 1 or array.dtype[1:] not in _FORMATS:
+        return None
+    read = struct.Struct(_format(array.dtype, array.shape[0])).unpack_from
+    return data[:start], lambda packed: _encode(read(packed, start))
+
+
+def _json(data: bytes) -> bytes | None:
+    value = values.unpack(data, _array_for_sql)
+    if value is None:
+        return None
+    try:
+        text = _encode(value)
+        if b"null" not in text:  # Which is also how msgspec writes NaN and infinity.
+            return text
+    except (TypeError, ValueError):
+        pass  # A key that is not text, or a lone surrogate.
+    return values.JsonWriter().write(value)
+
+
+def _format(dtype: str, count: int) -> str:
+    return f"{'>' if dtype[0] == '>' else '<'}{count}{_FORMATS[dtype[1:]]}"
 
 
 def _array_for_sql(dtype: str, shape: list[int], content: bytes) -> Any:
-    """Without NumPy, which the machine that queries need not have."""
-    order, kind = ">" if dtype[0] == ">" else "<", dtype[1:]
-    if len(content) > LARGE_BYTES or kind not in _FORMATS or 0 in shape:
-        return {"__array__": dtype, "shape": shape} if content or len(shape) > 1 else []
-    items: list[Any] = list(struct.unpack(f"{order}{len(content) // int(kind[1])}{_FORMATS[kind]}", content))
+    if shape == [0]:
+        return []
+    if not 0 < len(content) <= LARGE_BYTES or (dtype[1:] not in _FORMATS and dtype[1] != "U"):
+        return {"__array__": dtype, "shape": shape}
+    items: list[Any]
+    if dtype[1] == "U":
+        text, width = content.decode("utf-32-be" if dtype[0] == ">" else "utf-32-le", "replace"), int(dtype[2:])
+        items = [text[start : start + width].rstrip("\0") for start in range(0, len(text), width)]
+    else:
+        items = list(struct.unpack(_format(dtype, math.prod(shape)), content))
     for width in shape[:0:-1]:
         items = [items[start : start + width] for start in range(0, len(items), width)]
     return items if shape else items[0]

@@ -32,7 +32,7 @@ class Engine:
         self.disk = disk or Disk()
         self.layout.prepare(self.disk)
         self.writer = LogWriter(self.layout.log, self.disk)
-        self.steps = StepBuffer(self.writer)
+        self.steps = StepBuffer(self.writer, self)
         self.presence = Presence(self.writer, self.steps.flush)
         self._lock = threading.Lock()
         self._projection: Projection | None = None

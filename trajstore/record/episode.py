@@ -12,7 +12,7 @@ from typing import Any, Self
 from msgspec import Raw
 
 from trajstore import identity, values
-from trajstore.errors import InvalidTypeError, InvalidValueError
+from trajstore.errors import InvalidTypeError, InvalidValueError, StorageError, TrajstoreError
 from trajstore.events import EpisodeStarted, Event, RolesDeclared, RunOpened
 from trajstore.query.engine import Engine
 from trajstore.record import trial_values
@@ -24,7 +24,7 @@ _announced: weakref.WeakKeyDictionary[Engine, set[tuple[object, ...]]] = weakref
 
 
 class Episode:
-    """Get one from `Store.episode`. It belongs to one thread; many episodes may be open at once.
+    """Get one from `Store.episode`. It belongs to one thread of one process; many may be open at once.
 
     An episode is finished by a step that ends it, not by leaving the `with` block, so one that is abandoned or
     whose process dies stays unfinished.
@@ -43,6 +43,7 @@ class Episode:
     ) -> None:
         self._engine = engine
         self._buffer = engine.steps
+        self._pid = self._buffer.pid
         self._roles = roles
         self._key = int.from_bytes(os.urandom(8), signed=True)
         self._position = 0
@@ -52,6 +53,8 @@ class Episode:
         seed = None if seed is None else values.plain(seed, "seed")
         if seed is not None and (type(seed) is not int or not -(2**127) < seed < 2**127):
             raise InvalidTypeError(f"seed must be a whole number of at most 127 bits, got {seed!r}")
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise InvalidTypeError(f"metadata must be a mapping, got {type(metadata).__name__}")
         started = EpisodeStarted(
             time_ns=time.time_ns(),
             episode=self._key,
@@ -60,29 +63,31 @@ class Episode:
             seed=None if seed is None else str(seed),
             metadata=values.to_json(values.plain(metadata, "metadata", tags=False)) if metadata else None,
         )
-        size = _checked_size(*first)
-        self._buffer.add_events(*self._announcements(run, started.run_id), started)
+        size = len(first[0]) + len(first[1]) + len(started.metadata or "")
+        if size > values.MAX_RECORD_BYTES:
+            raise InvalidValueError(f"the first observation with its info and metadata is {values.TOO_LARGE}")
+        news = self._announcements(run, started.run_id)
         start = (self._key, -1, 0, None, None, Raw(first[0]), None, False, False, False, None, Raw(first[1]))
-        self._buffer.add_step(start, size)
+        self._buffer.add(start, size, [event for events in news.values() for event in events] + [started])
+        _announced[engine].update(news)  # Only now, so that no thread's episode reaches the log before its run.
 
-    def _announcements(self, run: str, run_id: str) -> list[Event]:
+    def _announcements(self, run: str, run_id: str) -> dict[tuple[object, ...], list[Event]]:
         """The run and the roles, the first time that this writer uses them."""
         presence, announced = self._engine.presence, _announced.setdefault(self._engine, set())
-        events: list[Event] = []
+        news: dict[tuple[object, ...], list[Event]] = {}
         if (presence.id, run_id) not in announced:
             sign = presence.begin()
             scope = f"run:{run_id}"
-            events += [
+            news[sign.writer, run_id] = [
                 sign,
                 RunOpened(
                     time_ns=sign.time_ns, run_id=run_id, run=run, scope=scope, kind="episodes", writer=sign.writer
                 ),
             ]
-            announced.add((sign.writer, run_id))
         if self._roles is not None and (presence.id, "roles", self._roles.id) not in announced:
-            events.append(RolesDeclared(time_ns=time.time_ns(), roles_id=self._roles.id, spec=self._roles.spec))
-            announced.add((presence.id, "roles", self._roles.id))
-        return events
+            declared = RolesDeclared(time_ns=time.time_ns(), roles_id=self._roles.id, spec=self._roles.spec)
+            news[presence.id, "roles", self._roles.id] = [declared]
+        return news
 
     @property
     def episode_id(self) -> str:
@@ -122,8 +127,13 @@ class Episode:
         call shares the step number of the one before, as agents that move together do. `last` says whether the
         episode ends here; by default it does if `terminated` or `truncated`.
         """
+        if self._pid != self._buffer.pid:  # Two processes would give different steps the same position.
+            raise TrajstoreError("this episode was started before a fork; start another one in this process")
         action_data, observation_data = snapshot(action, "action"), snapshot(observation, "observation")
         info_data = snapshot(info, "info")
+        size = len(action_data) + len(observation_data) + len(info_data)
+        if size > values.MAX_RECORD_BYTES:
+            raise InvalidValueError(f"the step is {values.TOO_LARGE}")
         if type(reward) is not float:
             reward = trial_values.number(reward, "reward")
         if agent is not None:
@@ -136,14 +146,16 @@ class Episode:
         else:
             terminated = truncated = ends = False
             number = self._steps
-        self._buffer.add_step(
-            (
-                self._key, self._position, number, agent, Raw(action_data), Raw(observation_data), reward,
-                terminated, truncated, ends, rejected, Raw(info_data),
-            ),
-            _checked_size(action_data, observation_data, info_data),
+        step = (
+            self._key, self._position, number, agent, Raw(action_data), Raw(observation_data), reward,
+            terminated, truncated, ends, rejected, Raw(info_data),
         )  # fmt: skip
-        self._position += 1
+        self._position += 1  # First, so that a KeyboardInterrupt can never make two steps share a position.
+        try:
+            self._buffer.add(step, size)
+        except StorageError:
+            self._position -= 1
+            raise
         self._steps = number
         if ends:
             self._finished = True
@@ -160,10 +172,3 @@ class Episode:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         """Nothing to do: steps reach the disk within a second, and a sync per episode would slow short ones."""
-
-
-def _checked_size(*parts: bytes) -> int:
-    size = sum(map(len, parts))
-    if size > values.MAX_RECORD_BYTES:
-        raise InvalidValueError(f"the step is {values.TOO_LARGE}")
-    return size

@@ -28,8 +28,11 @@ def snapshot(value: Any, path: str) -> bytes:
         if kind is numpy.int64:
             return _encode(int(value))
         if kind is numpy.ndarray and (header := _array_headers.get((value.dtype, value.shape))) is not None:
-            return header + value.tobytes()
+            content: bytes = value.tobytes()
+            return header + content
     data = values.pack(values.plain(value, path, tags=False))
-    if numpy is not None and kind is numpy.ndarray and len(_array_headers) < 1000:
+    if numpy is not None and kind is numpy.ndarray:
+        if len(_array_headers) >= 1000:
+            _array_headers.clear()
         _array_headers[value.dtype, value.shape] = data[: len(data) - value.nbytes]  # The content comes last.
     return data
