@@ -33,7 +33,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file or an earlier export.")] = False,
     store: StoreOption = None,
 ) -> None:
-    """Write runs or a query as Parquet, CSV, JSONL, trajectory files or TOML."""
+    """Write runs or a query as Parquet, CSV, JSONL, trajectory files, TOML or a Minari dataset."""
     from trajstore.export.destination import Destination
 
     output = None if output is None or str(output) == "-" else output.expanduser()
@@ -42,7 +42,7 @@ def export(
         raise typer.BadParameter(f"the suffix of {output} names no format; give --format")
     if query is not None and (runs or typed):
         raise typer.BadParameter("--query takes no RUN and no --typed; select from flat_trials('RUN') instead")
-    if (query is not None or typed) and not form.is_tabular:
+    if (typed or (query is not None and form is not ExportFormat.minari)) and not form.is_tabular:
         raise typer.BadParameter(f"--query and --typed are for parquet, csv and jsonl, not {form}")
     if form is ExportFormat.parquet and output is None:
         raise typer.BadParameter("Parquet needs --output PATH")

@@ -24,6 +24,7 @@ class ExportFormat(enum.StrEnum):
     cloudai_csv = "cloudai-csv"
     cloudai_jsonl = "cloudai-jsonl"
     toml = "toml"
+    minari = "minari"
 
     @property
     def is_tabular(self) -> bool:
@@ -132,6 +133,17 @@ def _toml(request: Request) -> Outcome:
     return Outcome(len(configs), "configuration", notes)
 
 
+def _minari(request: Request) -> Outcome:
+    from trajstore.export.minari_dataset import MinariExport
+    from trajstore.projection.database import literal
+
+    runs = ", ".join(literal(run.run_id) for run in request.runs) or "NULL"
+    query = request.query or f"SELECT episode_id FROM episodes WHERE run_id IN ({runs}) ORDER BY run, position"
+    job = MinariExport(request.engine, query)
+    job.write(request.destination)
+    return Outcome(job.count, "episode", job.notes())
+
+
 _WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
     ExportFormat.parquet: _parquet,
     ExportFormat.csv: _lines,
@@ -139,4 +151,5 @@ _WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
     ExportFormat.cloudai_csv: _trajectories,
     ExportFormat.cloudai_jsonl: _trajectories,
     ExportFormat.toml: _toml,
+    ExportFormat.minari: _minari,
 }

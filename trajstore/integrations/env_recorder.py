@@ -1,0 +1,51 @@
+"""What the environment wrappers share: starting episodes that say which environment they come from."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from trajstore import values
+from trajstore.errors import InvalidTypeError
+from trajstore.record.episode import Episode
+from trajstore.record.trial_values import label
+from trajstore.store import Store
+
+
+class EnvRecorder:
+    """The description of an environment is long, so only the first episode has it, as `env`. All have its `env_key`."""
+
+    def __init__(self, store: Store, run: str, env: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
+        if not isinstance(store, Store):
+            raise InvalidTypeError(f"store must be a trajstore.Store, got {type(store).__name__}")
+        self.store = store
+        self._run = label(run, "the run's name")
+        self._env: Any = values.plain(env, "env", tags=False)
+        key = hashlib.blake2b(values.canonical(self._env), digest_size=8).hexdigest()
+        self._metadata = values.plain(metadata, "metadata", tags=False) | {"env_key": key}
+
+    def start(self, observation: Any, info: Any, seed: int | None, **more: Any) -> Episode:
+        metadata = self._metadata | {key: value for key, value in more.items() if value is not None}
+        if self._env is not None:
+            metadata["env"] = self._env
+        episode = self.store.episode(self._run, observation, seed=seed, info=info, metadata=metadata)
+        self._env = None
+        return episode
+
+
+def kept(action: Any) -> Any:
+    """The action as it is now, before an environment can clip it in place."""
+    return copy.deepcopy(action) if hasattr(action, "__setitem__") or type(action) is tuple else action
+
+
+def reset_options(options: Mapping[str, Any] | None) -> Any:
+    """Options are for the environment and may be anything, so those that cannot be stored are kept as text."""
+    result = {}
+    for key, value in (options or {}).items():
+        try:
+            result[key] = values.plain(value, tags=False)
+        except InvalidTypeError:
+            result[key] = repr(value)
+    return result or None

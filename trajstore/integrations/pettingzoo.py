@@ -1,0 +1,169 @@
+"""Wrappers that record PettingZoo environments and change nothing that passes through them.
+
+One move of the environment is one step number, with a row for each agent that it concerns. A row without an action
+holds what an agent got without acting. If a move cannot be recorded, the episode stays unfinished.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pettingzoo.utils.env import AECEnv, ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+from trajstore.errors import InvalidTypeError
+from trajstore.integrations.env_recorder import EnvRecorder, kept, reset_options
+from trajstore.integrations.spaces import describe
+from trajstore.record.episode import Episode
+from trajstore.store import Store
+
+__all__ = ["RecordAECEpisodes", "RecordParallelEpisodes"]
+
+
+class RecordAECEpisodes(BaseWrapper[Any, Any, Any]):
+    """For turn-based environments. An agent's observation is recorded when its turn comes, and when it finishes."""
+
+    def __init__(
+        self,
+        env: AECEnv[Any, Any, Any],
+        store: Store,
+        run: str,
+        *,
+        infos: bool = True,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(env, ParallelEnv):
+            raise InvalidTypeError("this is a parallel environment; wrap it in RecordParallelEpisodes")
+        super().__init__(env)
+        self._recorder = _recorder(env, store, run, metadata)
+        self._infos = infos
+        self._episode: Episode | None = None
+        self._finished: set[Any] = set()
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self._episode, self._finished, given = None, set(), reset_options(options)
+        self.env.reset(seed=seed, options=options)
+        agent = self.env.agent_selection
+        infos = _by_name(self.env.infos) if self._infos else None
+        self._episode = self._recorder.start({str(agent): self.env.observe(agent)}, infos, seed, options=given)
+
+    def step(self, action: Any) -> None:
+        env, taken = self.env, kept(action)
+        actor = env.agent_selection
+        leaves = actor in self._finished  # The extra turn of a finished agent is no transition.
+        env.step(action)
+        episode, self._episode = self._episode, None
+        if episode is not None and not (leaves and episode.finished):
+            rows = self._rows(None if leaves else actor, taken)
+            _record(episode, rows, over=self._finished.issuperset(env.agents), new_step=not leaves)
+        self._episode = episode
+
+    def _rows(self, actor: Any, action: Any) -> list[dict[str, Any]]:
+        """Rewards come from `rewards`, which has this move's alone, and never from `last`, which repeats them."""
+        env, rows = self.env, []
+        for agent in dict.fromkeys(env.agents if actor is None else [actor, *env.agents]):
+            terminated, truncated = env.terminations.get(agent, False), env.truncations.get(agent, False)
+            observes = agent not in self._finished and (terminated or truncated or agent == env.agent_selection)
+            if terminated or truncated:
+                self._finished.add(agent)
+            else:
+                self._finished.discard(agent)
+            reward = float(env.rewards.get(agent, 0))
+            if agent == actor or observes or reward:
+                rows.append(
+                    {
+                        "agent": str(agent),
+                        "action": action if agent == actor else None,
+                        "reward": reward,
+                        "observation": kept(env.observe(agent)) if observes else None,
+                        "terminated": terminated,
+                        "truncated": truncated,
+                        "info": env.infos.get(agent) if self._infos else None,
+                    }
+                )
+        return rows
+
+    def close(self) -> None:
+        try:
+            self._recorder.store.flush()
+        finally:
+            super().close()
+
+
+class RecordParallelEpisodes(BaseParallelWrapper[Any, Any, Any]):
+    """For environments whose agents move together. An episode ends when no agent is left."""
+
+    def __init__(
+        self,
+        env: ParallelEnv[Any, Any, Any],
+        store: Store,
+        run: str,
+        *,
+        infos: bool = True,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(env, AECEnv):
+            raise InvalidTypeError("this is an AEC environment; wrap it in RecordAECEpisodes")
+        super().__init__(env)
+        self._recorder = _recorder(env, store, run, metadata)
+        self._infos = infos
+        self._episode: Episode | None = None
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._episode, given = None, reset_options(options)
+        result = observations, infos = self.env.reset(seed=seed, options=options)
+        own = _by_name(infos) if self._infos else None
+        self._episode = self._recorder.start(_by_name(observations), own, seed, options=given)
+        return result
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        taken = {agent: kept(actions[agent]) for agent in self.env.agents if agent in actions}
+        result = observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        episode, self._episode = self._episode, None
+        if episode is not None:
+            rows = [
+                {
+                    "agent": str(agent),
+                    "action": taken.get(agent),
+                    "reward": float(rewards.get(agent, 0)),
+                    "observation": observations.get(agent),
+                    "terminated": terminations.get(agent, False),
+                    "truncated": truncations.get(agent, False),
+                    "info": infos.get(agent) if self._infos else None,
+                }
+                for agent in dict.fromkeys([*taken, *rewards, *terminations])
+            ]
+            _record(episode, rows, over=not self.env.agents, new_step=True)
+        self._episode = episode
+        return result
+
+    def close(self) -> None:
+        try:
+            self._recorder.store.flush()
+        finally:
+            super().close()
+
+
+def _recorder(env: Any, store: Store, run: str, metadata: Mapping[str, Any] | None) -> EnvRecorder:
+    agents = {
+        str(agent): {
+            "observation_space": describe(env.observation_space(agent)),
+            "action_space": describe(env.action_space(agent)),
+        }
+        for agent in getattr(env, "possible_agents", ())
+    }
+    name = getattr(env, "metadata", {}).get("name")
+    named = {"env_id": name} if name else {}
+    return EnvRecorder(store, run, {"agents": agents}, {**named, **(metadata or {}), "per_agent": True})
+
+
+def _by_name(by_agent: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(agent): value for agent, value in by_agent.items()}
+
+
+def _record(episode: Episode, rows: list[dict[str, Any]], *, over: bool, new_step: bool) -> None:
+    if over and not rows and not episode.finished:  # The last agent left without a word.
+        episode.step(action=None, simultaneous=True, last=True)
+    for number, row in enumerate(rows, 1):
+        episode.step(**row, simultaneous=number > 1 or not new_step, last=over and number == len(rows))

@@ -1,0 +1,8 @@
+"""Episodes back as arrays: SQL selects them, and the log gives their exact values."""
+
+from importlib.util import find_spec
+
+from trajstore.errors import TrajstoreError
+
+if find_spec("numpy") is None:
+    raise TrajstoreError("reading episodes back needs NumPy: pip install numpy")

@@ -1,0 +1,5 @@
+-- How the episodes in $ids began.
+SELECT internal.trial_id(episode) AS episode_id, episode, run, seed, metadata
+FROM internal.all_episodes
+JOIN internal.run_names USING (run_id)
+WHERE internal.trial_id(episode) IN (SELECT unnest(string_split($ids, ',')))
