@@ -3,7 +3,7 @@
 const ROLE_COLORS = [BLUE, AMBER, GREEN, "#7c3aed", "#0e7490", RED];
 const roleName = (row) => row.agent ?? "agent";
 const roleColor = (found, row) => ROLE_COLORS[found.roles.findIndex((role) => role.agent === row.agent) % ROLE_COLORS.length] ?? GREY;
-const field = (name, key = name) => ({ name, value: (row) => row[key] });
+const ownColumn = (name, key = name) => ({ name, value: (row) => row[key] });
 const omitted = (found, name) => (found.omitted[name] ? ` ${count(found.omitted[name])} more are not shown.` : "");
 const span = (first, last) => (first === last ? count(first) : `${count(first)}-${count(last)}`);
 
@@ -59,8 +59,8 @@ function rolesSection(found) {
       array: roles.map((role) => role.highest - role.mean_return), arrayminus: roles.map((role) => role.mean_return - role.lowest),
     },
   };
-  const columns = [field("role", "agent"), field("steps"), field("rejected", "rejected_calls"), field("mean", "mean_return"),
-    field("raw mean", "mean_raw_return")];
+  const columns = [ownColumn("role", "agent"), ownColumn("steps"), ownColumn("rejected", "rejected_calls"), ownColumn("mean", "mean_return"),
+    ownColumn("raw mean", "mean_raw_return")];
   return card("Return by role", "half", `The mean credit per episode, with the lowest and the highest.${omitted(found, "roles")}`,
     rowChart("return", roles, roleName, trace), table(columns, roles));
 }
@@ -78,7 +78,7 @@ function actionsSection(found) {
 
 function rejectionsSection(found) {
   if (!found.rejections.length) return null;
-  const columns = [field("role", "agent"), field("action"), field("cause"), field("calls"), { ...field("example"), wraps: true }];
+  const columns = [ownColumn("role", "agent"), ownColumn("action"), ownColumn("cause"), ownColumn("calls"), { ...ownColumn("example"), wraps: true }];
   return card("Rejected calls", "", `They earn 0 and never reach the environment.${omitted(found, "rejections")}`,
     table(columns, found.rejections));
 }
@@ -109,8 +109,8 @@ async function showExperiments(experiments, page) {
     showExperiment(found, place).catch(fail);
   };
   const columns = [
-    { ...field("experiment"), show: (found) => element("a", { href: "", onclick: choose(found) }, found.experiment) },
-    field("episodes"), field("unfinished"), field("steps"), field("mean reward", "mean_reward"), field("best reward", "best_reward"),
+    { ...ownColumn("experiment"), show: (found) => element("a", { href: "", onclick: choose(found) }, found.experiment) },
+    ownColumn("episodes"), ownColumn("unfinished"), ownColumn("steps"), ownColumn("mean reward", "mean_reward"), ownColumn("best reward", "best_reward"),
   ];
   if (experiments.length > 1) {
     page.append(card(`${count(experiments.length)} experiments with episodes`, "", "", table(columns, experiments, { searchable: experiments.length > 8 })));
