@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
@@ -17,6 +18,7 @@ from trajstore.record.episode import Episode
 from trajstore.record.policy import CachePolicy
 from trajstore.record.roles import Roles, RolesLike
 from trajstore.record.run import Run
+from trajstore.record.team import Team
 from trajstore.record.trajectory import Trajectory
 from trajstore.record.trial_values import label
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     import duckdb
 
     from trajstore.ingest.summary import IngestSummary
+    from trajstore.query.readback.episodes import EpisodeArrays
     from trajstore.query.result import Result
     from trajstore.query.session import Parameters
 
@@ -135,6 +138,28 @@ class Store:
         name = label(run, "the run's name")
         return Episode(self._engine, name, observation, roles=table, seed=seed, info=info, metadata=metadata)
 
+    def team(self, run: str, env: Any, roles: RolesLike, *, metadata: Mapping[str, Any] | None = None) -> Team:
+        """Let the roles share an environment that has `reset` and `step`. Each reset starts an episode of the run."""
+        name, table = label(run, "the run's name"), Roles(roles)
+        return Team(env, table, name, partial(self.episode, name, roles=table, metadata=metadata))
+
+    def read_episodes(self, query: str, parameters: Parameters | None = None) -> Iterator[EpisodeArrays]:
+        """The episodes whose `episode_id` the query selects, in its order, as exact NumPy arrays."""
+        from trajstore.query.readback.episodes import read_episodes
+
+        return read_episodes(self._engine, query, parameters)
+
+    def read_transitions(
+        self, query: str, parameters: Parameters | None = None, *, batch_size: int = 1024, arrow: bool = False
+    ) -> Iterator[Any]:
+        """Batches for training: dicts of NumPy arrays or, with `arrow`, Arrow record batches.
+
+        The query selects `episode_id` for whole episodes, or `episode_id, position` from `steps` for single steps.
+        """
+        from trajstore.query.readback.episodes import read_transitions
+
+        return read_transitions(self._engine, query, parameters, batch_size, arrow=arrow)
+
     def flush(self) -> None:
         """Put buffered env steps on disk now. They get there within a second anyway; trials are never buffered."""
         self._engine.steps.flush()
@@ -152,7 +177,11 @@ class Store:
         retraction.retract(self._engine, run, step, trial_id, reason, undo=undo)
 
     def ingest(
-        self, *paths: PathLike | Iterable[PathLike], config: PathLike | None = None, system: str | None = None
+        self,
+        *paths: PathLike | Iterable[PathLike],
+        config: PathLike | None = None,
+        system: str | None = None,
+        roles: RolesLike | None = None,
     ) -> IngestSummary:
         """Load result files and trees, as `trajstore ingest` does. Loading the same rows again adds nothing.
 
@@ -161,7 +190,8 @@ class Store:
         from trajstore.ingest.job import ingest
 
         flat = [Path(path) for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
-        summary = ingest(self._engine, flat, None if config is None else Path(config), system, None)
+        table = None if roles is None else Roles(roles)
+        summary = ingest(self._engine, flat, None if config is None else Path(config), system, roles=table)
         summary.raise_if_failed()
         return summary
 
