@@ -57,7 +57,12 @@ CREATE TABLE registrations (
     class_name VARCHAR,
     version VARCHAR,
     published BOOLEAN,
-    spec JSON
+    spec JSON,
+    kind VARCHAR,
+    package VARCHAR,
+    manifest VARCHAR,
+    sources JSON,
+    dependencies JSON
 );
 
 CREATE TABLE withdrawals (time_ns BIGINT, run_id VARCHAR, trial BIGINT, reason VARCHAR, undo BOOLEAN, author VARCHAR);

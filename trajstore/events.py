@@ -220,7 +220,11 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
 
 
 class ComponentRegistered(_Event, tag="component_registered", frozen=True, kw_only=True):
-    """A component became known. Its id is a hash of its content, so repeats are the same component."""
+    """A component became known. Its id is a hash of its content, so repeats are the same component.
+
+    A typed component has no `kind`. `sources` is a JSON list of path and hash, and `dependencies` one of attribute,
+    name and id. The latest registration of a name from a `manifest` is that manifest's present version.
+    """
 
     component_id: str
     name: str
@@ -228,6 +232,27 @@ class ComponentRegistered(_Event, tag="component_registered", frozen=True, kw_on
     version: str | None = None
     published: bool = False
     spec: str
+    kind: str | None = None
+    package: str | None = None
+    manifest: str | None = None
+    sources: str | None = None
+    dependencies: str | None = None
+
+
+class RunDeclared(_Event, tag="run_declared", frozen=True, kw_only=True):
+    """A run named what produces its results. `setup` hashes the agent, hyperparameters, purpose and parent.
+
+    `hyperparameters`, the backing `files` and the `code` around the agent are JSON.
+    """
+
+    run_id: str
+    setup: str
+    agent_id: str | None = None
+    hyperparameters: str = "{}"
+    purpose: str | None = None
+    parent_id: str | None = None
+    files: str = "[]"
+    code: str = "{}"
 
 
 class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
@@ -356,6 +381,7 @@ Event = (
     | WriterSeen
     | TrialRecorded
     | ComponentRegistered
+    | RunDeclared
     | Retracted
     | RolesDeclared
     | EpisodeStarted

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from trajstore.query.engine import Engine
 from trajstore.record import memoize, retraction
+from trajstore.record.agents.declaration import BackingFiles, Declaration, Declarations
 from trajstore.record.components import Components
 from trajstore.record.episode import Episode
 from trajstore.record.policy import CachePolicy
@@ -25,6 +26,7 @@ from trajstore.record.trial_values import label
 if TYPE_CHECKING:
     import duckdb
 
+    from trajstore.ingest.registry import Registry
     from trajstore.ingest.summary import IngestSummary
     from trajstore.query.readback.episodes import EpisodeArrays
     from trajstore.query.result import Result
@@ -48,10 +50,18 @@ class Store:
     def __init__(self, path: PathLike | None = None) -> None:
         self._engine = Engine((default_path() if path is None else Path(path)).expanduser())
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+        self._declarations = Declarations(self._engine)
 
     @property
     def path(self) -> Path:
         return self._engine.layout.root
+
+    @property
+    def components(self) -> Registry:
+        """The registry of agents and their parts: `register` a manifest, `build` an agent."""
+        from trajstore.ingest.registry import Registry
+
+        return Registry(self._engine, self._declarations)
 
     def trajectory(
         self,
@@ -65,6 +75,11 @@ class Store:
         max_age: float | timedelta | None = None,
         iteration_dir: PathLike | None = None,
         file_type: str = "csv",
+        agent: object = None,
+        hyperparameters: Mapping[str, Any] | None = None,
+        purpose: str | None = None,
+        parent: str | None = None,
+        backing_files: BackingFiles | None = None,
     ) -> Trajectory:
         """Start the run of this name, or resume it.
 
@@ -72,6 +87,9 @@ class Store:
         trial's identity. Without one, a new run shares with no other. `direction` is "maximize" (the default) or
         "minimize". `cache`, `min_samples` and `max_age` govern `find`. With `iteration_dir`, trials are also
         written to trajectory.csv or trajectory.jsonl in that folder.
+
+        `agent` is a registered component's name or id, or what `components.build` gave. It joins the scope, as do
+        `hyperparameters`, `purpose` ("learn" or "evaluate"), the `parent` run and the content of `backing_files`.
         """
         name, scope = label(name, "the run's name"), None if scope is None else label(scope, "scope")
         types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age)
@@ -80,6 +98,8 @@ class Store:
             from trajstore.ingest.mirror import MirrorFile
 
             mirror = MirrorFile(Path(iteration_dir), file_type, types)
+        declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
+        scope = self._declarations.for_trajectory(name, scope, declared)
         run = self._runs.setdefault(name, Run(self._engine, name))
         run.open(scope, direction, types, mirror)
         return Trajectory(run, types, policy)
@@ -128,14 +148,21 @@ class Store:
         seed: int | None = None,
         info: Any = None,
         metadata: Mapping[str, Any] | None = None,
+        agent: object = None,
+        hyperparameters: Mapping[str, Any] | None = None,
+        purpose: str | None = None,
+        parent: str | None = None,
+        backing_files: BackingFiles | None = None,
     ) -> Episode:
         """Start an episode of the run of this name, from its first observation.
 
         `roles` is a roles table, or the path of a JSON file with one. `info` is what came with the observation, and
-        `metadata` is anything else to keep with the episode.
+        `metadata` is anything else to keep with the episode. `agent` and the rest describe the run, as in `trajectory`.
         """
         table = roles if roles is None or isinstance(roles, Roles) else Roles(roles)
         name = label(run, "the run's name")
+        if agent is not None or (hyperparameters, purpose, parent, backing_files) != (None, None, None, None):
+            self._declarations.for_episode(name, Declaration(agent, hyperparameters, purpose, parent, backing_files))
         return Episode(self._engine, name, observation, roles=table, seed=seed, info=info, metadata=metadata)
 
     def team(self, run: str, env: Any, roles: RolesLike, *, metadata: Mapping[str, Any] | None = None) -> Team:
@@ -192,6 +219,7 @@ class Store:
         flat = [Path(path) for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
         table = None if roles is None else Roles(roles)
         summary = ingest(self._engine, flat, None if config is None else Path(config), system, roles=table)
+        self._declarations.forget()
         summary.raise_if_failed()
         return summary
 

@@ -32,6 +32,8 @@ class IngestSummary:
     new_steps: int = 0  # Those of the new rows that belong to episodes.
     bad_lines: int = 0
     configured_runs: int = 0
+    new_components: int = 0
+    manifests: list[str] = field(default_factory=list)
     first_bad_lines: list[Notice] = field(default_factory=list)
     problems: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)

@@ -20,9 +20,14 @@ _TABLES: dict[type, str] = {
     events.WriterSeen: "sightings",
     events.TrialRecorded: "recordings",
     events.ComponentRegistered: "registrations",
+    events.RunDeclared: "declarations",
     events.Retracted: "withdrawals",
     events.RolesDeclared: "role_declarations",
     events.EpisodeStarted: "episode_starts",
+    events.RolloutWritten: "rollout_writes",
+    events.GroupMoved: "rollout_moves",
+    events.BatchMarked: "batch_marks",
+    events.BufferStarted: "buffer_starts",
 }
 
 

@@ -70,6 +70,11 @@ class Follower:
             self._lock, self._reader = threading.RLock(), None
             self._reset()
 
+    def settings(self, run_id: str) -> RunSettings | None:
+        with self._lock:
+            self._poll()
+            return self._runs.get(run_id)
+
     def run(self, run_id: str) -> tuple[RunSettings | None, list[Trial]]:
         """A recorded run's settings and trials, if it exists."""
         with self._lock:

@@ -1,0 +1,204 @@
+"""`trajstore components`: the registry of agents and their parts."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from trajstore.cli.app import FormatOption, StoreOption, app, opened
+from trajstore.cli.output import Format, plural, print_result, print_rows, tell
+from trajstore.errors import InvalidValueError, NotFoundError
+from trajstore.export.text_formats import inert, strict_json
+from trajstore.query.engine import Engine
+from trajstore.record.agents import drawing
+from trajstore.record.agents.graph import Component
+from trajstore.record.agents.registration import Stored
+
+group = typer.Typer(rich_markup_mode=None)
+app.add_typer(group, name="components")
+
+_SHORT = 12
+_HELP = "A component's name or id, or a run that names an agent."
+_EDGE = ("from_id", "to_id", "from_name", "to_name", "attribute")
+_LIST = f"""
+    SELECT
+        left(component_id, {_SHORT}) AS id, name, class_name, version,
+        CASE WHEN resolved THEN 'reference, resolved' WHEN NOT resolved THEN 'reference, unresolved'
+            ELSE kind END AS kind,
+        date_trunc('second', registered_at) AS registered_at
+    FROM components ORDER BY name, components.registered_at
+"""
+_HISTORY = "FROM component_history WHERE component_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY registered_at"
+_RUNS = """
+    SELECT
+        u.component_id, u.run_id, u.run, u.purpose, a.parent_run, count(e.steps) AS episodes,
+        coalesce(sum(e.steps), 0)::BIGINT AS steps,
+        avg(total_reward) FILTER (finished AND NOT isnan(total_reward)) AS mean_reward, a.hyperparameters
+    FROM run_components u JOIN agent_runs a USING (run_id) LEFT JOIN episodes e USING (run_id)
+    WHERE component_id IN (SELECT unnest($ids::VARCHAR[])) AND NOT u.conflicting
+        AND run_id NOT IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL)
+    GROUP BY ALL ORDER BY min(a.started_at)
+"""
+
+
+class Drawing(enum.StrEnum):
+    table = "table"
+    tree = "tree"
+    mermaid = "mermaid"
+    dot = "dot"
+    json = "json"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+@group.callback(invoke_without_command=True)
+def components(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
+    """Register, list, show and compare agents and their components. Alone, it lists them."""
+    context.obj = store or context.obj
+    if context.invoked_subcommand is None:
+        list_components(context, form, store)
+
+
+@group.command()
+def register(
+    context: typer.Context,
+    manifests: Annotated[list[Path], typer.Argument(metavar="MANIFEST...", help="Ini or YAML files.", readable=False)],
+    store: StoreOption = None,
+) -> None:
+    """Register the components of manifests, without running any code. Registering again adds nothing."""
+    from trajstore.ingest.registry import register_file
+
+    failed = False
+    with opened(context, store, create=True) as engine:
+        for path in manifests:
+            try:
+                found, new = register_file(engine, path, lambda message: tell(f"warning: {message}"))
+            except InvalidValueError as error:
+                tell(f"error: {error}")
+                failed = True
+                continue
+            edges = plural(sum(len(one.dependencies) for one in found.values()), "edge")
+            print(inert(f"{path}: {plural(len(found), 'component')} ({new:,} new), {edges}"), flush=True)
+            if absent := [one.sources[0].path for one in found.values() if one.sources and not one.sources[0].hash]:
+                tell(f"note: no code in the id of {plural(len(absent), 'component')}: {absent[0]} does not exist")
+        engine.projection.refresh()
+    if failed:
+        raise typer.Exit(1)
+
+
+@group.command("list")
+def list_components(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
+    """List every version of every component."""
+    with opened(context, store) as engine:
+        print_result(
+            engine.sql(_LIST if form is Format.table else "FROM components ORDER BY name, registered_at"), form
+        )
+
+
+@group.command()
+def show(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help=_HELP)],
+    form: Annotated[Drawing, typer.Option("--format", help="table is the tree; csv has the edges.")] = Drawing.table,
+    store: StoreOption = None,
+) -> None:
+    """Show a component and all that it depends on, with cycles marked."""
+    with opened(context, store) as engine:
+        stored = Stored(engine)
+        found = _resolve(engine, stored, name)
+        if isinstance(found, str):
+            ((agent_id,),) = engine.rows("SELECT agent_id FROM agent_runs WHERE run_id = ?", [found])
+            if agent_id is None:
+                raise NotFoundError(f"the run {name!r} names no agent")
+            found = stored.versions(agent_id)[0]
+    graph = stored.graph(found)
+    members = graph.members.values()
+    if form is Drawing.csv:
+        edges = [(one.id, to.id, one.name, to.name, to.attribute) for one in members for to in one.dependencies]
+        print_rows(_EDGE, edges, Format.csv)
+    elif form in (Drawing.json, Drawing.jsonl):
+        records = [msgspec.to_builtins(one) for one in members]
+        print(strict_json(records) if form is Drawing.json else "\n".join(map(strict_json, records)))
+    else:
+        draw = {Drawing.mermaid: drawing.mermaid, Drawing.dot: drawing.dot}.get(form, drawing.tree)
+        for line in draw(graph):
+            print(inert(line))
+
+
+@group.command()
+def diff(
+    context: typer.Context,
+    first: Annotated[str, typer.Argument(metavar="A", help=_HELP)],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    form: FormatOption = Format.table,
+    store: StoreOption = None,
+) -> None:
+    """Show what differs between two agents; for two runs, also their hyperparameters and backing files."""
+    with opened(context, store) as engine:
+        stored = Stored(engine)
+        sides = [_resolve(engine, stored, name) for name in (first, second)]
+        result = engine.sql("FROM agent_diff(?, ?)", [side if isinstance(side, str) else side.id for side in sides])
+        rows = result.fetchall()
+    if form is not Format.table:
+        print_rows(result.columns, rows, form)
+    elif rows:
+        print_rows(result.columns, [[*row[:3], *(_brief(row, value) for value in row[3:])] for row in rows], form)
+    else:
+        print("no differences")
+
+
+def _brief(row: tuple[str, ...], value: str | None) -> str:
+    is_hash = row[0] == "backing file" or (row[0] == "component" and not row[2].startswith(("spec.", "dependencies")))
+    return " ".join(part[:_SHORT] for part in (value or "").split()) if is_hash else value or ""
+
+
+@group.command()
+def history(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A component's name or id.")],
+    form: FormatOption = Format.table,
+    store: StoreOption = None,
+) -> None:
+    """Show each version of a component, with the runs that used it and their lifetime totals."""
+    with opened(context, store) as engine:
+        ids = {"ids": list({one.id for one in Stored(engine).versions(name)})}
+        versions = engine.records(_HISTORY, ids)
+        result = engine.sql(_RUNS, ids)
+        runs = [dict(zip(result.columns, row, strict=True)) for row in result.decoded()]
+    if form is Format.table:
+        hidden = {"name", "run_id", "registered_at"}
+        for table in filter(None, (versions, runs)):
+            columns = [column for column in table[0] if column not in hidden]
+            sys.stdout.write("\n" * (table is runs))
+            print_rows(columns, [[_cell(column, row[column]) for column in columns] for row in table], form)
+        return
+    for version in versions if form is not Format.csv else ():
+        version["run_list"] = [run for run in runs if run["component_id"] == version["component_id"]]
+    print_rows(list(versions[0]) if versions else ["component_id"], [list(row.values()) for row in versions], form)
+
+
+def _cell(column: str, value: object) -> object:
+    if isinstance(value, float):
+        return float(f"{value:.6g}")
+    return str(value)[:_SHORT] if column == "component_id" else value
+
+
+def _resolve(engine: Engine, stored: Stored, name: str) -> Component | str:
+    """The last registered component of this name or id, else the id of the run."""
+    runs = engine.rows("SELECT run_id FROM agent_runs WHERE $1 IN (run, run_id)", [name])
+    try:
+        found = stored.versions(name)
+    except NotFoundError:
+        if not runs:
+            raise
+        return str(runs[0][0])
+    if runs:
+        tell(f"note: {name!r} is taken as the component; the run of that name is {runs[0][0]}")
+    if (count := len({one.id for one in found})) > 1:
+        tell(f"note: {name!r} has {count:,} versions; this is the last registered, {found[0].id[:_SHORT]}")
+    return found[0]

@@ -1,0 +1,1 @@
+"""Agents as graphs of components: their ids, their registration, the runs that name them, and building them."""
