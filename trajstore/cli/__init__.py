@@ -10,7 +10,7 @@ from trajstore.errors import TrajstoreError, reason
 
 def main() -> None:
     """An expected failure is one message and exit status 1, never a traceback."""
-    from trajstore.cli import browse, export, ingest, report, retract, upkeep, watch  # noqa: F401  Importing them registers their commands.
+    from trajstore.cli import browse, components, export, ingest, report, retract, rollouts, upkeep, watch  # noqa: F401  Importing them registers their commands.
     from trajstore.cli.app import app
     from trajstore.cli.output import tell
 

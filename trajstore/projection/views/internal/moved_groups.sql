@@ -1,0 +1,8 @@
+-- One row per group that left a buffer, in the present state of its batch. A write that was retried is there twice.
+SELECT
+    m.* EXCLUDE (state),
+    CASE WHEN b.requeued THEN 'requeued' WHEN b.requeued IS NOT NULL THEN 'served' ELSE m.state END AS state
+FROM (SELECT DISTINCT * FROM internal.rollout_moves) m
+LEFT JOIN (
+    SELECT run_id, batch, bool_or(mark = 'requeued') AS requeued FROM internal.batch_marks GROUP BY ALL
+) b USING (run_id, batch)

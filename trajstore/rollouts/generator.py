@@ -1,0 +1,67 @@
+"""Launching the user's generator. The request reaches it on stdin alone, so a client can never shape the command."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from trajstore.errors import StorageError, reason
+
+
+class Generator:
+    """The generator outlives the server, as the trainer does. It inherits a lock, by which the next server knows."""
+
+    def __init__(self, command: str, environment: dict[str, str] | None, lock: Path) -> None:
+        self._command = command
+        self._environment = environment
+        self._lock = lock
+        self._process: subprocess.Popen[bytes] | None = None
+        self._request: bytes | None = None
+
+    def launch(self, request: bytes) -> bool:
+        """False if it is still running, or has already run for the same request without failing."""
+        if self._process is not None and self._process.poll() is None:
+            return False
+        if request == self._request and not (self._process and self._process.returncode):
+            return False
+        try:
+            with open(self._lock, "ab") as lock, tempfile.TemporaryFile() as stdin:
+                if _is_held(lock.fileno()):
+                    return False
+                stdin.write(request)
+                stdin.seek(0)
+                self._process = subprocess.Popen(
+                    self._command, shell=True, stdin=stdin, env=self._environment, pass_fds=[lock.fileno()]
+                )
+        except OSError as error:
+            raise StorageError(f"cannot launch the generator: {reason(error)}") from error
+        self._request = request
+        return True
+
+    def is_running(self) -> bool:
+        with contextlib.suppress(OSError):
+            fd = os.open(self._lock, os.O_WRONLY)
+            try:
+                return _is_held(fd)
+            finally:
+                os.close(fd)
+        return False
+
+    def take_exit_status(self) -> int | None:
+        """The status, once, after it has ended."""
+        status = None if self._process is None else self._process.poll()
+        if status is not None:
+            self._process, self._request = None, None if status else self._request
+        return status
+
+
+def _is_held(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)  # Any other error is a filesystem without locks.
+    return False

@@ -1,0 +1,65 @@
+"""Running the buffer under uvicorn until a signal stops it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable
+
+import uvicorn
+import uvloop
+
+from trajstore.errors import StorageError, TrajstoreError, reason
+from trajstore.query.engine import Engine
+from trajstore.rollouts import service
+from trajstore.rollouts.app import application
+from trajstore.rollouts.settings import Settings
+
+_UPKEEP_EVERY_S = 1.0
+
+
+def serve(engine: Engine, settings: Settings, log: Callable[[str], None]) -> None:
+    # The port is taken first: a server that cannot listen must change nothing, and during a resume clients wait.
+    with _listen(settings) as listener, service.opened(engine, settings, log) as running:
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"http://{host}:{listener.getsockname()[1]}{'/<token>' if settings.token else ''}"
+        log(f"serving the run {running.run!r} at {url} with {len(running.buffer.items):,} items pending")
+        try:
+            uvloop.run(_run(running, listener))
+        finally:
+            with contextlib.suppress(StorageError):  # The log has everything, and any later command publishes it.
+                engine.presence.end()
+                engine.projection.publish(2)
+        if running.fatal is not None:
+            raise running.fatal
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except (OSError, UnicodeError, TypeError) as error:
+        cause = reason(error).partition(" (while")[0]
+        raise TrajstoreError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from error
+
+
+async def _run(running: service.Service, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        application(running),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        access_log=False,  # Paths may hold the token.
+        log_level="error",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # Clients poll every 5 s, uvicorn's default, and would race with the closing.
+        timeout_graceful_shutdown=10,
+    )
+    server = uvicorn.Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    while not (await asyncio.wait([serving], timeout=_UPKEEP_EVERY_S))[0]:
+        await running.upkeep()
+        server.should_exit |= running.fatal is not None
+    await serving

@@ -1,0 +1,327 @@
+"""A buffer joined to its store: each operation returns only once everything that it rests on is on disk."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+from trajstore import identity, values
+from trajstore.errors import InvalidValueError, NotFoundError, StorageError, TrajstoreError
+from trajstore.events import BatchMarked, Event, GroupMoved
+from trajstore.ingest import rollout_items, safactory
+from trajstore.ingest.cloudai.folder import may_change_unseen, status_of
+from trajstore.ingest.key_index import KeyIndex, ScratchError
+from trajstore.log.frames import ZSTD
+from trajstore.log.reader import LogReader
+from trajstore.query.engine import Engine
+from trajstore.record.trial_values import label
+from trajstore.rollouts import replies, stored
+from trajstore.rollouts.buffer import Buffer
+from trajstore.rollouts.commit import GroupCommit
+from trajstore.rollouts.generator import Generator
+from trajstore.rollouts.ownership import Ownership, ReplacedError, owning
+from trajstore.rollouts.settings import Settings
+
+_PAUSE_S = 15.0  # A collecting trainer polls every 3 to 5 s. After a longer silence, it has been training.
+_REST_FACTOR = 9  # Publishing and scanning a database each take at most a tenth of the time.
+_RECORDED = ("num_repeat_per_sample", "num_process", "num_epoch", "task_type", "max_tokens", "restart_training")
+_RECORDED_SAMPLING = ("max_tokens", "temperature", "top_p", "top_k")
+
+
+@contextlib.contextmanager
+def opened(engine: Engine, settings: Settings, log: Callable[[str], None]) -> Iterator[Service]:
+    if settings.run is None and settings.database is not None:
+        run_id, run = safactory.run_of(settings.database)
+    else:
+        run = label(settings.run or "rollouts", "the run's name")
+        run_id = identity.run_id("rollouts", run)
+    with (
+        owning(engine, run_id, run) as ownership,
+        contextlib.closing(Service(engine, settings, run_id, run, ownership, log)) as service,
+    ):
+        yield service
+
+
+class Service:
+    """For one event loop. Once `fatal` is set, the server must end."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        run_id: str,
+        run: str,
+        ownership: Ownership,
+        log: Callable[[str], None],
+    ) -> None:
+        self.run = run
+        self.settings = settings
+        self.fatal: TrajstoreError | None = None
+        self._engine = engine
+        self._ownership = ownership
+        self._log = log
+        self._warned: dict[str, str] = {}
+        self._last_ns = stored.last_time_ns(engine, run_id)
+        self._tail = LogReader(engine.layout.log, engine.projection.position())
+        self._own_writer = b""
+        self._requeues: list[BatchMarked] = []
+        self._left = KeyIndex()
+        self._commit = GroupCommit(self._append)
+        self._moving = asyncio.Lock()  # Held by whatever takes items out of the buffer or puts them back.
+        self._last_poll: float | None = None
+        self._publish_at = self._scan_at = 0.0
+        self._scanned: object = None
+        self._steps = safactory.StepReader(settings.database, run_id, engine.sql) if settings.database else None
+        self._generator = None
+        if settings.on_start is not None:
+            self._generator = Generator(
+                settings.on_start, settings.environment, ownership.file.with_suffix(".generator")
+            )
+        self.buffer = Buffer(run_id, settings, self._clock)
+        self._resume()
+
+    def _resume(self) -> None:
+        buffer, engine = self.buffer, self._engine
+        given_before, unconfirmed = stored.resume(engine, buffer, self._left)
+        if damage := engine.projection.damage():
+            self._log(f"warning: the log is damaged, so items may be missing ({damage[0]}); run `trajstore verify`")
+        for batch in unconfirmed:
+            [event] = buffer.mark(batch, "requeued")
+            assert isinstance(event, BatchMarked)
+            self._append([event])
+            buffer.restore(stored.requeued_items(engine, event))
+        # What the trainer has asked for since stays in force, unless the setting itself has changed.
+        size = self.settings.group_size if self.settings.group_size != given_before else None
+        sign = engine.presence.begin()
+        events = [
+            sign,
+            safactory.opening(buffer.run_id, self.run, sign.time_ns, sign.writer),
+            *buffer.start(size, None),
+        ]
+        self._note_moves(events)
+        self._append(events)
+
+    def _clock(self) -> int:
+        """The order of a run's events must survive a clock that steps back."""
+        self._last_ns = max(time.time_ns(), self._last_ns + 1)
+        return self._last_ns
+
+    def _append(self, events: Sequence[Event]) -> None:
+        def addressed(address: str) -> Sequence[Event]:
+            self._own_writer = bytes.fromhex(address.partition(":")[0])
+            return events
+
+        self._engine.writer.append(addressed)
+        self._ownership.check()
+
+    def _note_moves(self, events: Sequence[Event]) -> None:
+        moves = [event for event in events if isinstance(event, GroupMoved)]
+        self._left.update((key, stored.LEFT) for move in moves for key in move.keys.split(","))
+        if reasons := [move.reason for move in moves if move.reason]:
+            counts = ", ".join(f"{reasons.count(reason)} {reason}" for reason in sorted(set(reasons)))
+            self._log(f"dropped groups: {counts}")
+
+    async def _store(self, events: Sequence[Event]) -> None:
+        self._note_moves(events)
+        self._commit.add(events)
+        await self._commit.synced()
+
+    async def _sound(self) -> None:
+        """Nothing more is decided while the log lacks earlier decisions."""
+        if self.fatal is not None:
+            raise self.fatal
+        if self._commit.failing:
+            await self._commit.synced()
+
+    def failed(self, error: TrajstoreError) -> None:
+        if isinstance(error, ReplacedError | ScratchError):
+            self.fatal = error
+        else:
+            self._warn("store", str(error))
+
+    def _warn(self, topic: str, message: str) -> None:
+        if self._warned.get(topic) != message:
+            self._warned[topic] = message
+            self._log(f"warning: {message}")
+
+    async def write(self, text: str) -> bytes:
+        await self._sound()
+        event = rollout_items.written(text, self.buffer.run_id, self._clock())
+        if self.settings.sessions and event.session is None:
+            raise InvalidValueError("the item lacks extra_info.session_id, which session mode needs")
+        is_new = event.key not in self.buffer.items and self._left.get(event.key) is None
+        if is_new:
+            self.buffer.apply(event)
+            self._commit.add([event])
+        await self._commit.synced()  # A repeat waits too: the first copy may still be on its way.
+        return replies.envelope("stored" if is_new else "this uid is stored already, and counts once", [text])
+
+    async def start(self, request: dict[str, Any], body: bytes) -> bytes:
+        given = request.get("num_repeat_per_sample")
+        size = rollout_items.whole_number(given)
+        if given is not None and (size is None or size < 1):
+            raise InvalidValueError("num_repeat_per_sample must be a whole number of at least 1")
+        restart = str(request.get("restart_training")).lower() in ("true", "1")
+        async with self._moving:
+            await self._sound()
+            self._scan_at = 0.0
+            await self._catch_up()
+            if size is not None and self.settings.group_size not in (None, size):
+                self._log(f"warning: the trainer asks for groups of {size}, not {self.settings.group_size}")
+            await self._store(self.buffer.start(size, _recorded(request), restart=restart))
+            launched = self._generator is not None and self._generator.launch(body or b"{}")
+        self._log(f"a trainer started, with groups of {self.buffer.group_size}{'; launched the generator' * launched}")
+        return replies.envelope(
+            "started", meta={"group_size": self.buffer.group_size, "pending": len(self.buffer.items)}
+        )
+
+    async def take(self, request: dict[str, Any], is_gone: Callable[[], Awaitable[bool]]) -> bytes:
+        """`is_gone` says whether the client has hung up, so that it cannot get the reply."""
+        most = rollout_items.whole_number(request.get("max_groups"))
+        if most is None and request.get("max_groups") is not None:
+            raise InvalidValueError("max_groups must be a whole number")
+        if self.settings.batch_groups is None and time.monotonic() - (self._last_poll or 1e18) > _PAUSE_S:
+            self.buffer.recent.clear()
+        try:
+            async with self._moving:
+                return await self._take(most if most and most > 0 else None, request, is_gone)
+        finally:
+            self._last_poll = time.monotonic()
+
+    async def _take(self, most: int | None, request: dict[str, Any], is_gone: Callable[[], Awaitable[bool]]) -> bytes:
+        buffer = self.buffer
+        await self._sound()
+        await self._catch_up()
+        buffer.note_version(rollout_items.whole_number(request.get("weight_version")))
+        events, batch = buffer.take(most)
+        delivered = False
+        try:
+            await self._store(events)
+            if batch is None:
+                return replies.envelope(buffer.why_nothing(), success=False)
+            reply = replies.of_batch(batch, sessions=self.settings.sessions)
+            delivered = not await is_gone()
+            return reply
+        finally:
+            if (
+                batch is not None
+                and not delivered
+                and not self.settings.ack
+                and not isinstance(self.fatal, ScratchError)
+            ):
+                self._commit.add(buffer.mark(batch.id, "requeued"))
+                buffer.restore(item for group in batch.groups for item in group)
+                with contextlib.suppress(StorageError):  # It stays in line.
+                    await self._commit.synced()
+
+    async def acknowledge(self, request: dict[str, Any]) -> bytes:
+        batch = request.get("batch_id")
+        if type(batch) is not str:
+            raise InvalidValueError("batch_id must be the text from meta_info.batch_id")
+        async with self._moving:
+            await self._sound()
+            buffer = self.buffer
+            if buffer.unacknowledged is not None and buffer.unacknowledged.id == batch:
+                await self._store(buffer.mark(batch, "acknowledged"))
+            elif batch != buffer.last_acknowledged and self.settings.ack:
+                raise NotFoundError(f"the batch {batch[:40]!r} is not the one that awaits acknowledgement")
+        return replies.envelope("acknowledged" if self.settings.ack else "this server needs no acknowledgement")
+
+    def health(self) -> dict[str, Any]:
+        waiting = self.buffer.unacknowledged
+        return {
+            "status": "failing" if self.fatal or self._commit.failing else "healthy",
+            "aievobox_running": self._generator is not None and self._generator.is_running(),
+            "data_manager_initialized": True,
+            "run": self.run,
+            "group_size": self.buffer.group_size,
+            "pending": len(self.buffer.items),
+            "unacknowledged_batch": waiting and waiting.id,
+        }
+
+    async def upkeep(self) -> None:
+        """To be called every second or so."""
+        try:
+            async with self._moving:
+                self._ownership.check()
+                await self._sound()
+                await self._catch_up()
+                await self._store(self.buffer.expire())
+            if time.monotonic() >= self._publish_at:
+                began = time.monotonic()
+                await asyncio.to_thread(self._engine.projection.publish, 2)
+                self._publish_at = time.monotonic() + _REST_FACTOR * (time.monotonic() - began)
+            self._warned.pop("store", None)
+        except TrajstoreError as error:
+            self.failed(error)
+        if self._generator is not None and (status := self._generator.take_exit_status()) is not None:
+            self._log(f"{'warning: ' * bool(status)}the generator exited with status {status}")
+
+    async def _catch_up(self) -> None:
+        """Take in what others have done: batches that were requeued, and rows of the database."""
+        await asyncio.to_thread(self._read_tail)
+        while self._requeues:
+            await self._commit.synced()
+            items = await asyncio.to_thread(stored.requeued_items, self._engine, self._requeues[0])
+            event = self._requeues.pop(0)
+            self.buffer.restore(items)
+            self.buffer.apply(event)
+            self._log(f"requeued the batch {event.batch}")
+        if self._steps is not None and time.monotonic() >= self._scan_at:
+            began = time.monotonic()
+            await self._read_database(self._steps)
+            spent = time.monotonic() - began
+            self._scan_at = time.monotonic() + _REST_FACTOR * spent if spent > 0.1 else 0.0
+
+    def _read_tail(self) -> None:
+        try:
+            for frame in self._tail.frames():
+                if frame.header.writer != self._own_writer and not frame.header.flags & ZSTD:
+                    self._requeues += [
+                        event
+                        for event in frame.events()
+                        if isinstance(event, BatchMarked)
+                        and (event.run_id, event.mark) == (self.buffer.run_id, "requeued")
+                    ]
+        except OSError as error:
+            raise StorageError(f"cannot read the log in {self._engine.layout.log}: {error.strerror}") from error
+
+    async def _read_database(self, steps: safactory.StepReader) -> None:
+        path, now = os.path.realpath(self.settings.database or ""), time.time_ns()
+        try:
+            if not os.path.exists(path):  # The launcher makes it.
+                return
+            status = safactory.with_journal(path, status_of(path), always=True)
+            if status == self._scanned:
+                return
+            with contextlib.closing(steps.changes()) as pages:
+                while page := await asyncio.to_thread(next, pages, None):
+                    for event in page:
+                        self._last_ns = max(self._last_ns, event.time_ns)
+                        if event.key in self.buffer.items or self._left.get(event.key) is None:
+                            self.buffer.apply(event)
+                        if event.problem:
+                            self._warn("row", f"{path}: {event.problem}")
+                    await self._store(page)
+        except (OSError, InvalidValueError) as error:
+            self._warn("database", f"{path}: {error}")
+        else:
+            self._scanned = None if may_change_unseen(status, now) else status
+
+    def close(self) -> None:
+        self._commit.close()
+        self._left.close()
+        if self._steps is not None:
+            self._steps.close()
+
+
+def _recorded(request: dict[str, Any]) -> str:
+    """Only known fields: URLs and unknown ones may hold secrets."""
+    shown = {name: request[name] for name in _RECORDED if name in request}
+    if type(sampling := request.get("sampling_params")) is dict:
+        shown["sampling_params"] = {name: sampling[name] for name in _RECORDED_SAMPLING if name in sampling}
+    return values.to_json(shown)
