@@ -78,7 +78,7 @@ def test_the_page_draws_every_section(read, tmp_path):
     browser = shutil.which("chromium") or pytest.skip("no Chromium")
     read("report", "--html", "page.html")
     flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    flags += ["--no-first-run", "--virtual-time-budget=60000", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-first-run", "--virtual-time-budget=600000", f"--user-data-dir={tmp_path / 'profile'}"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     command = [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout

@@ -65,6 +65,14 @@ def parse_json(text: str) -> Any:
         raise InvalidValueError(values.TOO_MANY_DIGITS) from None
 
 
+def is_json(line: bytes) -> bool:
+    try:
+        parse_json(line.decode(errors="replace"))
+    except InvalidValueError:
+        return False
+    return True
+
+
 def _unexpected(token: str, wanted: str) -> InvalidValueError:
     return InvalidValueError(f"expected {wanted}, found {repr(token[:30]) if token else 'the end'}")
 

@@ -48,6 +48,7 @@ def _read(text: str) -> Document | None:
         last.terminated = flag(state.get("terminated", not last.truncated), "terminated")
 
     seed, episode, run = state.get("seed"), state.get("episode_id"), state.get("run")
+    seed = int(seed) if type(seed) is float and seed.is_integer() else seed
     recorded = (
         isinstance(episode, str) and _EPISODE_ID.fullmatch(episode) and isinstance(run, str) and run.isprintable()
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from trajstore import values
@@ -11,7 +12,7 @@ from trajstore.ingest import text
 from trajstore.ingest.formats.protocol import Parser, Record
 from trajstore.ingest.formats.step_rows import Call, build_rows, flag
 from trajstore.ingest.formats.trial_rows import number, whole_number, wrong
-from trajstore.ingest.literals import parse_json
+from trajstore.ingest.literals import is_json, parse_json
 from trajstore.record.outcome import was_cut_off
 
 _REWARDS = ("raw_reward", "credited_reward")
@@ -79,11 +80,8 @@ def resembles(head: bytes) -> bool:
 
 def recognise(head: list[bytes]) -> Parser | None:
     for line in filter(resembles, head):
-        try:
+        with suppress(InvalidValueError):
             _fields(line)
-        except InvalidValueError:
-            # A first line that is still being written must not be taken for a trial.
-            if not line.lstrip().startswith(b'{"call"'):
-                continue
-        return StepLogParser()
-    return StepLogParser() if len(head) == 1 and head[0].startswith(b'{"call"') else None
+            return StepLogParser()
+    # A first line that is still being written must not be taken for a trial.
+    return StepLogParser() if len(head) == 1 and head[0].startswith(b'{"call"') and not is_json(head[0]) else None

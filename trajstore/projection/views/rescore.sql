@@ -1,7 +1,7 @@
--- Each episode of the chosen runs under the roles table `roles`, given as JSON: one row per episode and role of that
+-- Each episode of the chosen runs under the roles table `roles_json`: one row per episode and role of that
 -- table, with the episode's joint reward. `disallowed` counts the accepted calls that this table would refuse. A return is
 -- NULL where a file gave only the credit.
-CREATE MACRO rescore(pattern, roles) AS TABLE
+CREATE MACRO rescore(pattern, roles_json) AS TABLE
 WITH
     returns AS (
         SELECT
@@ -10,12 +10,12 @@ WITH
             if(bool_or(reward IS NULL AND stored_reward IS NOT NULL), NULL, coalesce(sum(reward), 0)) AS total,
             coalesce(sum(stored_reward), 0) AS stored,
             count(*) FILTER (NOT allowed AND NOT rejected) AS disallowed
-        FROM rescored_steps(pattern, roles)
+        FROM rescored_steps(pattern, roles_json)
         GROUP BY episode_id, agent
     ),
     members AS (
-        SELECT run_id, run, internal.trial_id(episode) AS episode_id, unnest(json_keys(roles::JSON, '$.roles')) AS agent
-        FROM (SELECT episode, run_id FROM internal.all_episodes) JOIN internal.chosen_runs(pattern) USING (run_id)
+        SELECT run_id, run, internal.trial_id(episode) AS episode_id, unnest(json_keys(roles_json::JSON, '$.roles')) AS agent
+        FROM internal.all_episodes JOIN internal.chosen_runs(pattern) USING (run_id)
     )
 SELECT
     run_id, run, episode_id, agent,

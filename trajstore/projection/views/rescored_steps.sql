@@ -1,8 +1,8 @@
--- The calls of the chosen runs with the `reward` that the roles table `roles`, given as JSON, would credit. A call that
+-- The calls of the chosen runs with the `reward` that the roles table `roles_json` would credit. A call that
 -- was rejected, or that this table does not allow, earns 0. Without a raw reward, the credit is NULL.
-CREATE MACRO rescored_steps(pattern, roles) AS TABLE
+CREATE MACRO rescored_steps(pattern, roles_json) AS TABLE
 WITH given AS (
-    SELECT if(json_type(roles::JSON, '$.roles') = 'OBJECT', roles::JSON, error('a roles table needs the key "roles"')) AS spec
+    SELECT if(json_type(roles_json::JSON, '$.roles') = 'OBJECT', roles_json::JSON, error('a roles table needs the key "roles"')) AS spec
 )
 SELECT
     internal.trial_id(s.episode) AS episode_id, s.position, s.step, s.agent, s.action, s.raw_reward,

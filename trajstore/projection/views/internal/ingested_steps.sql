@@ -1,5 +1,6 @@
 -- The calls of the episodes that were read from files. Position -1 holds what is known about each episode's start.
 -- A dump joins the log of its run that it contradicts at no step, and adds only the steps that the log lacks.
+-- A piece is unique by itself. Joining on the run as well would let the planner pair all pieces of a run.
 WITH
     records AS MATERIALIZED (FROM internal.step_lines),
     pieces AS MATERIALIZED (
@@ -19,8 +20,8 @@ WITH
     documents AS (
         SELECT d.run_id, d.piece, d.episode
         FROM pieces d
-        JOIN records r ON r.run_id = d.run_id AND r.trail = d.trail
-        JOIN pieces other ON other.piece = r.piece AND other.run_id = r.run_id
+        JOIN records r ON r.run_id || r.trail = d.run_id || d.trail
+        JOIN pieces other ON other.piece = r.piece
         ANTI JOIN internal.episode_starts s ON s.episode = d.episode
         GROUP BY d.run_id, d.piece, d.episode, d.progress
         HAVING d.progress = max(other.progress)
@@ -39,13 +40,14 @@ WITH
         GROUP BY d.piece, l.piece
     ),
     members AS MATERIALIZED (
-        SELECT run_id, piece, piece AS host, NULL::BIGINT AS episode FROM pieces WHERE part = 'log'
+        SELECT run_id, piece, piece AS host, NULL::BIGINT AS episode, true AS is_log FROM pieces WHERE part = 'log'
         UNION ALL
         SELECT
             d.run_id,
             d.piece,
             coalesce(arg_max(l.piece, [coalesce(c.shared, 0)] || l.piece) FILTER (c.agree IS NOT FALSE), d.piece),
-            d.episode
+            d.episode,
+            false
         FROM documents d
         LEFT JOIN (FROM pieces WHERE part = 'log') l ON l.run_id = d.run_id
         LEFT JOIN comparisons c ON c.piece = d.piece AND c.log_piece = l.piece
@@ -55,7 +57,7 @@ WITH
         SELECT
             run_id,
             host,
-            row_number() OVER (PARTITION BY run_id ORDER BY host) AS number,
+            row_number() OVER (PARTITION BY run_id ORDER BY bool_or(is_log) DESC, host) AS number,
             count(*) OVER (PARTITION BY run_id) AS total,
             coalesce(max(episode), (('0x' || left(md5(run_id || number), 16))::UBIGINT >> 1)::BIGINT) AS episode
         FROM members
@@ -64,7 +66,7 @@ WITH
     resets AS (SELECT run_id, list(observation ORDER BY piece) AS observations FROM pieces WHERE part = 'reset' GROUP BY run_id),
     united AS MATERIALIZED (
         SELECT h.episode, r.* EXCLUDE (episode)
-        FROM records r JOIN members m USING (run_id, piece) JOIN hosts h ON h.run_id = m.run_id AND h.host = m.host
+        FROM records r JOIN members m USING (piece) JOIN hosts h USING (host)
         QUALIFY r.rejection IS NOT NULL OR rank() OVER (
             PARTITION BY h.episode, r.start, r.step, r.rejection IS NULL ORDER BY r.piece = m.host DESC, r.piece DESC
         ) = 1

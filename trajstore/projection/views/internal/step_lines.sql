@@ -33,7 +33,8 @@ WITH RECURSIVE
     )
 SELECT
     * EXCLUDE (source, generation, root, restarts),
-    [generation, source, root, count(*) FILTER (restarts) OVER (PARTITION BY source, generation, root ORDER BY ordinal)] AS piece
+    [generation, source, root, sum((restarts IS TRUE)::INTEGER)
+        OVER (PARTITION BY source, generation, root ORDER BY ordinal ROWS UNBOUNDED PRECEDING)::BIGINT] AS piece
 FROM (
     SELECT
         *,
