@@ -56,7 +56,10 @@ def commands_page():
         "The store is `--store DIR`, else `TRAJSTORE_DIR`, else `./.trajstore`. Data goes to standard output and\n"
         "messages to standard error. Exit status 0 is success, 1 a miss, damage or failure, and 2 wrong usage.",
     ]
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
+    commands = dict(typer.main.get_command(app).commands)
+    for name, group in list(commands.items()):
+        commands |= {f"{name} {verb}": command for verb, command in getattr(group, "commands", {}).items()}
+    for name, command in sorted(commands.items()):
         context = command.context_class(command, info_name=name)
         records = [param.get_help_record(context) for param in command.params if param.name != "store"]
         blocks += [f"## {name}", f"    trajstore {name} {' '.join(command.collect_usage_pieces(context))}"]

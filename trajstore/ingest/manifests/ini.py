@@ -49,7 +49,8 @@ def _body(name: str, body: dict[str, Any]) -> dict[str, Any]:
 
 
 def _list(text: str) -> list[str]:
-    if match := _LIST.fullmatch(text):
+    quoted = text[0] == text[-1] and text[0] in "'\""
+    if match := _LIST.fullmatch(text[1:-1] if quoted else text):
         try:
             return [json.loads(item) if item[0] == '"' else item[1:-1] for item in re.findall(_QUOTED, match[1])]
         except ValueError:

@@ -47,7 +47,7 @@ def class_name(value: object, what: str = "class_name") -> str:
 
 def source(folder: Path, *parts: str) -> SourceFile:
     path = os.path.join(folder, *(os.path.expanduser(part.replace("\\", "/")) for part in parts))
-    return SourceFile(os.path.realpath(path))
+    return SourceFile(os.path.normpath(path))  # A link stays one, so that pointing it elsewhere shows as a change.
 
 
 def missing(name: str, known: Collection[str]) -> InvalidValueError:

@@ -32,6 +32,8 @@ def read(data: dict[str, Any], folder: Path) -> dict[str, Component]:
                 repo = sections.mapping(repos[label], f"the repo {label!r}")
                 spec["repo"] = {"name": label, **repo}
                 is_local = sections.text(repo.get("type"), f"the type of {label!r}").lower() == "local"
+                if not is_local and "url" not in repo:  # Taken for remote, its code would be left out of the id.
+                    raise InvalidValueError(f"the repo {label!r} has the type {repo['type']!r}, not local, and no url")
                 root = sections.text(repo.get("path"), f"the path of {label!r}") if is_local else None
             paths = [sections.text(spec.get("file_path"), "file_path")]
             if spec.get("requirements_path"):

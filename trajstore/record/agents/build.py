@@ -27,7 +27,8 @@ def build(graph: Graph) -> Any:
     for component in order:
         local = component.sources and component.sources[0].hash
         if not local and component.package is None and (component.class_name or component.kind != "specs"):
-            where = f"{component.sources[0].path} does not exist" if component.sources else "it has no local source"
+            path = component.sources and component.sources[0].path
+            where = f"{path} does not exist" if path else "it has no local source"
             raise InvalidValueError(f"cannot build {component.name!r}: {where}, and nothing is downloaded")
     modules, objects = Modules(graph), dict[str, Any]()
     with modules.active():

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from trajstore import identity
 from trajstore.errors import InvalidValueError, reason
 from trajstore.record.agents.graph import Component, Graph, SourceFile
 
@@ -72,7 +73,7 @@ def search_folders(graph: Graph) -> list[Path]:
     """Where the sources' own imports are looked for: beside each source, and on its `python_path`."""
     folders: dict[str, None] = {}
     for component in graph.members.values():
-        for source in component.sources[:1]:
+        for source in (source for source in component.sources[:1] if source.path):
             folders[os.path.dirname(source.path)] = None
             if isinstance(extra := component.spec.get("python_path"), str):
                 folders[os.path.join(os.path.dirname(component.manifest or ""), extra)] = None
@@ -108,12 +109,16 @@ def module_name(package: str) -> str:
 
 
 def _installed(package: str) -> str:
-    """The top module's hash tells apart what has no version, or is edited in place."""
+    """A package outside site-packages may be edited in place without a new version, so all its modules are hashed."""
     try:
         spec = importlib.util.find_spec(module_name(package).partition(".")[0])
     except ValueError:
         spec = None
-    return f"installed {installed_version(package)}, module {file_hash(spec.origin) if spec and spec.origin else None}"
+    paths = [spec.origin] if spec and spec.origin else []
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if {"site-packages", "dist-packages"}.isdisjoint(Path(folder).parts):
+            paths += sorted(path for path in _files_under(folder) if path.endswith(".py"))
+    return f"installed {installed_version(package)}, modules {identity.digest(list(map(file_hash, paths))).hex()}"
 
 
 def _imported_modules(graph: Graph) -> dict[str, str]:
