@@ -8,7 +8,8 @@ CREATE TABLE slot (id VARCHAR, predecessor VARCHAR, schema_id VARCHAR, row_count
 CREATE TABLE progress (name VARCHAR, state BLOB);
 
 -- One row per non-blank line of a result file: a record of its file's kind, or a bad line if it has a reason.
--- A line is contested if it is provisional or stands where a provisional line stood.
+-- A line is contested if it is provisional or stands where a provisional line stood, or if it has facts, whose key
+-- a later line may repeat.
 CREATE TABLE lines (
     source BIGINT,
     generation BIGINT,
@@ -29,6 +30,7 @@ CREATE TABLE lines (
     env_params JSON,
     env_digest BLOB,
     extra JSON,
+    facts JSON,
     exact BLOB,
     reason VARCHAR,
     text VARCHAR
@@ -99,6 +101,8 @@ CREATE TABLE configurations (
     gpus_per_node BIGINT,
     space JSON,
     space_size DOUBLE,
+    direction VARCHAR,
+    read_options VARCHAR,
     env_declared BOOLEAN,
     roles_id VARCHAR
 );

@@ -38,6 +38,7 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     JSON columns hold one value per line of text, and an empty line for none. Digests are concatenated.
     Mappings are keyed by index into the columns. An empty column stands for no value in any row.
+    `facts` is the JSON of what another tool says about its trial: see the view internal.current_lines.
     """
 
     step: list[int | None] = []
@@ -48,6 +49,7 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     env_params: bytes = b""
     env_digest: bytes = b""
     extra: bytes = b""
+    facts: bytes = b""
     exact: dict[int, bytes] = {}
     bad: dict[int, tuple[str, str]] = {}
 
@@ -144,6 +146,8 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     space: str | None = None
     space_size: float | None = None
     env_declared: bool | None = None
+    direction: str | None = None
+    read_options: str | None = None
     roles_id: str | None = None
 
 

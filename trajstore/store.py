@@ -209,16 +209,27 @@ class Store:
         config: PathLike | None = None,
         system: str | None = None,
         roles: RolesLike | None = None,
+        reward: str | None = None,
+        step: str | None = None,
+        params: Iterable[str] | None = None,
+        direction: str | None = None,
+        optuna: str | None = None,
     ) -> IngestSummary:
         """Load result files and trees, as `trajstore ingest` does. Loading the same rows again adds nothing.
+
+        `reward`, `step` and `params` name the columns of a flat table. `direction` is "maximize" or "minimize", for
+        files that hold none. `optuna` is the URL of an Optuna storage.
 
         Raises `TrajstoreError`, after loading the rest, if a path is missing or a named file gave nothing readable.
         """
         from trajstore.ingest.job import ingest
+        from trajstore.ingest.options import Options
 
         flat = [Path(path) for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
         table = None if roles is None else Roles(roles)
-        summary = ingest(self._engine, flat, None if config is None else Path(config), system, roles=table)
+        options, storages = Options.given(reward, step, params, direction), [optuna] if optuna else []
+        folder = None if config is None else Path(config)
+        summary = ingest(self._engine, flat, folder, system, roles=table, options=options, storages=storages)
         self._declarations.forget()
         summary.raise_if_failed()
         return summary

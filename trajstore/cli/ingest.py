@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import sys
@@ -9,14 +10,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from trajstore.cli.app import StoreOption, app, opened
 from trajstore.cli.output import plural, tell
+from trajstore.export.text_formats import inert
 
 if TYPE_CHECKING:
+    from trajstore.ingest.options import Options
     from trajstore.ingest.shares import Workers
     from trajstore.ingest.summary import IngestSummary
 
@@ -25,6 +28,19 @@ ConfigOption = Annotated[
 ]
 RolesOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A roles table, to work out credit from step logs' raw rewards.")
+]
+RewardOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The reward's column in a table, or Ray's or SB3's metric.")
+]
+StepOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The step's column. Default: the row's position.")
+]
+ParamOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="A parameter's column, or a glob. Repeatable. Default: all other columns."),
+]
+DirectionOption = Annotated[
+    Literal["maximize", "minimize"] | None, typer.Option(help="Which rewards are best, for files that do not say.")
 ]
 SystemOption = Annotated[str | None, typer.Option(metavar="NAME", help="The name of the system that the runs ran on.")]
 
@@ -38,6 +54,16 @@ def ingest(
     config: ConfigOption = None,
     system: SystemOption = None,
     roles: RolesOption = None,
+    reward: RewardOption = None,
+    step: StepOption = None,
+    param: ParamOption = None,
+    direction: DirectionOption = None,
+    optuna: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="An Optuna storage, read through Optuna. Repeatable.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be read, and as what; write nothing.")
+    ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any line or file could not be read.")] = False,
     jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Spread the files over N local processes.")] = 1,
     shard: Annotated[
@@ -54,20 +80,51 @@ def ingest(
     step logs by that table.
     """
     from trajstore.ingest import job
+    from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
 
-    if not paths and config is None and roles is None:
+    if not paths and not optuna and config is None and roles is None:
         raise typer.BadParameter("give at least one file or folder", param_hint="PATH")
     if jobs > 1 and ray is not None:
         raise typer.BadParameter("give --jobs or --ray, not both")
     part = None if shard is None else _parse_shard(shard)
     table = None if roles is None else Roles(roles)
+    options = Options.given(reward, step, param, direction)
+    if dry_run:
+        return _dry_run(store or context.obj, paths or [], options, optuna or [], strict)
     started = time.monotonic()
     with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
         engine.projection.be_patient()  # Other shards may be publishing.
-        summary = job.ingest(engine, paths or [], config, system, progress, roles=table, shard=part, workers=workers)
+        summary = job.ingest(
+            engine,
+            paths or [],
+            config,
+            system,
+            progress,
+            roles=table,
+            shard=part,
+            workers=workers,
+            options=options,
+            storages=optuna or [],
+        )
     given = store or context.obj
     _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")
+    if summary.failed or (strict and (summary.bad_lines or summary.problems)):
+        raise typer.Exit(1)
+
+
+def _dry_run(store: Path | None, paths: list[Path], options: Options, storages: list[str], strict: bool) -> None:
+    from trajstore.ingest.dry_run import plan
+    from trajstore.ingest.summary import IngestSummary
+
+    summary = IngestSummary()
+    root = Path(os.path.realpath(store or os.environ.get("TRAJSTORE_DIR") or ".trajstore"))
+    for entry in plan(root, paths, options, storages, summary):
+        facts = [] if entry.rows is None else [f"run {entry.run}", plural(entry.rows, "row")]
+        facts += [plural(entry.bad_lines, "rejected line")] if entry.bad_lines else []
+        print(inert(f"{entry.path}: {', '.join([entry.format, *facts])}"))
+    _print_notices(summary)
+    tell(f"{plural(summary.files, 'file')}; nothing was written")
     if summary.failed or (strict and (summary.bad_lines or summary.problems)):
         raise typer.Exit(1)
 
@@ -102,7 +159,7 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> None:
+def _print_notices(summary: IngestSummary) -> None:
     for notice in [*summary.warnings, *summary.first_bad_lines]:
         tell(f"warning: {notice}")
     if summary.bad_lines > len(summary.first_bad_lines):
@@ -111,11 +168,16 @@ def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> N
         tell(f"cannot read {notice}")
     for path in summary.failed:
         tell(f"error: nothing readable in {path}")
+
+
+def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> None:
+    _print_notices(summary)
     parts = [
         plural(summary.files, "file")
         + (f" ({summary.unchanged_files:,} unchanged)" if summary.unchanged_files else ""),
         plural(summary.new_rows, "new row"),
         plural(summary.bad_lines, "rejected line"),
+        *([plural(summary.new_components, "new component")] if summary.manifests else []),
         *([plural(len(summary.problems), "unreadable file")] if summary.problems else []),
         *([plural(summary.configured_runs, "run") + " configured"] if summary.configured_runs else []),
     ]

@@ -14,7 +14,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trajstore.cli.app import StoreOption, app, opened
-from trajstore.cli.ingest import ConfigOption, RolesOption, SystemOption
+from trajstore.cli.ingest import (
+    ConfigOption,
+    DirectionOption,
+    ParamOption,
+    RewardOption,
+    RolesOption,
+    StepOption,
+    SystemOption,
+)
 from trajstore.cli.output import plural
 from trajstore.export.text_formats import inert
 
@@ -38,6 +46,10 @@ def watch(
     config: ConfigOption = None,
     system: SystemOption = None,
     roles: RolesOption = None,
+    reward: RewardOption = None,
+    step: StepOption = None,
+    param: ParamOption = None,
+    direction: DirectionOption = None,
     store: StoreOption = None,
 ) -> None:
     """Ingest continuously, and publish what other processes record. Stop it with Ctrl-C or SIGTERM."""
@@ -51,13 +63,22 @@ def watch(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
     from trajstore.watch.watcher import Watcher
 
     table = None if roles is None else Roles(roles)
     with opened(context, store, create=True) as engine, _display() as display:
         watcher = Watcher(
-            engine, paths, display, interval=interval, notifications=notify, config=config, system=system, roles=table
+            engine,
+            paths,
+            display,
+            interval=interval,
+            notifications=notify,
+            config=config,
+            system=system,
+            roles=table,
+            options=Options.given(reward, step, param, direction),
         )
         stoppers.append(watcher.stop)
         display.info(f"watching {', '.join(map(str, paths))} into {engine.layout.root}, checking every {interval:g} s")

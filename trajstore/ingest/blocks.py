@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import chain as concatenate
@@ -27,10 +27,12 @@ class Block:
     finished: bool
     oversized: bool
     previous: bytes = b""  # The chain before the first line.
+    fingerprint: Callable[[bytes], bytes] | None = None
 
     def chain_with(self, index: int, line: bytes) -> int:
         """The chain that `line` would have in the place of the line at `index`."""
         before = self.chains[index - 1] if index else self.previous
+        line = self.fingerprint(line) if self.fingerprint else line
         return chain_id(blake2b(before + line, digest_size=CHAIN_SIZE).digest())
 
 
@@ -40,7 +42,7 @@ def chain_id(chain: bytes) -> int:
 
 def fitting_cursor(source: Source, cursors: Sequence[Cursor]) -> Cursor | None:
     """The furthest cursor whose bytes the file still begins with."""
-    best, done, hasher = None, 0, blake2b(digest_size=16)
+    best, done, hasher = None, 0, blake2b(source.salt, digest_size=16)
     if cursors:
         with source.open() as pieces:
             piece = b""
@@ -70,11 +72,12 @@ class BlockReader:
         self._source = source
         self._parser = parser
         self._start = start
-        self._hasher = blake2b(digest_size=16)
+        self._hasher = blake2b(source.salt, digest_size=16)
+        self._fingerprint: Callable[[bytes], bytes] | None = getattr(parser, "fingerprint", None)
         self.size = self.offset = start.offset if start else 0
         self.line = start.line if start else 0
         self.ordinal = start.ordinal if start else 0
-        seed = blake2b(b"%d:%s" % (source.id, parser.header), digest_size=CHAIN_SIZE).digest()
+        seed = blake2b(b"%d:%s" % (source.id, parser.header + source.salt), digest_size=CHAIN_SIZE).digest()
         self.chain = start.chain if start else seed
 
     def __iter__(self) -> Iterator[Block]:
@@ -103,14 +106,19 @@ class BlockReader:
         lines = chunk.lines
         numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
         filler = {index for index, line in enumerate(lines) if _BRACE not in line and self._parser.is_filler(line)}
-        if not chunk.finished and self._parser.header.startswith(lines[0]):
+        if self._fingerprint:
+            filler = {index for index, line in enumerate(lines) if self._parser.is_filler(line)}
+        elif not chunk.finished and self._parser.header.startswith(lines[0]):
             filler = {0}  # A repeated header that is still being written must not take a row's place.
         if filler and not chunk.oversized:
             numbers = [number for index, number in enumerate(numbers) if index not in filler]
             lines = [line for index, line in enumerate(lines) if index not in filler]
         link = self.chain
-        chains = [link := blake2b(link + line, digest_size=CHAIN_SIZE).digest() for line in lines]
-        block = Block(lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain)
+        hashed = map(self._fingerprint, lines) if self._fingerprint else lines
+        chains = [link := blake2b(link + line, digest_size=CHAIN_SIZE).digest() for line in hashed]
+        block = Block(
+            lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain, self._fingerprint
+        )
         self.size += chunk.size
         if chunk.finished:
             self.offset = self.size

@@ -7,8 +7,9 @@ from contextlib import closing
 from pathlib import Path
 
 from trajstore.errors import reason
-from trajstore.ingest import shares, sources, verdict
+from trajstore.ingest import other_tools, shares, sources, verdict
 from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source
@@ -28,11 +29,16 @@ def ingest(
     roles: Roles | None = None,
     shard: tuple[int, int] | None = None,
     workers: shares.Workers | None = None,
+    options: Options = NO_OPTIONS,
+    storages: Sequence[str] = (),
 ) -> IngestSummary:
     """`progress` is told the bytes done and the bytes in all. `shard` is an index and a count."""
     summary = IngestSummary()
     config = read_options(config_folder, system)
-    found, named = _discover(engine, paths, summary)
+    files, remote = other_tools.split_storages(storages)
+    found, named = discover(engine.layout.root, [*paths, *files], summary)
+    named |= {source.path: source.path for source in remote}
+    found = [source._replace(options=options) for source in [*found, *remote]]
     if shard is not None:
         found = [source for source in found if shares.in_shard(source, *shard)]
     total = sum(map(shares.size_of, found)) if progress else 0
@@ -49,8 +55,9 @@ def ingest(
         if roles is not None:
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
     engine.projection.publish()
+    found += verdict.studies(engine, found)
     verdict.count_bad_lines(engine, found, summary)
-    named_sources = [source for source in found if source.path in named]
+    named_sources = list({source.path: source for source in found if source.path in named}.values())
     summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]
     return summary
 
@@ -71,7 +78,7 @@ def _load_elsewhere(
         engine.projection.publish()
 
 
-def _discover(engine: Engine, paths: Sequence[Path], summary: IngestSummary) -> tuple[list[Source], dict[Path, Path]]:
+def discover(store: Path, paths: Sequence[Path], summary: IngestSummary) -> tuple[list[Source], dict[Path, Path]]:
     """Every source once, and the real paths of the files that were named outright."""
 
     def problem(path: Path, error: OSError) -> None:
@@ -88,7 +95,7 @@ def _discover(engine: Engine, paths: Sequence[Path], summary: IngestSummary) -> 
             continue
         if path.is_dir():
             problems = len(summary.problems)
-            inside = [file for file in sources.walk([path], engine.layout.root, problem) if is_result(str(file))]
+            inside = [file for file in sources.walk([path], store, problem) if is_result(str(file))]
             if not inside and len(summary.problems) > problems:
                 summary.failed.append(printable(path))
             elif not inside:

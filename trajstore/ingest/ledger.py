@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -48,6 +49,8 @@ class Ledger:
 
     def __init__(self, query: Query, trusted_after: int, only: Sequence[int] | None = None) -> None:
         self._query = query
+        self._trusted_after = trusted_after
+        self._only = None if only is None else set(only)
         chosen = "true" if only is None else f"source IN ({', '.join(map(str, only)) or 'NULL'})"
         self.signatures: dict[str, bytes] = dict(
             query(
@@ -69,6 +72,21 @@ class Ledger:
         )
         self._expected: dict[int, None] = {}
         self._fetched: dict[str, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)
+
+    @cached_property
+    def settings(self) -> dict[tuple[str, str], str]:
+        """The `direction` and `read_options` that hold, by run id and name."""
+        rows = self._query("SELECT run_id, direction, read_options FROM internal.run_configs", [])
+        names = ("direction", "read_options")
+        return {(row[0], name): value for row in rows for name, value in zip(names, row[1:], strict=True) if value}
+
+    def include(self, sources: Iterable[int]) -> None:
+        """Know about these too: the runs within a file show only when it is read."""
+        if self._only is not None and (missing := set(sources) - self._only):
+            other = Ledger(self._query, self._trusted_after, sorted(missing))
+            self._heads.update(other._heads)
+            self._extents.update(other._extents)
+            self._only |= missing
 
     def expect(self, sources: Iterable[int]) -> None:
         """Name the sources that will be loaded next, in order, so that one query can serve hundreds of them."""

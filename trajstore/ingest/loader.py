@@ -6,15 +6,20 @@ import time
 from collections.abc import Callable
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
 from trajstore.errors import InvalidValueError, reason
-from trajstore.events import Event, FileChecked
+from trajstore.events import Event, FileChecked, RunConfigured
+from trajstore.ingest import other_tools
 from trajstore.ingest.blocks import FileChangedError
 from trajstore.ingest.cloudai.annotate import annotate
 from trajstore.ingest.cloudai.folder import Folder, may_change_unseen, status_of
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.formats.tables import TableParser
 from trajstore.ingest.ledger import Ledger
+from trajstore.ingest.options import Options
 from trajstore.ingest.reading import Reading
-from trajstore.ingest.recognition import recognise
+from trajstore.ingest.recognition import runs_in
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
@@ -50,24 +55,68 @@ class Loader:
 
     def _load(self, source: Source) -> None:
         path, problems = printable(source.path), len(self.summary.problems)
+        if source.url:
+            self._read_runs(source, None)
+            return
         # The status is taken before any content, so a change during the reading shows at the next look.
         started = time.time_ns()
         files = {source.path.name: status_of(source.path)}
         folder = Folder(source.path.parent, self._problem) if source.in_iteration_folder else None
         files |= folder.files if folder else {}
+        if folder is None:
+            files |= {other.name: status_of(other) for other in other_tools.companions(source.path) if other.exists()}
+            stored = Options.from_json(self._ledger.settings.get((source.run_id, "read_options")))
+            source = source._replace(options=source.options.over(stored))
         signature = blake2b(
-            repr((sorted(files.items()), sorted(folder.steps) if folder else [])).encode(), digest_size=16
+            repr((sorted(files.items()), sorted(folder.steps) if folder else [], source.options)).encode(),
+            digest_size=16,
         ).digest()
         racy = any(may_change_unseen(status, started) for status in files.values())
         if self._ledger.signatures.get(path) == signature:
             self.summary.unchanged_files += 1
             return
 
-        recognised = recognise(source)
-        if recognised is None:
-            self.summary.warnings.append(Notice(path, "the file is empty, or ends within its header"))
-            return
-        source, parser = recognised
+        read_all = self._read_runs(source, folder)
+        complete = len(self.summary.problems) == problems and read_all
+        if complete and not racy:
+            self._emit(FileChecked(time_ns=time.time_ns(), path=path, source=source.id, signature=signature))
+            self._ledger.signatures[path] = signature
+
+    def _read_runs(self, file: Source, folder: Folder | None) -> bool:
+        """Whether the file was read to its end."""
+        runs = runs_in(file)
+        if not runs:
+            self.summary.warnings.append(Notice(printable(file.path), "the file is empty, or ends within its header"))
+        self._ledger.include(source.id for source, _ in runs)
+        readings = []
+        for source, parser in runs:
+            if isinstance(parser, TableParser):
+                source = self._interpreted(file, source, parser)
+            elif parser.kind == "trials" and file.options.direction:
+                self._set(source.run_id, "direction", file.options.direction)
+            readings.append(self._read(source, parser, folder))
+        return bool(runs) and not any(reading.held_tail for reading in readings)
+
+    def _interpreted(self, file: Source, source: Source, parser: TableParser) -> Source:
+        """Keep what was chosen or assumed for another tool's results. Under other columns, they are read again."""
+        if parser.note:
+            self.summary.warnings.append(Notice(printable(file.path), parser.note))
+        if parser.direction:
+            self._set(source.run_id, "direction", parser.direction)
+        if source.id != file.id:  # A study, which describes itself.
+            return source
+        if any(file.options):
+            self._set(file.run_id, "read_options", file.options.to_json())
+        return source._replace(salt=parser.header + file.options._replace(direction=None).to_json().encode())
+
+    def _set(self, run_id: str, name: str, value: str) -> None:
+        if self._ledger.settings.get((run_id, name)) != value:
+            self._ledger.settings[run_id, name] = value
+            setting: dict[str, Any] = {name: value}
+            self._emit(RunConfigured(time_ns=time.time_ns(), run_id=run_id, **setting))
+
+    def _read(self, source: Source, parser: Parser, folder: Folder | None) -> Reading:
+        path = printable(source.path)
         known = bool(self._ledger.heads(source.id))
         has_sidecars = folder is not None and folder.has_sidecars and parser.kind == "trials"
         reading = Reading(source, parser, self._ledger, self._emit, has_sidecars, self._hold_tail)
@@ -75,15 +124,11 @@ class Loader:
             reading.run()
         finally:
             self.summary.new_rows += reading.new_rows
-            self.summary.new_steps += reading.new_rows if parser.kind == "steps" else 0
+            self.summary.new_steps += reading.new_rows if parser.kind != "trials" else 0
             self.summary.warnings += [Notice(path, message) for message in reading.warnings]
         if folder is not None and has_sidecars:
             self._annotate(reading, folder, known=known)
-
-        complete = len(self.summary.problems) == problems and not reading.held_tail
-        if complete and not racy:
-            self._emit(FileChecked(time_ns=time.time_ns(), path=path, source=source.id, signature=signature))
-            self._ledger.signatures[path] = signature
+        return reading
 
     def _annotate(self, reading: Reading, folder: Folder, *, known: bool) -> None:
         source = reading.source.id

@@ -3,15 +3,46 @@
 from __future__ import annotations
 
 import os
+import re
+from functools import cache
 from pathlib import Path
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import documents, formats, sources, text
+from trajstore.ingest import documents, formats, other_tools, safactory, sources, text
+from trajstore.ingest.formats import flat_table, optuna_storage
 from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.literals import is_json
 from trajstore.ingest.sources import Source
 
 _HEAD_LINES = 100
+_MANIFEST_SIGNS = [
+    (rb"\bclass_name\W? *[:=]", rb"\bfile_path\W? *[:=]"),
+    (rb"(?m)^specs:", rb"type: *\W?(?:\w+repo|class|instance|filemodule)\b"),
+    (rb"(?m)^\[agent\]", rb"(?m)^class *[:=]"),
+]
 _USUAL_HEADER = b"step,action,reward,observation"
+
+
+def runs_in(source: Source) -> list[tuple[Source, Parser]]:
+    """A source and a parser for each run in the file. There are none if it has nothing to go by yet."""
+    if source.url:
+        return other_tools.studies(source, optuna_storage.read(source.url))
+    if source.in_iteration_folder:
+        found = recognise(source)
+        return [found] if found else []
+    head = cache(lambda: _head(source.path))
+    if (runs := other_tools.recognise(source, _start(source.path), head)) is not None:
+        return runs
+    try:
+        found = recognise(source)
+    except InvalidValueError as error:
+        if (table := flat_table.recognise(head(), source.options)) is not None:
+            return [(source, table)]
+        advice = flat_table.advice(head(), source.options)
+        raise (InvalidValueError(f"{error}. {advice}") if advice else error) from None
+    if found and found[1].kind == "trials" and source.options.reward not in (None, "reward"):
+        return [(source, flat_table.recognise(head(), source.options) or found[1])]
+    return [found] if found else []
 
 
 def recognise(source: Source) -> tuple[Source, Parser] | None:
@@ -36,8 +67,14 @@ def is_result(path: str) -> bool:
     if not sources.is_candidate(name):
         return False
     file = Path(path)
+    if _has_manifest_suffix(name):
+        return is_manifest(file)
+    if name.lower().endswith(sources.DATABASE_SUFFIXES):
+        return safactory.has_steps(file) or optuna_storage.is_sqlite_storage(file)
     try:
         start = _start(file)
+        if other_tools.is_result(file, start, lambda: _head(file)):
+            return True
         if any(resembles(start) and read(_head(file)) for resembles, read in formats.FOUND_IN_FOLDERS):
             return True
     except (OSError, InvalidValueError):
@@ -46,6 +83,21 @@ def is_result(path: str) -> bool:
         return _as_document(sources.identify(file), start) is not None
     except (OSError, InvalidValueError):
         return True  # It looks like one of ours, so loading it says what is wrong with it.
+
+
+def is_manifest(path: Path) -> bool:
+    """Whether an ini or YAML file describes components. It is registered, and has no rows."""
+    if not _has_manifest_suffix(path.name):
+        return False
+    try:
+        start = _start(path).lower()
+    except (OSError, InvalidValueError):
+        start = b""
+    return path.stem == "agentos" or any(all(re.search(sign, start) for sign in signs) for signs in _MANIFEST_SIGNS)
+
+
+def _has_manifest_suffix(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(sources.MANIFEST_SUFFIXES)
 
 
 def _start(path: Path) -> bytes:
@@ -72,11 +124,13 @@ def _as_document(source: Source, start: bytes) -> tuple[Source, Parser] | None:
             try:
                 document = kind.read(documents.read_text(source.path))
             except InvalidValueError:
-                if any(read(_head(source.path)) for _, read in formats.FOUND_IN_FOLDERS):
-                    return None  # Its lines only mention such a document.
+                if any(line.startswith(b"{") and is_json(line) for line in _head(source.path)):
+                    return None  # These are JSON lines that only mention such a document.
                 raise
             if document is not None:
                 parser = documents.DocumentParser(kind, document)
                 named = sources.of_episode(source, document.run) if kind.kind == "steps" else source
+                if kind.format == "atif" and named.run == "agent":  # Harbor keeps it in <trial>/agent/.
+                    named = named._replace(run=text.printable(Path(source.path.parent.parent.name)) or named.run)
                 return named._replace(text=parser.text), parser
     return None

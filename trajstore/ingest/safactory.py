@@ -24,6 +24,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.events import RolloutWritten, RunOpened
 from trajstore.ingest import rollout_items
 from trajstore.ingest.cloudai.folder import Status
+from trajstore.ingest.formats.optuna_storage import is_sqlite_storage
 from trajstore.ingest.key_index import KeyIndex
 from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
@@ -57,7 +58,7 @@ def is_database(source: Source) -> bool:
         return False
     try:
         with open(source.path, "rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC
+            return file.read(len(_MAGIC)) == _MAGIC and not is_sqlite_storage(source.path)
     except OSError:
         return False
 

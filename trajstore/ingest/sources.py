@@ -11,11 +11,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trajstore import identity
+from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.text import open_text, printable
 
 TRAJECTORY_FILES = ("trajectory.csv", "trajectory.jsonl", "trajectory.csv.gz", "trajectory.jsonl.gz")
 ENV_FILES = ("env.csv", "metadata.csv")
-_SUFFIXES = (".json", ".jsonl", ".ndjson")  # Of the other files that are worth a look inside.
+_TABLE_SUFFIXES = (".csv", ".tsv", ".log", ".journal")
+_STEP_FOLDER = re.compile(r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d/[^/]+/\d+/\d+/")
+DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+MANIFEST_SUFFIXES = (".ini", ".yaml", ".yml")
+# Of the other files that are worth a look inside.
+_SUFFIXES = (*DATABASE_SUFFIXES, ".json", ".jsonl", ".ndjson", *_TABLE_SUFFIXES, *MANIFEST_SUFFIXES)
 _EPISODE_NAME = re.compile(
     r"(.*?)(?:(?:^|[._-])(?:state|reset|steps|trajectory))?(?:\.[^.]*)?\Z", re.DOTALL | re.IGNORECASE
 )
@@ -29,6 +35,9 @@ class Source(NamedTuple):
     run: str
     started_at: int | None
     text: bytes | None = None  # What is read in the file's place: a document's records, as lines.
+    options: Options = NO_OPTIONS
+    salt: bytes = b""  # What else its rows depend on. With another salt, the same bytes are read again.
+    url: str | None = None  # Of an Optuna storage on a server, which has no file.
 
     def open(self) -> AbstractContextManager[Iterator[bytes]]:
         return open_text(self.path) if self.text is None else nullcontext(iter([self.text]))
@@ -124,10 +133,12 @@ def classify(entry: os.DirEntry[str]) -> Found | None:
         return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     if os.path.isdir(entry.path) if linked else entry.is_dir():
         return Found(os.path.realpath(entry.path) if linked else entry.path, is_file=False)
+    if entry.name.endswith(_TABLE_SUFFIXES) and _STEP_FOLDER.search(entry.path):
+        return None  # A CloudAI job's own output, of which a tree has a great deal.
     if is_candidate(entry.name) and (os.path.isfile(entry.path) if linked else entry.is_file()):
         return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     return None
 
 
 def is_candidate(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not name.startswith(".")
+    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not name.startswith(".") and name not in ENV_FILES

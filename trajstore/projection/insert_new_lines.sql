@@ -13,7 +13,7 @@ WITH
         UNION
         SELECT source, generation, ordinal FROM offered WHERE tail IS NOT NULL
     )
-SELECT o.* REPLACE (p.source IS NOT NULL AS contested)
+SELECT o.* REPLACE (p.source IS NOT NULL OR o.facts IS NOT NULL AS contested)
 FROM offered o
 ANTI JOIN stored s ON o.source = s.source AND o.chain = s.chain AND o.tail IS NOT DISTINCT FROM s.tail
 ANTI JOIN (FROM stored WHERE tail IS NULL) f

@@ -100,7 +100,7 @@ def _table(events: Sequence[LinesRead]) -> Any:
         steps += rows.step
         rewards += rows.reward
         whole += b"\1" * (count - 1) + bytes([event.whole])
-        contested += bytes(count - 1) + bytes([event.tail is not None])
+        contested += b"\1" * count if rows.facts else bytes(count - 1) + bytes([event.tail is not None])
         has_sidecars += bytes([event.has_sidecars]) * count
         if event.tail is not None:
             sparse["tail"][start + count - 1] = event.tail
@@ -121,7 +121,7 @@ def _table(events: Sequence[LinesRead]) -> Any:
         **{name: columns.sparse(values, total, types[name]) for name, values in sparse.items()},
         **{
             name: columns.text_lines(joined(name, b"\n"), total)
-            for name in ("action", "observation", "env_params", "extra")
+            for name in ("action", "observation", "env_params", "extra", "facts")
         },
         **{name: columns.blobs(joined(name, bytes(16)), total) for name in ("action_digest", "env_digest")},
         "chain": columns.integers(b"".join(event.chains for event in events)),

@@ -12,6 +12,7 @@ from typing import Protocol
 from trajstore.errors import NewerFormatError, TrajstoreError
 from trajstore.ingest import sources
 from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
 from trajstore.query.engine import Engine
@@ -61,11 +62,13 @@ class Watcher:
         config: Path | None = None,
         system: str | None = None,
         roles: Roles | None = None,
+        options: Options = NO_OPTIONS,
     ) -> None:
         self._engine = engine
         self._display = display
         self._interval = interval
         self._roles = roles
+        self._read_options = options
         self._scored: dict[object, None] = {}
         self._options = (config, system)
         self._config = read_options(config, system)
@@ -169,7 +172,7 @@ class Watcher:
                 self._backlog.drop(path)
         if not paths:
             return
-        found = [sources.identify(Path(path)) for path in paths]
+        found = [sources.identify(Path(path))._replace(options=self._read_options) for path in paths]
         session = self._session = self._session or IngestSession(self._engine, hold_tail=True)
         summaries: dict[sources.Source, IngestSummary] = {}
         try:
@@ -223,6 +226,8 @@ class Watcher:
             self.status.new_rows += summary.new_rows
             self.status.last_row_at = time.time()
             self._display.info(f"{source.run}: {summary.new_rows:,} new row{'s' * (summary.new_rows > 1)}")
+        if count := summary.new_components:
+            self._display.info(f"{summary.manifests[0]}: {count:,} new component{'s' * (count > 1)}")
         self.status.bad_lines += summary.bad_lines
         troubles = self._backlog.done(str(source.path), summary)
         for notice in summary.first_bad_lines + troubles[:_WARNINGS_PER_FILE]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.formats import reset_observation, state_dump, step_log, trajectory_csv, trajectory_jsonl
+from trajstore.ingest.formats import atif, reset_observation, state_dump, step_log, trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.text import printable
 
@@ -14,7 +14,7 @@ _RECOGNISERS: list[Callable[[list[bytes]], Parser | None]] = [
     step_log.recognise,
     trajectory_jsonl.recognise,
 ]
-DOCUMENTS = [state_dump.FORMAT, reset_observation.FORMAT]
+DOCUMENTS = [atif.FORMAT, state_dump.FORMAT, reset_observation.FORMAT]
 # Line formats that are looked for under any name, each with a cheap test of a file's first bytes. Documents all are.
 FOUND_IN_FOLDERS = [(step_log.resembles, step_log.recognise)]
 

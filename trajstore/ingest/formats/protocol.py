@@ -9,7 +9,11 @@ from trajstore.events import Rows
 
 
 class Parser(Protocol):
-    """A format with one record per line."""
+    """A format with one record per line.
+
+    One whose files get rewritten may also have `fingerprint(line)`: the bytes by which a line is known again. Its
+    `is_filler` is asked about every line.
+    """
 
     @property
     def format(self) -> str:
@@ -17,7 +21,7 @@ class Parser(Protocol):
 
     @property
     def kind(self) -> str:
-        """What the records are, which decides the views that show them: "trials" or "steps"."""
+        """What the records are, which decides the views that show them: "trials", "steps" or "episodes"."""
 
     @property
     def header(self) -> bytes:

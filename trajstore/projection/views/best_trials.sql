@@ -1,8 +1,9 @@
 -- Each run's best ok trial by its direction. NaN, NULL and retracted ones are left out; the earliest wins a tie.
 WITH best AS (
-    SELECT run_id, arg_min(trial, (if(r.direction = 'minimize', reward, -reward), order_ns, order_within)) AS trial
+    SELECT run_id, arg_min(trial, (if(coalesce(r.direction, c.direction) = 'minimize', reward, -reward), order_ns, order_within)) AS trial
     FROM internal.all_trials
     LEFT JOIN internal.recorded_runs r USING (run_id)
+    LEFT JOIN internal.run_configs c USING (run_id)
     WHERE status = 'ok' AND NOT retracted AND NOT isnan(reward)
     GROUP BY run_id
 )

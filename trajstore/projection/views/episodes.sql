@@ -29,3 +29,5 @@ LEFT JOIN (
     FROM internal.all_steps
     GROUP BY episode
 ) s USING (episode)
+UNION ALL BY NAME
+FROM internal.summed_episodes

@@ -9,7 +9,7 @@ SELECT
         WHEN r.scope = 'run:' || run_id AND r.kind = 'sweep' THEN 'it was recorded without a scope'
     END AS scope_note,  -- Why the scope is the run alone.
     if(r.kind = 'episodes', NULL, i.path) AS source,  -- The file that the rows came from; NULL if they were recorded from Python.
-    coalesce(r.direction, 'maximize') AS direction,  -- maximize or minimize: which rewards are best.
+    coalesce(r.direction, c.direction, 'maximize') AS direction,  -- maximize or minimize: which rewards are best.
     make_timestamp(coalesce(r.started_at, i.started_at) // 1000) AS started_at,  -- When the run began, in UTC, where that is known.
     w.state,  -- For a recorded run: running if any of its writers is, else finished or presumed dead like the last.
     run_id IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL) AS retracted,  -- Whether the whole run is withdrawn.

@@ -9,5 +9,6 @@ SELECT
     f.run  -- The name of that run.
 FROM internal.files f
 LEFT JOIN (
-    SELECT source, count(*) - count(reason) AS good, count(reason) AS bad FROM internal.current_lines GROUP BY source
+    SELECT source, count(*) - count(reason) AS good, count(reason) AS bad FROM internal.current_lines
+    WHERE NOT retold GROUP BY source
 ) n USING (source)

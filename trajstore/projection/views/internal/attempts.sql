@@ -12,6 +12,7 @@ SELECT
     coalesce(c.system, d.system) AS system,
     coalesce(d.workload || '@' || coalesce(c.system, d.system) || ':' || d.settings_digest, 'run:' || v.run_id) AS scope,
     CASE
+        WHEN regexp_matches(v.format, '^(optuna|ray|sb3|table)-') THEN 'the file does not say what was measured, or where'
         WHEN d.settings_digest IS NULL
             THEN coalesce(d.note, 'no test-run.toml gives the workload and its fixed arguments')
         WHEN coalesce(c.system, d.system) IS NULL

@@ -13,5 +13,5 @@ UNION ALL BY NAME
 -- And one per run of episodes, whose source is its log if it has one. A first observation alone is no run yet.
 SELECT run_id, any_value(run) AS run, arg_max(path, (format = 'step-log', path)) AS path, 'episodes' AS kind
 FROM internal.reads
-WHERE kind = 'steps' AND format <> 'reset-observation'
+WHERE kind IN ('steps', 'episodes') AND format <> 'reset-observation'
 GROUP BY run_id

@@ -3,10 +3,10 @@
 SELECT
     f.run_id,
     f.run,
-    l.chain AS trial,
-    coalesce(v.attempt, l.generation) AS attempt,
-    l.position,
-    l.step,
+    l.trial,
+    coalesce(l.study_attempt, v.attempt, l.generation) AS attempt,
+    if(l.study_attempt IS NULL, l.position, l.step) AS position,
+    coalesce(l.step, l.position) AS step,
     l.action,
     coalesce(l.env_params, a.env_params) AS env_params,
     l.observation,
@@ -15,6 +15,7 @@ SELECT
     l.exact,
     l.reward,
     CASE
+        WHEN l.status IS NOT NULL THEN l.status
         WHEN a.job_state <> 'COMPLETED' THEN 'failed'
         WHEN v.failure_value IS NULL THEN 'ok'
         WHEN list_contains(internal.numbers(l.observation), v.failure_value) THEN 'failed'
@@ -26,19 +27,20 @@ SELECT
     CASE WHEN l.env_params IS NULL THEN a.env_digest ELSE l.env_digest END AS env_digest,
     coalesce(v.scope, 'run:' || f.run_id) AS scope,
     l.whole
+        AND l.final IS NOT FALSE
         AND (v.described IS TRUE OR NOT l.has_sidecars)
         AND (v.env_declared IS NOT TRUE OR l.env_params IS NOT NULL OR (a.env_params IS NOT NULL AND a.env_sure))
         AND (v.slurm IS NOT TRUE OR a.job_state IS NOT NULL) AS settled,
-    a.elapsed_s,
+    coalesce(a.elapsed_s, l.elapsed_s) AS elapsed_s,
     a.job_state,
     a.nodes,
     a.gpu,
-    a.ended_at,
-    coalesce(a.ended_at, f.started_at) AS measured_at,
+    coalesce(a.ended_at, l.ended_at) AS ended_at,
+    coalesce(a.ended_at, l.ended_at, f.started_at) AS measured_at,
     coalesce(f.started_at, f.first_seen) AS order_ns,
-    coalesce(v.attempt, l.generation) << 40 | l.position AS order_within
+    coalesce(l.study_attempt, v.attempt, l.generation) << 40 | if(l.study_attempt IS NULL, l.position, l.step) AS order_within
 FROM internal.current_lines l
 JOIN internal.files f ON l.source = f.source AND f.used AND f.has_trials
 LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root
 LEFT JOIN internal.latest_annotations a ON l.source = a.source AND l.chain = a.chain
-WHERE l.reason IS NULL AND coalesce(v.kind, 'trials') = 'trials'
+WHERE l.reason IS NULL AND NOT l.retold AND coalesce(v.kind, 'trials') = 'trials'

@@ -9,7 +9,7 @@
     internal.metrics(observation, metric_names) AS metrics,  -- The observation by metric name; NULL if the names are unknown.
     coalesce(extra, '{}'::JSON) AS extra,  -- Further columns of the file, or the fields of typed components.
     reward,  -- As given, never negated. NULL if it was missing; it can be NaN or infinite.
-    status,  -- ok, failed, rejected or pruned.
+    status,  -- ok, failed, rejected or pruned; running for an Optuna trial that has not ended.
     cached,  -- Whether this repeats an earlier result instead of measuring it again.
     internal.identity(action_digest, env_digest, components_digest) AS identity,  -- Equal for trials of the same action, env_params and identity components.
     scope,  -- Where the result may be reused.

@@ -1,0 +1,16 @@
+-- The episodes of which a file gives the length and return alone. How they ended is unknown.
+SELECT
+    internal.trial_id(l.chain) AS episode_id,
+    v.run_id,
+    v.run,
+    l.step AS steps,
+    l.reward AS total_reward,
+    l.reward AS joint_reward,
+    true AS finished,
+    row_number() OVER (PARTITION BY v.run_id ORDER BY l.generation, l.root, l.ordinal) - 1 AS position,
+    '{}'::JSON AS info,
+    l.extra AS metadata
+FROM internal.current_lines l
+JOIN (SELECT DISTINCT source, generation, root, run_id, run FROM internal.reads WHERE kind = 'episodes') v
+    USING (source, generation, root)
+WHERE l.reason IS NULL
