@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from trajstore.export.text_formats import inert
+from trajstore.report import agents
 from trajstore.report.question import Record
 from trajstore.report.text import table
 from trajstore.report.wording import number
@@ -24,6 +25,8 @@ def report_lines(experiments: Sequence[Record]) -> Iterator[str]:
                 yield from ("", *lines)
             if more := experiment["omitted"].get(name):
                 yield f"  and {more:,} more"
+        if lines := list(agents.lines(experiment)):
+            yield from ("", *lines)
 
 
 def _facts(found: Record) -> Iterator[str]:

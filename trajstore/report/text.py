@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from trajstore.export.text_formats import inert
-from trajstore.report import wording
+from trajstore.report import agents, wording
 from trajstore.report.model import METHODS
 from trajstore.report.question import Record
 from trajstore.report.wording import fixed, number, settings
@@ -134,7 +134,14 @@ def _notes(run: Record) -> Iterator[str]:
     yield from (f"Missing: {note}" for note in run.get("missing", ()))
 
 
-SECTIONS: tuple[Callable[[Record], Iterator[str]], ...] = (_top, _configurations, _parameters, _pareto, _notes)
+SECTIONS: tuple[Callable[[Record], Iterator[str]], ...] = (
+    _top,
+    _configurations,
+    _parameters,
+    _pareto,
+    agents.lines,
+    _notes,
+)
 
 _VERDICT_TITLES = {
     "gain": "Gains",

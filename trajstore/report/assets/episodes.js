@@ -86,7 +86,7 @@ function rejectionsSection(found) {
 async function showExperiment(found, place) {
   for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
   const endings = ["terminated", "truncated", "unfinished"].map((name) => `${count(found[name])} ${name}`).join(", ");
-  const sections = [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection];
+  const sections = [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection, agentsSection];
   place.replaceChildren(
     element("h1", {}, found.experiment),
     muted(`Episodes of ${found.runs.slice(0, 20).join(", ")}${found.runs.length > 20 ? ", …" : ""}`),
