@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import column, write
+from helpers import cli, column, write
 from serving import item, serving, uids, until
 
 from trajstore import values
@@ -203,3 +203,15 @@ def test_settings_come_from_a_real_bash_file_and_flags_win(monkeypatch):
     for script, cause in ("if then", "not valid bash"), ("exit 0", "before its end"), ("set -e; false", "status 1"):
         with pytest.raises(InvalidValueError, match=cause):
             env_file.source(write("bad.sh", script))
+
+
+def test_the_report_has_reward_by_version_drops_staleness_and_backlog(store):
+    with serving(store, group_size=2, dapo=True) as client:
+        for uid, (group, reward, version) in enumerate([(1, 0, 1), (1, 1, 1), (2, 1, 2), (2, 1, 2), (3, 0, 3)]):
+            client.write(item(uid, group, reward, weight_version=version))
+        client.take()
+    lines = [line.split() for line in cli("report").stdout.splitlines()]
+    assert " ".join(lines[2]) == "Rollouts 5: 2 served, 2 dropped, 1 in the backlog"
+    assert ["1", "2", "0.5", "0.5", "0.0%", "2", "0"] in lines
+    assert ["2", "2", "1", "0", "100.0%", "-", "0"] in lines
+    assert lines[-1][:-1] == ["served", "1", "50.0%", "0.25", "0", "2", "2"]

@@ -63,7 +63,7 @@ def test_ingest_follows_updates_and_keeps_deleted_rows(store, database, columns)
 def test_another_database_is_passed_over_in_a_folder_and_refused_by_name(store, database):
     database.execute("CREATE TABLE other (x)")
     assert store.ingest("rl").files == 0
-    with pytest.raises(TrajstoreError, match="session_steps"):
+    with pytest.raises(TrajstoreError, match="nothing readable"):
         store.ingest("rl/steps.db")
 
 

@@ -104,7 +104,7 @@ def serve(
     chosen.setdefault("token", os.environ.get("TRAJSTORE_TOKEN") or None)
     settings = Settings(**chosen)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)  # uvicorn has its own while it runs, and then passes the signal on.
+        signal.signal(number, _stop)  # Until the server is up and has its own.
     with opened(context, store, create=True) as engine:
         server.serve(engine, settings, _log)
 

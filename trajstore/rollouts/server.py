@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import signal
 import socket
 from collections.abc import Callable
 
@@ -58,6 +59,8 @@ async def _run(running: service.Service, listener: socket.socket) -> None:
         timeout_graceful_shutdown=10,
     )
     server = uvicorn.Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)  # uvicorn passes each signal on, once it has shut down.
     serving = asyncio.create_task(server.serve([listener]))
     while not (await asyncio.wait([serving], timeout=_UPKEEP_EVERY_S))[0]:
         await running.upkeep()

@@ -27,7 +27,8 @@ from trajstore.rollouts.ownership import Ownership, ReplacedError, owning
 from trajstore.rollouts.settings import Settings
 
 _PAUSE_S = 15.0  # A collecting trainer polls every 3 to 5 s. After a longer silence, it has been training.
-_REST_FACTOR = 9  # Publishing and scanning a database each take at most a tenth of the time.
+_REST_FACTOR = 9  # Publishing and scanning a database each take about a tenth of the time.
+_LONGEST_REST_S = 10.0  # From publishing, so that an open shell never falls far behind.
 _RECORDED = ("num_repeat_per_sample", "num_process", "num_epoch", "task_type", "max_tokens", "restart_training")
 _RECORDED_SAMPLING = ("max_tokens", "temperature", "top_p", "top_k")
 
@@ -254,7 +255,7 @@ class Service:
             if time.monotonic() >= self._publish_at:
                 began = time.monotonic()
                 await asyncio.to_thread(self._engine.projection.publish, 2)
-                self._publish_at = time.monotonic() + _REST_FACTOR * (time.monotonic() - began)
+                self._publish_at = time.monotonic() + min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST_S)
             self._warned.pop("store", None)
         except TrajstoreError as error:
             self.failed(error)

@@ -1,0 +1,74 @@
+"""The part of the report about rollout buffers: reward by weight version, group variance, drops and backlog."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from trajstore.export.text_formats import inert
+from trajstore.query.engine import Engine
+from trajstore.report.question import Record
+
+_SHOWN_VERSIONS = 12
+_VERSIONS = "FROM rollout_versions WHERE list_contains($runs, run_id) ORDER BY weight_version NULLS FIRST"
+_GROUPS = """
+    SELECT
+        run_id,
+        coalesce(reason, state) AS outcome,
+        count(*) AS "groups",
+        count(*) / sum(count(*)) OVER (PARTITION BY run_id) AS share,
+        avg(reward_variance) AS mean_variance,
+        count(*) FILTER (reward_variance = 0) AS without_variance,
+        avg(staleness) AS mean_staleness,
+        max(staleness) AS max_staleness,
+        median(waited_s) AS median_wait_s
+    FROM rollout_groups WHERE list_contains($runs, run_id) GROUP BY run_id, outcome ORDER BY "groups" DESC, outcome
+"""
+_VERSION_COLUMNS = ("weight_version", "items", "mean_reward", "reward_stddev", "share_filtered", "mean_staleness")
+
+
+def runs(engine: Engine) -> list[Record]:
+    return engine.records(
+        "SELECT run, run_id, kind FROM internal.recorded_runs WHERE kind = 'rollouts' ORDER BY run, run_id"
+    )
+
+
+def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
+    found: dict[str, Record] = {run["run_id"]: {**run, "versions": [], "outcomes": []} for run in chosen}
+    for name, query in (("versions", _VERSIONS), ("outcomes", _GROUPS)) if found else ():
+        for row in engine.records(query, {"runs": list(found)}):
+            found[row.pop("run_id")][name].append(row)
+    for buffer in found.values():
+        for name in ("items", "served", "dropped", "backlog"):
+            buffer[name] = sum(version[name] for version in buffer["versions"])
+    return list(found.values())
+
+
+def report_lines(found: Sequence[Record]) -> Iterator[str]:
+    for index, buffer in enumerate(found):
+        heading = inert(buffer["run"])
+        yield from [""] * bool(index)
+        yield from (heading, "=" * min(len(heading), 100))
+        yield "Rollouts       {items:,}: {served:,} served, {dropped:,} dropped, {backlog:,} in the backlog".format(
+            **buffer
+        )
+        if versions := buffer["versions"]:
+            last = len(versions) - 1
+            shown = sorted({round(step * last / (_SHOWN_VERSIONS - 1)) for step in range(_SHOWN_VERSIONS)})
+            note = f" ({len(shown)} of {len(versions):,})" if len(shown) < len(versions) else ""
+            yield from ("", f"By weight version{note}")
+            yield from _table([*_VERSION_COLUMNS, "backlog"], [versions[place] for place in shown])
+        if outcomes := buffer["outcomes"]:
+            yield from ("", "Groups by outcome")
+            yield from _table(list(outcomes[0]), outcomes)
+
+
+def _table(columns: Sequence[str], rows: Sequence[Record]) -> Iterator[str]:
+    from trajstore.report.text import table  # It imports the model, which imports this module.
+
+    def cell(name: str, value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:.1%}" if name.startswith("share") else f"{value:.4g}"
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+    heads = [name if name == "outcome" else f">{name.replace('_', ' ')}" for name in columns]
+    return table(heads, ([cell(name, row[name]) for name in columns] for row in rows))
