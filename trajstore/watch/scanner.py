@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from trajstore.errors import reason
-from trajstore.ingest import sources
+from trajstore.ingest import safactory, sources
 from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.text import printable
@@ -96,7 +96,8 @@ class Scanner:
         for path in _in_turn(self._quiet, known, budget_s, 100):
             try:
                 found = os.stat(path)
-                if (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) == known.get(path):
+                status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+                if safactory.with_journal(path, status) == known.get(path):
                     continue
             except OSError:
                 pass
@@ -128,7 +129,7 @@ class Scanner:
     def _check(self, path: str) -> None:
         try:
             found = os.stat(path)
-            status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            status = safactory.with_journal(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
             if status == self._status[path]:
                 return
             racy = may_change_unseen(status, time.time_ns())
@@ -151,7 +152,7 @@ class Scanner:
         if path in self._failing:
             self._failing.remove(path)
             self._inform(f"{printable(Path(path))} can be read now")
-        self._note_change(path, found.st_ctime_ns)
+        self._note_change(path, status[3])
 
     def _look_again(self, path: str) -> None:
         if path in self._status:
