@@ -121,6 +121,13 @@ def test_a_requeue_reaches_a_running_server_once(store):
     assert states(store) == {"a": "served", "b": "served"}
 
 
+def test_an_open_connection_sees_what_the_server_publishes(store):
+    with serving(store) as client, store.connect() as shell:
+        client.write(item("a"))
+        client.run(client.service.upkeep())
+        assert (shell.sql("SELECT uid FROM rollouts").fetchall(), client.log) == ([("a",)], [])
+
+
 class Failing(Disk):
     broken = False
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from trajstore.events import BatchMarked, BufferStarted, Event, GroupMoved, RolloutWritten
 from trajstore.rollouts.recent import RecentIds
@@ -66,11 +67,12 @@ class Buffer:
 
     def restore(self, items: Iterable[RolloutWritten]) -> None:
         """Put back items that the log says are pending, ahead of newer ones, so that groups form as before."""
-        instances = set()
+        instances, version = set(), self.version
         for item in items:
             if item.key not in self.items:
                 self._add(item)
                 instances.add(item.instance or "")
+        self.version = version  # They may date from before the trainer went back to a checkpoint.
         for instance in instances & self._waiting.keys():
             self._waiting[instance] = dict(sorted(self._waiting[instance].items(), key=lambda pair: pair[1].time_ns))
 
@@ -166,7 +168,7 @@ class Buffer:
         if size is None or len(items) < size:
             return []
         if not self.settings.sessions:
-            group = [item for item in items if item.reward is not None][:size]
+            group = list(islice((item for item in items if item.reward is not None), size))
             return group if len(group) == size else []
         completed = dict.fromkeys(item.session for item in items if item.completes and item.reward is not None)
         if len(completed) < size:

@@ -19,7 +19,7 @@ from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
 from trajstore.query.engine import Engine
 from trajstore.record.trial_values import label
-from trajstore.rollouts import replies, stored
+from trajstore.rollouts import publisher, replies, stored
 from trajstore.rollouts.buffer import Buffer
 from trajstore.rollouts.commit import GroupCommit
 from trajstore.rollouts.generator import Generator
@@ -75,6 +75,7 @@ class Service:
         self._moving = asyncio.Lock()  # Held by whatever takes items out of the buffer or puts them back.
         self._last_poll: float | None = None
         self._publish_at = self._scan_at = 0.0
+        self._appends = self._published_appends = 0
         self._scanned: object = None
         self._steps = safactory.StepReader(settings.database, run_id, engine.sql) if settings.database else None
         self._generator = None
@@ -117,6 +118,7 @@ class Service:
             return events
 
         self._engine.writer.append(addressed)
+        self._appends += 1
         self._ownership.check()
 
     def _note_moves(self, events: Sequence[Event]) -> None:
@@ -252,11 +254,13 @@ class Service:
                 await self._sound()
                 await self._catch_up()
                 await self._store(self.buffer.expire())
-            if time.monotonic() >= self._publish_at:
-                began = time.monotonic()
-                await asyncio.to_thread(self._engine.projection.publish, 2)
+            if self._appends != self._published_appends and time.monotonic() >= self._publish_at:
+                began, appends = time.monotonic(), self._appends
+                self._publish_at = began + _LONGEST_REST_S  # Should it fail.
+                await asyncio.to_thread(publisher.publish, self._engine.layout.root)
+                self._published_appends = appends
                 self._publish_at = time.monotonic() + min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST_S)
-            self._warned.pop("store", None)
+                self._warned.pop("store", None)
         except TrajstoreError as error:
             self.failed(error)
         if self._generator is not None and (status := self._generator.take_exit_status()) is not None:
