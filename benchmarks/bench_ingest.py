@@ -17,6 +17,13 @@ for path in pathlib.Path(sys.argv[1]).rglob("trajectory.csv"):
     frame["action"] = frame["action"].map(ast.literal_eval)
     frame["observation"] = frame["observation"].map(ast.literal_eval)
 """
+# literal_eval refuses a bare nan, so the baseline is given None in its place.
+PANDAS_EXACT = PANDAS_CSV.replace('["observation"].map', '["observation"].str.replace("nan", "None").map')
+PANDAS_SIDECARS = f"""{PANDAS_CSV}
+import tomllib
+for path in pathlib.Path(sys.argv[1]).rglob("*.toml"):
+    tomllib.loads(path.read_text())
+"""
 PANDAS_JSONL = "import sys, pandas; pandas.read_json(sys.argv[1] + '/trajectory.jsonl', lines=True)"
 
 
@@ -48,6 +55,11 @@ def run(folder: Path, scale: float) -> None:
     compare(f"Ingest {rows:,} JSONL rows", data.write_jsonl(folder / "jsonl", rows), rows, PANDAS_JSONL, 1.5)
     tree = data.write_tree(folder / "tree", files, 100)
     compare(f"Ingest {files:,} CSV files of 100 rows", tree, files * 100, PANDAS_CSV, 10)
+    mixed = data.write_csv(folder / "mixed", rows, awkward_every=5)
+    compare(f"Ingest {rows:,} CSV rows, a fifth by the exact parser", mixed, rows, PANDAS_EXACT, 10)
+    runs = max(files // 25, 1)
+    jobs = data.write_tree_with_sidecars(folder / "jobs", runs, 100)
+    compare(f"Ingest {runs * 100:,} trials with three sidecars each", jobs, runs * 100, PANDAS_SIDECARS, 1)
     large = ingest(data.write_csv(folder / "large", 10 * rows), 10 * rows)
     report_growth(f"Ingest {10 * rows:,} CSV rows", large.seconds, small.seconds, "a tenth of them", 12)
     report_memory(f"Ingest {10 * rows:,} CSV rows", large, "")

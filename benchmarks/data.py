@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,12 +30,22 @@ def trials(count: int, first: int = 0) -> Iterator[dict[str, Any]]:
         yield {"step": index + 1, "action": action(first + index), "reward": 1 / latency, "observation": observation}
 
 
-def write_csv(folder: Path, count: int, first: int = 0) -> Path:
+def awkward(trial: dict[str, Any]) -> dict[str, Any]:
+    """A trial that the bulk decoder refuses: by turns, a tuple in its action and a NaN in its observation."""
+    if trial["step"] % 2:
+        return trial | {"action": trial["action"] | {"trainer.pp": (1, 2)}}
+    return trial | {"observation": [math.nan, trial["observation"][1]]}
+
+
+def write_csv(folder: Path, count: int, first: int = 0, awkward_every: int = 0) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "trajectory.csv", "w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["step", "action", "reward", "observation"])
-        writer.writerows(trial.values() for trial in trials(count, first))
+        for trial in trials(count, first):
+            writer.writerow(
+                (awkward(trial) if awkward_every and trial["step"] % awkward_every == 0 else trial).values()
+            )
     return folder
 
 
@@ -48,4 +59,17 @@ def write_jsonl(folder: Path, count: int) -> Path:
 def write_tree(folder: Path, files: int, rows: int) -> Path:
     for number in range(files):
         write_csv(folder / "sweep_2026-01-01_00-00-00" / f"case{number}" / "0", rows, number * rows)
+    return folder
+
+
+def write_tree_with_sidecars(folder: Path, files: int, rows: int) -> Path:
+    """Each step has the three TOML files of a Slurm job, after those of the example."""
+    example = next(Path(__file__).parents[1].glob("examples/results/*/llama-8b/0/1"))
+    sidecars = {path.relative_to(example): path.read_text() for path in example.rglob("*.toml")}
+    for number in range(files):
+        run = write_csv(folder / "sweep_2026-01-01_00-00-00" / f"case{number}" / "0", rows, number * rows)
+        for step in range(1, rows + 1):
+            (run / str(step) / "metadata").mkdir(parents=True)
+            for name, text in sidecars.items():
+                (run / str(step) / name).write_text(f"# Job {number * rows + step}\n{text}")  # No two are equal.
     return folder

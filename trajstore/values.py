@@ -75,7 +75,7 @@ def _plain_mapping(value: Mapping[Any, Any], path: str, depth: int, tags: bool) 
         if kind is str or kind is float or kind is bool or (kind is int and -_INT_LIMIT < item < _INT_LIMIT):
             result[key] = item
         else:
-            result[key] = plain(item, f"{path}[{key!r}]", depth + 1, tags)
+            result[key] = plain(item, f"{path}[{key!r:.80}]", depth + 1, tags)
     if len(result) != len(value):
         raise InvalidValueError(f"{path}: two keys have the same plain value")
     return result

@@ -49,7 +49,7 @@ SystemOption = Annotated[str | None, typer.Option(metavar="NAME", help="The name
 def ingest(
     context: typer.Context,
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Result files and folders.", readable=False)
+        list[Path] | None, typer.Argument(metavar="PATH...", help="Result files and folders; - is standard input.", readable=False)
     ] = None,
     config: ConfigOption = None,
     system: SystemOption = None,
@@ -79,7 +79,7 @@ def ingest(
     With --config and no PATH, describe the stored runs of those scenarios. With --roles and no PATH, score all stored
     step logs by that table.
     """
-    from trajstore.ingest import job
+    from trajstore.ingest import job, standard_input
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
 
@@ -90,6 +90,10 @@ def ingest(
     part = None if shard is None else _parse_shard(shard)
     table = None if roles is None else Roles(roles)
     options = Options.given(reward, step, param, direction)
+    if paths and standard_input.DASH in paths:
+        if ray is not None or sys.stdin is None:
+            raise typer.BadParameter("- needs standard input, and cannot be combined with --ray", param_hint="PATH")
+        paths = context.with_resource(standard_input.spooled(paths, sys.stdin.buffer))
     if dry_run:
         return _dry_run(store or context.obj, paths or [], options, optuna or [], strict)
     started = time.monotonic()

@@ -9,6 +9,7 @@ from itertools import chain as concatenate
 
 from trajstore.events import Cursor
 from trajstore.ingest import text
+from trajstore.ingest.encodings import Utf8Witness
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.sources import Source
 
@@ -28,6 +29,7 @@ class Block:
     oversized: bool
     previous: bytes = b""  # The chain before the first line.
     fingerprint: Callable[[bytes], bytes] | None = None
+    damaged: dict[bytes, str] | None = None  # Lines that no parser may read, with the reason.
 
     def chain_with(self, index: int, line: bytes) -> int:
         """The chain that `line` would have in the place of the line at `index`."""
@@ -72,6 +74,7 @@ class BlockReader:
         self._source = source
         self._parser = parser
         self._start = start
+        self._witness = Utf8Witness()
         self._hasher = blake2b(source.salt, digest_size=16)
         self._fingerprint: Callable[[bytes], bytes] | None = getattr(parser, "fingerprint", None)
         self.size = self.offset = start.offset if start else 0
@@ -92,6 +95,7 @@ class BlockReader:
         for piece in pieces:
             skipped = max(self._start.offset - done, 0)
             self._hasher.update(piece[:skipped])
+            self._witness.skip(piece[:skipped])
             rest += piece[skipped:]
             done += len(piece)
             if done >= self._start.size:
@@ -125,6 +129,7 @@ class BlockReader:
             self.line += len(chunk.lines)
             self.ordinal += len(lines)
             self.chain = link
+        block.damaged = self._witness.damaged(chunk.lines)
         return block
 
     def cursor(self, position: int) -> Cursor:

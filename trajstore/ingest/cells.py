@@ -8,9 +8,12 @@ from collections.abc import Collection
 from functools import cache
 
 from trajstore.errors import InvalidValueError
+from trajstore.ingest.encodings import decode
 from trajstore.ingest.literals import parse_literal
 
 DELIMITERS = ",;\t|"
+_MOST_CELLS = 1_000_000
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _INDEX_COLUMN = re.compile(r"|unnamed: \d+")
@@ -23,6 +26,19 @@ def _cell(delimiter: str) -> re.Pattern[str]:
 
 
 def split_cells(line: str, delimiter: str = ",") -> list[str]:
+    """The cells. Spaces around a quoted one are dropped."""
+    parts = line.split('"', _MOST_CELLS)
+    if len(parts) == 1 and len(line) < _MOST_CELLS:
+        return line.split(delimiter)
+    if len(parts) % 2 and len(line) < _MOST_CELLS and "\0" not in line:
+        cells = "\0".join(parts[::2]).split(delimiter)
+        if cells.count("\0") == len(parts) // 2:  # Each quoted part is a whole cell.
+            quoted = iter(parts[1::2])
+            return [next(quoted) if cell == "\0" else cell for cell in cells]
+    return _split_exactly(line, delimiter)
+
+
+def _split_exactly(line: str, delimiter: str) -> list[str]:
     pattern, start = _cell(delimiter), 0
     cells: list[str] = []
     while True:
@@ -33,14 +49,16 @@ def split_cells(line: str, delimiter: str = ",") -> list[str]:
         cells.append(quoted.replace('""', '"') if quoted is not None else line[start : match.start(3)])
         if not match[3]:
             return cells
+        if len(cells) == _MOST_CELLS:
+            raise InvalidValueError(f"the line has more than {_MOST_CELLS:,} cells")
         start = match.end()
 
 
 def header_names(line: bytes, delimiter: str, known: Collection[str]) -> list[str]:
     """The column names, if the line can be split. Known ones may be in any case; an index column's is empty."""
     try:
-        header = split_cells(line.decode(), delimiter)
-    except (InvalidValueError, UnicodeDecodeError):
+        header = split_cells(decode(line), delimiter)
+    except InvalidValueError:
         return []
     names = []
     for cell in header:
@@ -69,6 +87,8 @@ def split_row(line: str, delimiter: str, width: int) -> list[str]:
 
 def parse_number(cell: str, delimiter: str) -> object:
     """The value of a cell that should hold a number; None if it is empty."""
+    if plain := _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell) if plain[1] else int(cell)
     text = cell.strip()
     if text.startswith("("):
         raise InvalidValueError(f"the brackets in {text[:30]!r} could mean a negative number; write it with a sign")

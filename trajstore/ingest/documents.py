@@ -6,7 +6,6 @@ from hashlib import blake2b
 from pathlib import Path
 
 from trajstore import values
-from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
 from trajstore.ingest import text
 from trajstore.ingest.formats.protocol import Document, DocumentFormat, Record
@@ -14,13 +13,7 @@ from trajstore.ingest.formats.step_rows import build_rows
 
 
 def read_text(path: Path) -> str:
-    content = bytearray()
-    with text.open_text(path) as pieces:
-        for piece in pieces:
-            content += piece
-            if len(content) > values.MAX_RECORD_BYTES:
-                raise InvalidValueError(f"the document is {values.TOO_LARGE}")
-    return text.decode(bytes(content))
+    return text.read_document(path)
 
 
 class DocumentParser:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from itertools import accumulate
 from typing import Any
 
 from trajstore import values
@@ -26,6 +27,12 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|.)", re.DOTALL)
 _ESCAPED = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True))
 _NUMPY_SCALAR = re.compile(r"(?:np|numpy)\.(u?int|float|longdouble|str_|bytes_|bool)(?:\d*|_|c|p)")
+_NUMPY_NUMBER = re.compile(
+    r"np\.(?:u?int(?:8|16|32|64)\((-?\d++)\)|float(?:16|32|64)\((-?\d++[.e][-+e\d]++|nan|-?inf)\))"
+)
+_FLAT_TUPLE = re.compile(r"\(([^()\[\]{},]*+,[^()\[\]{}]*+)\)")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_decode_json = json.JSONDecoder().raw_decode
 _ARRAY = ("array", "np.array")
 _SCALAR_TYPES = {"int": int, "uint": int, "str_": str, "bytes_": bytes, "bool": bool}
 _CONSTANTS: dict[str, Any] = {
@@ -45,6 +52,44 @@ def parse_literal(text: str) -> Any:
             return values.plain(parse_json(text))
         except InvalidValueError:
             pass
+    elif "\\" not in text:
+        try:
+            return _parse_as_json(text)
+        except ValueError:
+            pass
+    return _parse_tokens(text)
+
+
+def _parse_as_json(text: str) -> Any:
+    """The shortcut for text without escapes: respell what is outside the strings. `ValueError` decides nothing."""
+    quote = '"' if '"' in text else "'"
+    parts = text.split(quote)
+    outside = '"'.join(parts[::2])
+    if "(" in outside:
+        if "np." in outside:
+            outside = _NUMPY_NUMBER.sub(lambda match: f" {match[1] or match[2]} ", outside)
+        outside = _FLAT_TUPLE.sub(lambda match: f"[{match[1]}]", outside)
+    might_be_deep = len(outside) > values.MAX_DEPTH and outside.count("[") + outside.count("{") > values.MAX_DEPTH
+    if might_be_deep and _is_too_deep(outside):
+        raise ValueError
+    outside = outside.replace("True", "true").replace("False", "false").replace("None", "null")
+    is_finite = "nan" not in outside and "inf" not in outside
+    parts[::2] = (outside if is_finite else outside.replace("nan", "NaN").replace("inf", "Infinity")).split('"')
+    respelled = '"'.join(parts)
+    if is_finite:
+        return values.from_json(respelled)
+    value, end = _decode_json(respelled)
+    if end != len(respelled):
+        raise ValueError
+    return value
+
+
+def _is_too_deep(outside: str) -> bool:
+    brackets = outside.encode().translate(None, _NOT_BRACKETS)
+    return values.MAX_DEPTH + 1 in accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)
+
+
+def _parse_tokens(text: str) -> Any:
     parser = _Parser(text)
     value = parser.value(parser.next(), 0)
     rest = parser.next()

@@ -27,7 +27,12 @@ _NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0,
 def parse_block(parser: Parser, block: Block, start: int = 0, end: int | None = None) -> Rows:
     if block.oversized:
         return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, printable(block.lines[0]))})
-    return parser.parse(block.lines[start:end])
+    lines, damaged = block.lines[start:end], block.damaged
+    if not damaged:
+        return parser.parse(lines)
+    rows = parser.parse([b"\xff" if line in damaged else line for line in lines])  # Every parser rejects this byte.
+    rows.bad.update({index: (damaged[line], printable(line)) for index, line in enumerate(lines) if line in damaged})
+    return rows
 
 
 @dataclass

@@ -15,6 +15,7 @@ from trajstore.ingest.literals import is_json
 from trajstore.ingest.sources import Source
 
 _HEAD_LINES = 100
+_HEAD_BYTES = 1 << 24
 _MANIFEST_SIGNS = [
     (rb"\bclass_name\W? *[:=]", rb"\bfile_path\W? *[:=]"),
     (rb"(?m)^specs:", rb"type: *\W?(?:\w+repo|class|instance|filemodule)\b"),
@@ -111,7 +112,7 @@ def _head(path: Path) -> list[bytes]:
     with text.open_text(path) as pieces:
         for chunk in text.chunks(pieces):
             head += chunk.lines[:_HEAD_LINES]
-            if len(head) >= _HEAD_LINES:
+            if len(head) >= _HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
                 break
             if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
                 return []

@@ -1,6 +1,6 @@
 """Reading any text file as UTF-8 lines, in bounded memory. Only the LF byte ends a line.
 
-Compression, byte order marks, UTF-16 and CR-only line ends are undone here, once, for every format. Offsets
+Compression, byte order marks, UTF-16, CR line ends and JSON arrays are undone here, once, for every format. Offsets
 count the bytes that come out of this layer.
 """
 
@@ -9,20 +9,29 @@ from __future__ import annotations
 import codecs
 import gzip
 import os
+import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from trajstore.errors import InvalidValueError
-from trajstore.values import MAX_RECORD_BYTES
+from trajstore.ingest import json_array
+from trajstore.ingest.encodings import decode as decode
+from trajstore.values import MAX_RECORD_BYTES, TOO_LARGE
 
 CHUNK_BYTES = 1 << 19
 HEAD_BYTES = 1 << 16
+SPOOL_PREFIX = "trajstore-stdin-"
+_SPOOL = re.compile(rf"\A.*/{SPOOL_PREFIX}\w+(?=/|\Z)", re.DOTALL)
 _KEPT_OF_OVERSIZED = 1000
+_CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*+\r++[^\n]")
+_CR_BEFORE_RECORD = re.compile(rb"\r(?=[0-9{])")
+_FREE_LINES, _LINES_PER_GZIP_BYTE = 100_000, 10
 
 
 class Chunk(NamedTuple):
@@ -38,8 +47,8 @@ class Chunk(NamedTuple):
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[Iterator[bytes]]:
-    """The file's text in pieces of UTF-8."""
+def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[bytes]]:
+    """The file's text in pieces. A JSON array of objects comes as one element a line, unless read `as_document`."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe must not wait for a writer.
     if not stat.S_ISREG(os.fstat(fd).st_mode):
         os.close(fd)
@@ -47,9 +56,39 @@ def open_text(path: Path) -> Iterator[Iterator[bytes]]:
     with open(fd, "rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
-            yield _normalised(source.read(HEAD_BYTES), iter(lambda: source.read(CHUNK_BYTES), b""))
+            pieces = _normalised(source.read(HEAD_BYTES), iter(lambda: source.read(CHUNK_BYTES), b""))
+            head = next(pieces)
+            is_array = not as_document and json_array.begins(head)
+            pieces = json_array.as_lines(head, pieces) if is_array else chain([head], pieces)
+            if source is not file and not as_document:
+                pieces = _refusing_bombs(pieces, b"}\n" if is_array else b"\n", file.tell)
+            yield pieces
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from error
+
+
+def read_document(path: Path) -> str:
+    """All the text of a file that is one record."""
+    content = bytearray()
+    with open_text(path, as_document=True) as pieces:
+        for piece in pieces:
+            content += piece
+            if len(content) > MAX_RECORD_BYTES:
+                raise InvalidValueError(f"the document is {TOO_LARGE}")
+    return decode(bytes(content))
+
+
+def _refusing_bombs(pieces: Iterator[bytes], line_end: bytes, compressed: Callable[[], int]) -> Iterator[bytes]:
+    """Each line costs time and a rejected one costs space, so a small file must not hold them by the billion."""
+    lines = 0
+    for piece in pieces:
+        lines += piece.count(line_end)
+        if lines > _FREE_LINES + _LINES_PER_GZIP_BYTE * compressed():
+            raise InvalidValueError(
+                f"the gzip data unpacks to more than {_LINES_PER_GZIP_BYTE} lines a byte, as a gzip bomb does; "
+                "if it is genuine, unpack it first"
+            )
+        yield piece
 
 
 def _normalised(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
@@ -59,11 +98,22 @@ def _normalised(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
         head = decoder.decode(head).encode(errors="surrogatepass")
         rest = (decoder.decode(piece).encode(errors="surrogatepass") for piece in rest)
     head = head.removeprefix(codecs.BOM_UTF8)
-    if b"\n" not in head and b"\r" in head.rstrip(b"\r"):
-        head = head.replace(b"\r", b"\n")
-        rest = (piece.replace(b"\r", b"\n") for piece in rest)
-    yield head
-    yield from rest
+    return _with_lf(chain([head], rest), only_cr=bool(_CR_ENDS_FIRST_LINE.match(head)))
+
+
+def _with_lf(pieces: Iterator[bytes], only_cr: bool) -> Iterator[bytes]:
+    """A lone CR ends a line where the first line ends so, or where a record seems to follow it."""
+    held = b""
+    for piece in pieces:
+        piece = held + piece
+        piece, held = (piece[:-1], b"\r") if piece.endswith(b"\r") else (piece, b"")
+        if only_cr:
+            piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        elif b"\r" in piece:
+            piece = _CR_BEFORE_RECORD.sub(b"\n", piece)
+        yield piece
+    if held:
+        yield b"\n" if only_cr else held
 
 
 def _utf16(head: bytes) -> str | None:
@@ -101,15 +151,10 @@ def chunks(pieces: Iterator[bytes], consume: Callable[[bytes], object] = len) ->
         yield Chunk([b"".join(held).rstrip(b"\r")], size, finished=False, oversized=size > MAX_RECORD_BYTES)
 
 
-def decode(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError as error:
-        raise InvalidValueError(
-            f"byte {error.start + 1} (0x{line[error.start]:02x}) is not UTF-8; save the file as UTF-8"
-        ) from None
-
-
 def printable(data: bytes | Path) -> str:
-    """Text for the store, from a line or a path that need not be UTF-8."""
-    return os.fsencode(data).decode(errors="backslashreplace")
+    """Text for the store, from a line or a path that need not be UTF-8.
+
+    The temporary folder that holds a copy of standard input is `<stdin>`, in messages and in what names a source.
+    """
+    shown = os.fsencode(data).decode(errors="backslashreplace")
+    return _SPOOL.sub("<stdin>", shown) if isinstance(data, Path) and SPOOL_PREFIX in shown else shown

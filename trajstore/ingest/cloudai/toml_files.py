@@ -8,20 +8,15 @@ from typing import Any, TypeVar
 
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import text
-from trajstore.values import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE
+from trajstore.values import TOO_DEEP
 
 _T = TypeVar("_T")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    data = bytearray()
-    with text.open_text(path) as pieces:
-        for piece in pieces:
-            data += piece
-            if len(data) > MAX_RECORD_BYTES:
-                raise InvalidValueError(TOO_LARGE)
+    content = text.read_document(path)
     try:
-        return tomllib.loads(text.decode(bytes(data)))
+        return tomllib.loads(content)
     except RecursionError:
         raise InvalidValueError(TOO_DEEP) from None
     except ValueError as error:

@@ -32,6 +32,7 @@ _WORDS = [
     (b"None", b"null\t"),
 ]
 _NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
+_MISSED_WORD = re.compile(rb"(?:True|False|None)(?<!': True)(?<!': False)(?<!': None)").search
 _FLAT_GROUPS = ("action", "observation", "env_params")
 
 
@@ -68,10 +69,10 @@ class _Bulk:
 
     def decode(self, lines: list[bytes]) -> list[Any]:
         data = b"[%s]\n" % b"]\n[".join(lines)
-        if b"(" in data:
+        if b"np." in data:
             return self._decode_rewritten(data, _rewrite_everywhere)
         records = self._decode_rewritten(data, _rewrite_mapping_values)
-        retried = [index for index, record in enumerate(records) if record is None]
+        retried = [index for index, record in enumerate(records) if record is None and _MISSED_WORD(lines[index])]
         if retried:
             data = b"".join(b"[%s]\n" % lines[index] for index in retried)
             for index, record in zip(retried, self._decode_rewritten(data, _rewrite_everywhere), strict=True):
@@ -109,6 +110,8 @@ class CsvParser:
     def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
         self.header = preamble[-1]
         self._names = names
+        groups = set(_FLAT_GROUPS).difference(names)
+        self._flat = {name: name.partition(".")[::2] for name in names if name.partition(".")[0] in groups}
         self._delimiter = delimiter
         self._preamble = set(preamble)
         self._blank = b' \t"' + delimiter.encode()
@@ -124,13 +127,13 @@ class CsvParser:
         row = cells.split_row(text.decode(line), self._delimiter, len(self._names))
         fields: dict[str, Any] = {}
         for name, cell in zip(self._names, row, strict=True):
-            group, _, key = name.partition(".")
             try:
                 if name in ("step", "reward"):
                     fields[name] = cells.parse_number(cell, self._delimiter)
                 elif name in FIELD_TYPES:
                     fields[name] = parse_literal(cell) if cell.strip() else None
-                elif group in _FLAT_GROUPS and group not in self._names:
+                elif name in self._flat:
+                    group, key = self._flat[name]
                     fields.setdefault(group, {})[key] = cells.guess_value(cell)
                 elif name:
                     fields[name] = cells.guess_value(cell)

@@ -26,6 +26,7 @@ FIELD_TYPES: dict[str, Any] = {
 _NOT_OPENING = bytes(set(range(256)) - set(b"[{\n"))
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{", b"[")
 _NON_FINITE_WORDS = ("NaN", "Infinity", "-Infinity")
+_to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _json_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -80,12 +81,18 @@ def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], 
                 bad[index] = (str(error), printable(lines[index]))
                 cells["action"][index] = b""
                 continue
-            writer = values.JsonWriter()
+            writer, digest = values.JsonWriter(), None
             for name, part in parts.items():
-                cells[name][index] = b"" if part is None else writer.write(part)
+                if part is None:
+                    cells[name][index] = b""
+                elif strict := _strict_json(part):
+                    cells[name][index] = strict
+                    digest = identity.digests_of_json([part])[0] if name == "action" else digest
+                else:
+                    cells[name][index] = writer.write(part)
             if writer.lossy:
                 packed[index] = values.pack(parts)
-            action_digests[index] = identity.digest(parts["action"])
+            action_digests[index] = digest or identity.digest(parts["action"])
             if parts["env_params"]:
                 env_digests = env_digests or [identity.EMPTY] * len(lines)
                 env_digests[index] = identity.digest(parts["env_params"])
@@ -102,6 +109,15 @@ def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], 
         env_params=texts["env_params"],
         extra=texts["extra"],
     )
+
+
+def _strict_json(value: Any) -> bytes | None:
+    """The value as JSON, if it reads back equal. NaN, bytes and keys that are not text do not."""
+    try:
+        text = _to_json(value)
+        return text if _from_json(text) == value else None
+    except (TypeError, ValueError, msgspec.MsgspecError):
+        return None
 
 
 def _without_nulls(text: bytes) -> bytes:

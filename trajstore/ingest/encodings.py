@@ -1,0 +1,58 @@
+"""Telling Windows-1252 from damaged UTF-8. The verdict on a line depends only on it and on the lines before it."""
+
+from __future__ import annotations
+
+import re
+
+from trajstore.errors import InvalidValueError
+
+_UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+_NOT_WINDOWS = re.compile(
+    rb"""[\x00\x81\x8d\x8f\x90\x9d\xfe\xff]  # Unassigned, or far likelier to be damage.
+       | [\xc2-\xf4](?:[\x80-\xbf]|\Z)       # A UTF-8 character, whole or cut short.
+       | [\xc2\xc3](?![A-Z])                 # What is left of an accented letter.
+    """,
+    re.VERBOSE,
+)
+
+
+def decode(line: bytes) -> str:
+    """UTF-8, else Windows-1252 if nothing in the bytes suggests UTF-8."""
+    try:
+        return line.decode()
+    except UnicodeDecodeError as error:
+        if _NOT_WINDOWS.search(line):
+            raise InvalidValueError(
+                f"{_fault(error)}, and the text looks damaged rather than like Windows-1252; save the file as UTF-8"
+            ) from None
+    return line.decode("cp1252")
+
+
+def _fault(error: UnicodeDecodeError) -> str:
+    return f"byte {error.start + 1} (0x{error.object[error.start]:02x}) is not UTF-8"
+
+
+class Utf8Witness:
+    """Once a file has shown a UTF-8 character, a later line that is not UTF-8 is damaged."""
+
+    def __init__(self) -> None:
+        self._seen = False
+        self._last = b""
+
+    def skip(self, piece: bytes) -> None:
+        """Take note of text that is not read as lines."""
+        if not self._seen and not piece.isascii():
+            self._seen = bool(_UTF8_CHARACTER.search(self._last + piece))
+        self._last = piece[-3:]
+
+    def damaged(self, lines: list[bytes]) -> dict[bytes, str]:
+        """Those of the next lines that must not be read as Windows-1252, each with the reason."""
+        found = {}
+        for line in () if all(map(bytes.isascii, lines)) else lines:
+            self._seen = self._seen or bool(_UTF8_CHARACTER.search(line))
+            if self._seen:
+                try:
+                    line.decode()
+                except UnicodeDecodeError as error:
+                    found[line] = f"{_fault(error)}, though the text before it is; save the file as UTF-8"
+        return found
