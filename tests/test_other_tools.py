@@ -77,7 +77,8 @@ def test_a_journal_of_several_studies_as_it_grows(shared, optuna, tmp_path):
     low.tell(low.ask(), state=optuna.trial.TrialState.FAIL)
     low.enqueue_trial({"n": 3})
     shared.ingest(tmp_path)
-    assert rows(shared, "step, status, settled, action", "low")[0] == (0, "running", False, '{"n":3}')
+    *running, trial_id = rows(shared, "step, status, settled, action, trial_id", "low")[0]
+    assert running == [0, "running", False, '{"n":3}']
 
     slow.suggest_float("x", 0.5, 0.5)
     low.tell(slow, 1.0)
@@ -87,6 +88,7 @@ def test_a_journal_of_several_studies_as_it_grows(shared, optuna, tmp_path):
         session.load(source, summary)
         session.flush()
     assert summary.new_rows == 1
+    assert rows(shared, "step, trial_id", "low")[0] == (0, trial_id)
     assert rows(shared, "position, attempt, status, reward, action", "low") == [
         (0, 1, "ok", 1.0, '{"n":3,"x":0.5}'),
         (1, 1, "ok", 5.0, '{"c":"a"}'),
@@ -212,7 +214,7 @@ def test_flat_tables_give_the_same_trials_in_every_form(shared):
     query = "SELECT step, action, reward, count(*) FROM trials WHERE run IN ('a', 'b', 'c') GROUP BY ALL ORDER BY 1"
     assert shared.sql(query).fetchall() == [(7, '{"p_a":1,"p_b":"x"}', 0.5, 3), (8, '{"p_a":2,"p_b":"z"}', 1.5, 3)]
 
-    pq.write_table(pa.Table.from_pylist([*table, table[1]]), "c.parquet")
+    pq.write_table(pa.Table.from_pylist([table[0] | {"new": None}, table[1], table[1] | {"new": 1}]), "c.parquet")
     assert shared.ingest("c.parquet").new_rows == 1
     shared.ingest("c.parquet", reward="p_a")
     shared.ingest("c.parquet", reward="y")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from trajstore import identity
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import text
 from trajstore.ingest.formats import (
     flat_table,
     optuna_csv,
@@ -53,11 +52,12 @@ def recognise(source: Source, start: bytes, head: Head) -> Found | None:
     if start.startswith(_SQLITE) and optuna_storage.is_sqlite_storage(source.path):
         return studies(source, optuna_storage.read_sqlite(source.path))
     if start.startswith(b"PAR1") and b"\0" in start:
-        lines = flat_table.parquet_lines(source.path)
-        first = lines[: text.CHUNK_BYTES].split(b"\n")[:100]
-        table = flat_table.recognise(first, source.options, "table-parquet")
+        names, lines = flat_table.parquet_lines(source.path)
+        table = flat_table.recognise([names], source.options, "table-parquet")
         if table is None:
-            raise InvalidValueError(flat_table.advice(first, source.options) or "the Parquet file has no rows")
+            raise InvalidValueError(
+                flat_table.advice([names], source.options) or "the Parquet file has too few columns"
+            )
         return [(source._replace(text=lines), table)]
     parser = _by_lines(source.path, source.options, start, head)
     if parser is None:

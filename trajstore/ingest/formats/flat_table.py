@@ -59,23 +59,26 @@ def advice(head: list[bytes], options: Options) -> str | None:
     )
 
 
-def parquet_lines(path: Path) -> bytes:
-    """The rows as JSON Lines."""
+def parquet_lines(path: Path) -> tuple[bytes, bytes]:
+    """A JSON object with every column, and the rows as JSON Lines. As in CSV, a null cell is no value."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     write = values.JsonWriter().write
     try:
         with path.open("rb") as file:
-            batches = pq.ParquetFile(file).iter_batches(4096)
-            return b"".join(write(_plain(row)) + b"\n" for batch in batches for row in batch.to_pylist())
+            table = pq.ParquetFile(file)
+            names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
+            rows = (row for batch in table.iter_batches(4096) for row in batch.to_pylist())
+            filled = ({name: _plain(row[name]) for name in names if row[name] is not None} for row in rows)
+            return write(dict.fromkeys(names)), b"".join(write(row) + b"\n" for row in filled)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise InvalidValueError(f"the Parquet data is damaged or incomplete: {error}") from None
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _plain(member) for name, member in value.items() if not name.startswith("__index_level_")}
+        return {name: _plain(member) for name, member in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(member) for member in value]
     if value is None or isinstance(value, int | float | str):

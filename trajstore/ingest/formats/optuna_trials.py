@@ -19,7 +19,8 @@ def trial(row: Row) -> Trial:
     if "unreadable" in row:
         raise InvalidValueError(row["unreadable"])
     number, state, objectives = whole_number(row.get("number"), "number"), row.get("state"), row.get("values")
-    if not isinstance(state, str) or state not in STATUSES:
+    state = state.upper().removeprefix("TRIALSTATE.") if isinstance(state, str) else repr(state)
+    if state not in STATUSES:
         raise wrong("state", " or ".join(STATUSES), state)
     if objectives and isinstance(objectives, list):
         names = ["value"] if len(objectives) == 1 else [f"values_{index}" for index in range(len(objectives))]

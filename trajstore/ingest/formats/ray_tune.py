@@ -9,6 +9,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.ingest import documents
 from trajstore.ingest.formats import tables
 from trajstore.ingest.formats.tables import Row, TableParser, Trial
+from trajstore.ingest.formats.trial_rows import wrong
 from trajstore.ingest.options import Options
 
 PARAMS = "params.json"
@@ -61,7 +62,7 @@ def _fits(names: list[str]) -> bool:
 
 
 def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | None:
-    table = tables.find(head, _fits, _BOOKKEEPING.__contains__)
+    table = tables.find(head, _fits, {*_BOOKKEEPING, *_REWARDS, "config"}.__contains__)
     if table is None or (any(name.startswith("config/") for name in table.names) and "logdir" in table.names):
         return None  # The latter is a table of many trials.
     params = None if "config" in table.names else _params(path)
@@ -81,6 +82,8 @@ def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | 
         note = f"{reward} is taken as the reward, to {direction}; --reward and --direction change that"
 
     def trial(row: Row) -> Trial:
+        if not isinstance(row.get("done", False), int):  # A resumed trial may write other columns under the old header.
+            raise wrong("done", "True or False", row["done"])
         config: Any = row.pop("config", params)  # A row's own holds even if a scheduler has changed params.json since.
         known = isinstance(config, dict)
         flat = _flat(row)
