@@ -1,15 +1,20 @@
-"""Write views.md from the catalog's comments and commands.md from the command line's help: `make docs`."""
+"""Write the reference pages from the catalog's comments, the command line's help and docstrings: `make docs`."""
 
 import importlib
+import inspect
 import pkgutil
 import re
 from pathlib import Path
 
 import typer
 
+import trajstore
 import trajstore.cli
 from trajstore.cli.app import app
+from trajstore.ingest.registry import Registry
+from trajstore.ingest.summary import IngestSummary
 from trajstore.projection import catalog
+from trajstore.query.result import Result
 
 NOTICE = "<!-- Written by `make docs`. Edit {}, not this page. -->"
 
@@ -71,8 +76,38 @@ def commands_page():
     return blocks
 
 
+def signature(name, function):
+    """Without annotations, which the package ships for editors."""
+    parameters = [
+        parameter.replace(
+            annotation=parameter.empty, default=... if type(parameter.default) is object else parameter.default
+        )
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self" and not parameter.name.startswith("_")
+    ]
+    return f"{name}{inspect.Signature(parameters)}".replace("Ellipsis", "...")
+
+
+def api_page():
+    blocks = [
+        NOTICE.format("the docstrings"),
+        "# Python API",
+        "The wrappers in `trajstore.integrations` are described with [episodes](episodes.md) and [CloudAI](cloudai.md).",
+    ]
+    exported = [getattr(trajstore, name) for name in trajstore.__all__ if name not in ("Store", "__version__")]
+    for cls in [trajstore.Store, *exported, Result, IngestSummary, Registry]:
+        blocks += [f"## {cls.__name__}", *map(prose, inspect.getdoc(cls).split("\n\n"))]
+        members = [(name, "") for name in getattr(cls, "__dataclass_fields__", ())]
+        for name, member in vars(cls).items():
+            if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member)):
+                members.append((signature(name, member) if callable(member) else name, member.__doc__ or ""))
+        blocks += ["\n".join(f"- `{name}`{text and ': '}{prose(text)}" for name, text in members)] if members else []
+    return blocks
+
+
 def pages():
-    return {"views.md": "\n\n".join(views_page()) + "\n", "commands.md": "\n\n".join(commands_page()) + "\n"}
+    blocks = {"views.md": views_page(), "commands.md": commands_page(), "api.md": api_page()}
+    return {name: "\n\n".join(page) + "\n" for name, page in blocks.items()}
 
 
 if __name__ == "__main__":
