@@ -12,7 +12,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, plural, print_rows, tell
 from trajstore.export.text_formats import strict_json
-from trajstore.report import comparison, episode_text, episodes, model, text
+from trajstore.report import comparison, episode_text, episodes, model, rollouts, text
 from trajstore.report.question import CONDITION, Question
 
 _SHOWN_DIFFERENCES = 10
@@ -81,21 +81,26 @@ def report(
             html.parent.mkdir(parents=True, exist_ok=True)
             html.write_text(markup, encoding="utf-8")
             count = len(found["runs"]) + sum(len(experiment["runs"]) for experiment in found["experiments"])
+            count += len(found["buffers"])
             tell(f"wrote {html} ({plural(count, 'run')}, {len(markup) / 1e6:.1f} MB)")
-    if not found["runs"] and not found["experiments"]:
+    if not (found["runs"] or found["experiments"] or found["buffers"]):
         tell("the store has no runs yet; load some with `trajstore ingest PATH`")
     if form is Format.json:
         print(strict_json(found))
     elif form is Format.jsonl:
-        for run in found["runs"] + found["experiments"]:
+        for run in found["runs"] + found["experiments"] + found["buffers"]:
             print(strict_json(run))
     elif form is Format.csv:
         rows = [model.summary(run) for run in found["runs"]] + list(map(episodes.summary, found["experiments"]))
+        rows += map(episodes.summary, found["buffers"])
         columns = list(dict.fromkeys(name for row in rows for name in row)) or ["run"]
         print_rows(columns, [list(map(row.get, columns)) for row in rows], form)
     elif html is None:
         gap = [""] if found["runs"] and found["experiments"] else []
         for line in (*text.report_lines(found), *gap, *episode_text.report_lines(found["experiments"])):
+            print(line)
+        gap = [""] if found["buffers"] and (found["runs"] or found["experiments"]) else []
+        for line in (*gap, *rollouts.report_lines(found["buffers"])):
             print(line)
 
 

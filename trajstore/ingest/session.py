@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from trajstore.events import Event, LinesRead
+from trajstore.ingest import registry, safactory
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.cloudai.config import Config
 from trajstore.ingest.cloudai.configure import configure
 from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.loader import Loader
+from trajstore.ingest.recognition import is_manifest
 from trajstore.ingest.roles import assign, misfits
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
@@ -69,6 +71,11 @@ class IngestSession:
                 if progress:
                     progress(event.cursor.size)
 
+        if safactory.is_database(source):
+            return safactory.load(self._engine, source.path, summary)
+        if is_manifest(source.path):
+            registry.load(self._engine, source.path, summary)
+            return
         with _rare_collections():
             Loader(self._ledger, emit, summary, hold_tail=self._hold_tail).load(source)
 

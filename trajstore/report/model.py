@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trajstore.query.engine import Engine
-from trajstore.report import episodes, notes
+from trajstore.report import agents, episodes, notes, rollouts
 from trajstore.report.question import Question, Record, check_names, ids, matching, objective, sweeps
 
 LARGE_RUN = 20_000  # Above this many trials, whatever must read every action is left out or sampled.
@@ -59,10 +59,12 @@ class Draft:
 
 def build(engine: Engine, question: Question, *, sampling: bool = False) -> Record:
     runs = sweeps(engine) + [run for run in episodes.runs(engine) if question.runs or not run["retracted"]]
+    runs += rollouts.runs(engine)
     if question.runs:
         runs = list({run["run_id"]: run for pattern in question.runs for run in matching(runs, pattern)}.values())
     experiments = episodes.experiments(engine, [run for run in runs if run.get("kind") == "episodes"])
-    runs = [run for run in runs if run.get("kind") != "episodes"]
+    buffers = rollouts.buffers(engine, [run for run in runs if run.get("kind") == "rollouts"])
+    runs = [run for run in runs if run.get("kind") not in ("episodes", "rollouts")]
     if runs:
         check_names(engine, runs, question)
     for run in runs:
@@ -71,12 +73,14 @@ def build(engine: Engine, question: Question, *, sampling: bool = False) -> Reco
     draft = Draft(engine, question, runs, sampling)
     for section in SECTIONS:
         section(draft)
+    agents.add(engine, [*runs, *experiments])
     return {
         "metric": question.metric,
         "conditions": list(question.conditions),
         "methods": METHODS,
         "runs": runs,
         "experiments": experiments,
+        "buffers": buffers,
     }
 
 

@@ -124,6 +124,7 @@ function trialsSection(run) {
 
 const SECTIONS = [
   progressSection, bestSection, importanceSection, effectsSection, configurationsSection, paretoSection, parallelSection, trialsSection,
+  agentsSection,
 ];
 
 function runList(runs) {
@@ -177,7 +178,8 @@ async function start() {
   const place = element("div", {});
   document.getElementById("report").replaceChildren(element("p", { className: "brand" }, "trajstore report"), place);
   await showExperiments(report.experiments, document.getElementById("report"));
-  if (report.experiments.length && !report.runs.length) return;
+  await showBuffers(report.buffers, document.getElementById("report"));
+  if ((report.experiments.length || report.buffers.length) && !report.runs.length) return;
   if (!report.runs.length) return place.append(muted("The store has no runs yet. Load some with: trajstore ingest PATH"));
   if (report.runs.length > 1) place.before(runList(report.runs));
   addEventListener("hashchange", () => showRun(report, place).catch(fail));
