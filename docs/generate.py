@@ -1,5 +1,6 @@
 """Write the reference pages from the catalog's comments, the command line's help and docstrings: `make docs`."""
 
+import dataclasses
 import importlib
 import inspect
 import pkgutil
@@ -92,13 +93,13 @@ def api_page():
     blocks = [
         NOTICE.format("the docstrings"),
         "# Python API",
-        "The wrappers in `trajstore.integrations` are described with [episodes](episodes.md) and [CloudAI](cloudai.md).",
+        "The integrations are described with [episodes](episodes.md) and [CloudAI](cloudai.md).",
     ]
     exported = [getattr(trajstore, name) for name in trajstore.__all__ if name not in ("Store", "__version__")]
     for cls in [trajstore.Store, *exported, Result, IngestSummary, Registry]:
         blocks += [f"## {cls.__name__}", *map(prose, inspect.getdoc(cls).split("\n\n"))]
-        members = [(name, "") for name in getattr(cls, "__dataclass_fields__", ())]
-        for name, member in vars(cls).items():
+        members = [(field.name, "") for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+        for name, member in vars(cls).items() if cls is not IngestSummary else ():  # Its methods are for ingest itself.
             if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member)):
                 members.append((signature(name, member) if callable(member) else name, member.__doc__ or ""))
         blocks += ["\n".join(f"- `{name}`{text and ': '}{prose(text)}" for name, text in members)] if members else []
