@@ -22,9 +22,7 @@ def decode(line: bytes) -> str:
         return line.decode()
     except UnicodeDecodeError as error:
         if _NOT_WINDOWS.search(line):
-            raise InvalidValueError(
-                f"{_fault(error)}, and the text looks damaged rather than like Windows-1252; save the file as UTF-8"
-            ) from None
+            raise InvalidValueError(f"{_fault(error)}; save the file as UTF-8") from None
     return line.decode("cp1252")
 
 
