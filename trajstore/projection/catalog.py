@@ -19,6 +19,7 @@ from trajstore.projection.database import Connection, literal
 
 _FOLDER = Path(__file__).with_name("views")
 _STAMP = "catalog.stamp"
+_written: dict[bytes, bytes] = {}
 _COLUMN_COMMENT = re.compile(r"(\w+)\"?,? +-- (.*)")
 _REFERENCE = re.compile(r"(?:internal\"?\.\"?)?\w+")
 
@@ -139,12 +140,21 @@ def _fingerprint(tables: Path) -> bytes:
 
 
 def write_file(layout: Layout, disk: Disk) -> None:
-    draft = draft_for(layout.tables / "catalog")
+    """Catalogs differ only in the views of the tables, so a process that has written one starts from that."""
+    draft, source = draft_for(layout.tables / "catalog"), live(layout.tables)
+    earlier = _written.get(_fingerprint(Path()))
     try:
+        if earlier:
+            draft.write_bytes(earlier)
         with database.connect() as connection:
             database.attach_for_writing(connection, draft, "store")
-            create_all(connection, live(layout.tables))
+            if earlier:
+                for table in migrations.tables():
+                    connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
+            else:
+                create_all(connection, source)
             database.finish_writing(connection, "store")
+        _written.setdefault(_fingerprint(Path()), draft.read_bytes())
         stamp = _stamp(layout.tables, draft)
         disk.remove(layout.catalog.with_suffix(".duckdb.wal"))  # It belongs to the file being replaced.
         disk.publish(draft, layout.catalog)
