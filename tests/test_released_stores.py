@@ -44,4 +44,9 @@ def test_format_1_opens_with_everything_in_it(first):
     (episode,) = first.read_episodes("FROM episodes")
     assert (episode.observations.dtype, episode.observations.tolist()) == ("uint8", [[0, 1], [2, 3]])
     assert column(first, "SELECT state FROM rollouts ORDER BY uid") == ["served", "served", "pending"]
-    assert column(first, "SELECT name FROM run_components ORDER BY name") == ["agent", "dataset", "policy"]
+    assert column(first, "SELECT name FROM run_components ORDER BY name") == [
+        "agent",
+        "dataset",
+        "gymnasium.envs.classic_control#CartPoleEnv",
+        "policy",
+    ]
