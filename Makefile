@@ -11,6 +11,7 @@ demo: $(VENV)/has-shell
 	$(BIN)/trajstore --store demo report --html demo/report.html
 
 test: $(VENV)/has-test
+	@$(BIN)/python -m compileall -q trajstore  # Hundreds of test processes import it, perhaps with caching off.
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/has-lint

@@ -24,7 +24,7 @@ def store(tmp_path):
 
 @pytest.fixture(scope="session")
 def corpus():
-    path = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    path = (Path(__file__).resolve().parents[2] / "shared" / "corpus").resolve()
     if not path.is_dir():
         pytest.skip("the corpus is not beside the project")
     return path

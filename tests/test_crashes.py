@@ -64,7 +64,7 @@ def segments(store):
 
 @pytest.mark.parametrize(
     ("operation", "call"),
-    [("rename", 1), ("rename", 2), ("rename", 4), ("rename", 5), ("write", 4), ("write", 9), ("sync", 4), ("sync", 13)],
+    [("rename", 1), ("rename", 2), ("rename", 3), ("rename", 4), ("write", 4), ("write", 9), ("sync", 4), ("sync", 13)],
 )
 def test_an_ingest_killed_at_any_point_is_finished_by_the_next(undisturbed, operation, call):
     killed = subprocess.run([sys.executable, "-c", DYING_INGEST, operation, str(call), EXAMPLE / "results"])

@@ -49,7 +49,8 @@ SystemOption = Annotated[str | None, typer.Option(metavar="NAME", help="The name
 def ingest(
     context: typer.Context,
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Result files and folders; - is standard input.", readable=False)
+        list[Path] | None,
+        typer.Argument(metavar="PATH...", help="Result files and folders; - is standard input.", readable=False),
     ] = None,
     config: ConfigOption = None,
     system: SystemOption = None,

@@ -5,6 +5,7 @@ A batch spans files, because a sync per file would cost more than reading it.
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,8 +15,8 @@ from trajstore.log.writer import LogWriter
 
 _FRAME_BYTES = 4 << 20
 _FRAME_SECONDS = 1.0
-_PUBLISH_BYTES = 24 << 20
-_PUBLISH_SECONDS = 3.0
+_PUBLISH_BYTES = 64 << 20  # Each publication rewrites the last row group, so it should not be too small a step.
+_PUBLISH_SECONDS = 10.0
 _SMALL_EVENT_BYTES = 300
 
 
@@ -28,7 +29,8 @@ class Batches:
         self._threads = ThreadPoolExecutor(2, "trajstore-ingest")
         self._events: list[Event] = []
         self._bytes = self._unpublished = 0
-        self._written_at = self._published_at = time.monotonic()
+        self._written_at = time.monotonic()
+        self._published_at = -math.inf
         self._writing: Future[None] | None = None
         self._publishing: Future[None] | None = None
 

@@ -41,13 +41,16 @@ def ingest(
     found = [source._replace(options=options) for source in [*found, *remote]]
     if shard is not None:
         found = [source for source in found if shares.in_shard(source, *shard)]
-    total = sum(map(shares.size_of, found)) if progress else 0
+    total = sum(map(sources.size_of, found)) if progress else 0
     advance = (lambda done: progress(min(done, total), total)) if progress else None
-    engine.projection.publish()
+    with engine.projection.catalog_left_for_later():
+        engine.projection.publish()
     divided = shares.divide(engine.layout, found, workers.count()) if workers else []
     if workers and divided:
         _load_elsewhere(engine, workers, divided, summary, advance)
     with closing(IngestSession(engine)) as session:
+        with engine.projection.catalog_left_for_later():  # A new store's catalog is made while the files are parsed.
+            session.parse_ahead([] if divided else found)
         summary.add(shares.load_sources(session, [] if divided else found, advance))
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)

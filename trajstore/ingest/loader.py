@@ -17,6 +17,7 @@ from trajstore.ingest.cloudai.folder import Folder, may_change_unseen, status_of
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.tables import TableParser
 from trajstore.ingest.ledger import Ledger
+from trajstore.ingest.lookahead import Lookahead
 from trajstore.ingest.options import Options
 from trajstore.ingest.reading import Reading
 from trajstore.ingest.recognition import runs_in
@@ -29,8 +30,15 @@ _ATTEMPTS = 3
 
 class Loader:
     def __init__(
-        self, ledger: Ledger, emit: Callable[[Event], None], summary: IngestSummary, *, hold_tail: bool = False
+        self,
+        ledger: Ledger,
+        emit: Callable[[Event], None],
+        summary: IngestSummary,
+        lookahead: Lookahead,
+        *,
+        hold_tail: bool = False,
     ) -> None:
+        self._lookahead = lookahead
         self._ledger = ledger
         self._emit = emit
         self._hold_tail = hold_tail
@@ -119,6 +127,7 @@ class Loader:
         path = printable(source.path)
         known = bool(self._ledger.heads(source.id))
         has_sidecars = folder is not None and folder.has_sidecars and parser.kind == "trials"
+        parser = self._lookahead.parser_for(source.path, parser)
         reading = Reading(source, parser, self._ledger, self._emit, has_sidecars, self._hold_tail)
         try:
             reading.run()

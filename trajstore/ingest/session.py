@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from trajstore.events import Event, LinesRead
-from trajstore.ingest import registry, safactory
+from trajstore.ingest import lookahead, registry, safactory
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.cloudai.config import Config
 from trajstore.ingest.cloudai.configure import configure
@@ -17,7 +17,7 @@ from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.loader import Loader
 from trajstore.ingest.recognition import is_manifest
 from trajstore.ingest.roles import assign, misfits
-from trajstore.ingest.sources import Source
+from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
 from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
@@ -34,6 +34,7 @@ class IngestSession:
         self._engine = engine
         self._hold_tail = hold_tail
         self._batches = Batches(engine.writer, engine.projection.publish if publish else None)
+        self._lookahead = lookahead.Lookahead()
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -54,6 +55,13 @@ class IngestSession:
 
     def expect(self, sources: Sequence[Source]) -> None:
         self._ledger.expect(source.id for source in sources)
+
+    def parse_ahead(self, sources: Sequence[Source]) -> None:
+        """Put spare cores to work on those of the sources that are new trajectory files, if they are large enough."""
+        new = [source for source in sources if source.in_iteration_folder and not self._ledger.heads(source.id)]
+        new = [source for source in new if not any(source.options._replace(direction=None))]
+        if sum(map(size_of, new)) >= lookahead.WORTHWHILE_BYTES:
+            self._lookahead = lookahead.Lookahead([source.path for source in new], lookahead.spare_cores())
 
     def has_lines(self, source: Source) -> bool:
         return self._ledger.extent(source.id) > 0
@@ -77,7 +85,7 @@ class IngestSession:
             registry.load(self._engine, source.path, summary)
             return
         with _rare_collections():
-            Loader(self._ledger, emit, summary, hold_tail=self._hold_tail).load(source)
+            Loader(self._ledger, emit, summary, self._lookahead, hold_tail=self._hold_tail).load(source)
 
     def configure(self, config: Config, run_ids: Collection[str] | None, summary: IngestSummary) -> None:
         summary.warnings += [Notice(printable(path), message) for path, message in config.warnings]
@@ -98,6 +106,7 @@ class IngestSession:
         self._batches.flush()
 
     def close(self) -> None:
+        self._lookahead.close()
         self._batches.close()
         self._engine.writer.close()
 

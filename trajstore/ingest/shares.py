@@ -19,7 +19,7 @@ from typing import NamedTuple, Protocol
 
 from trajstore.errors import StorageError, TrajstoreError
 from trajstore.ingest.session import IngestSession
-from trajstore.ingest.sources import Source
+from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import IngestSummary
 from trajstore.log.layout import Layout
 from trajstore.query.engine import Engine
@@ -41,13 +41,6 @@ class Workers(Protocol):
 
     def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
         """Call `load_share` on each, somewhere, and yield the results as they come."""
-
-
-def size_of(source: Source) -> int:
-    try:
-        return source.path.stat().st_size
-    except OSError:
-        return 0
 
 
 def in_shard(source: Source, index: int, count: int) -> bool:

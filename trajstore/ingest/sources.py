@@ -48,6 +48,13 @@ class Source(NamedTuple):
         return self.path.name in TRAJECTORY_FILES
 
 
+def size_of(source: Source) -> int:
+    try:
+        return source.path.stat().st_size
+    except OSError:
+        return 0
+
+
 def identify(path: Path) -> Source:
     """The source of a real path. A CloudAI timestamp names a run wherever it is copied; else its path does."""
     name = path.name.removesuffix(".gz")

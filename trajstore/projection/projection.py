@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,6 +45,16 @@ class Projection:
         self._remove_private: Callable[[], None] = lambda: None
         self._current = self._shared
         self._reader_wait_s = _READER_WAIT_S
+        self._wants_catalog = True
+
+    @contextlib.contextmanager
+    def catalog_left_for_later(self) -> Iterator[None]:
+        """For a caller that will publish again, and has better things to wait for now."""
+        self._wants_catalog = False
+        try:
+            yield
+        finally:
+            self._wants_catalog = True
 
     def be_patient(self) -> None:
         """Wait for the lock as long as a writer does, instead of repeating its holder's work in private."""
@@ -56,7 +66,7 @@ class Projection:
             self._shared.refresh(wait_s)
             self._current = self._shared
             try:
-                if not catalog.is_current(self._layout):
+                if self._wants_catalog and not catalog.is_current(self._layout):
                     with locked(self._lock_file, wait_s):
                         catalog.write_file(self._layout, self._disk)
             except (OSError, duckdb.Error) as error:

@@ -41,7 +41,9 @@ def render(engine: Engine, question: Question) -> tuple[Record, str]:
         run["effects_sampled"] = question.details is None and run["trials"] > model.LARGE_RUN
     parts = {
         "style": _asset("page.css"),
-        "script": "\n".join(map(_asset, ("elements.js", "charts.js", "agents.js", "episodes.js", "rollouts.js", "page.js"))),
+        "script": "\n".join(
+            map(_asset, ("elements.js", "charts.js", "agents.js", "episodes.js", "rollouts.js", "page.js"))
+        ),
         "data": _packed(strict_json(report | {"runs": runs}).encode()),
         "library": _packed(library),
     }
