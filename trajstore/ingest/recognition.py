@@ -48,11 +48,12 @@ def runs_in(source: Source) -> list[tuple[Source, Parser]]:
 
 def recognise(source: Source) -> tuple[Source, Parser] | None:
     """The source as its format names and presents it. None if the file has nothing to go by yet."""
-    start = _start(source.path)
-    if not start.strip() and len(start) < text.HEAD_BYTES:
-        return None
-    if not source.in_iteration_folder and (found := _as_document(source, start)) is not None:
-        return found
+    if not source.in_iteration_folder:
+        start = _start(source.path)
+        if not start.strip() and len(start) < text.HEAD_BYTES:
+            return None
+        if (found := _as_document(source, start)) is not None:
+            return found
     head = _head(source.path)
     if not any(line.strip() for line in head):
         return None

@@ -50,13 +50,16 @@ class Chunk(NamedTuple):
 def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[bytes]]:
     """The file's text in pieces. A JSON array of objects comes as one element a line, unless read `as_document`."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe must not wait for a writer.
-    if not stat.S_ISREG(os.fstat(fd).st_mode):
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
         os.close(fd)
         raise InvalidValueError("not a regular file")
     with open(fd, "rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        # A read allocates all that it asks for, which for a small file would cost more than the reading.
+        size = CHUNK_BYTES if source is not file or status.st_size > HEAD_BYTES else HEAD_BYTES
         try:
-            pieces = _normalised(source.read(HEAD_BYTES), iter(lambda: source.read(CHUNK_BYTES), b""))
+            pieces = _normalised(source.read(HEAD_BYTES), iter(lambda: source.read(size), b""))
             head = next(pieces)
             is_array = not as_document and json_array.begins(head)
             pieces = json_array.as_lines(head, pieces) if is_array else chain([head], pieces)

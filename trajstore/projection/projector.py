@@ -22,7 +22,7 @@ from trajstore.projection import database, slots
 from trajstore.projection.lock import locked
 from trajstore.projection.slots import ClashError, Draft, Listing, Slot
 
-_BATCH_BYTES = 24 << 20
+_BATCH_BYTES = 12 << 20
 _BATCH_EVENTS = 61_440
 _STEP_BYTES = 300  # What an env step takes once decoded, beside its values.
 _MAX_CLASHES = 20
@@ -93,7 +93,9 @@ class Projector:
     @property
     def connection(self) -> database.Connection:
         if self._connection is None:
-            self._connection = database.connect(threads=1, memory_limit="2GB", temp_directory="")
+            self._connection = database.connect(
+                threads=1, memory_limit="2GB", temp_directory="", write_buffer_row_group_count=1
+            )
         return self._connection
 
     def load(self) -> list[str]:
