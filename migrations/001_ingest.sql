@@ -91,7 +91,9 @@ CREATE TABLE annotations (
     nodes BIGINT,
     gpu VARCHAR,
     system VARCHAR,
-    settings_digest VARCHAR
+    settings_digest VARCHAR,
+    stamp BLOB,
+    disputed BOOLEAN
 );
 
 CREATE TABLE configurations (

@@ -117,7 +117,8 @@ class SourceDescribed(_Event, tag="source_described", frozen=True, kw_only=True)
 class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     """What the sidecar files say about the row whose chain is `chain`. The latest holds.
 
-    `copy_of` is the chain of the row that an upstream cache hit repeats.
+    `copy_of` is the chain of the row that an upstream cache hit repeats. `stamp` has the size, hash and modification
+    time of the test-run.toml that was read. The facts are `disputed` while they may be those of another row's job.
     """
 
     source: int
@@ -135,6 +136,8 @@ class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     gpu: str | None = None
     system: str | None = None
     settings_digest: str | None = None
+    stamp: bytes | None = None
+    disputed: bool = False
 
 
 class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):

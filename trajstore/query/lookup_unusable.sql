@@ -4,7 +4,7 @@ SELECT
     CASE
         WHEN retracted THEN 'it is retracted; see `trajstore sql "from retractions"`'
         WHEN status <> 'ok' THEN 'its status is ' || status
-        WHEN NOT settled THEN 'it is not settled: its line, its env_params or its job state has not fully arrived'
+        WHEN NOT settled THEN 'it is not settled: its line, its env_params or its job state has not fully arrived, or its step folder was reused'
         ELSE 'it only repeats another result'
     END AS why
 FROM internal.all_trials
