@@ -54,6 +54,7 @@ class Sweep:
     iteration: int = 0
     cluster: str | None = "alpha"
     gpu: str = "NVIDIA H100"
+    ended: str = "2026-03-01T13:00:00"
     nodes: int = 2
     metrics: tuple = ("throughput",)
     definition: dict = field(default_factory=dict)
@@ -101,7 +102,7 @@ class Sweep:
         node = {"system": {"gpu_arch_type": self.gpu}, "slurm": {"cluster_name": self.cluster or "null"}}
         write(place / "metadata" / "node-n01.toml", toml(node))
         if state is not None:
-            job = {"state": state, "elapsed_time_sec": elapsed, "end_time": "2026-03-01T13:00:00"}
+            job = {"state": state, "elapsed_time_sec": elapsed, "end_time": self.ended}
             write(place / "slurm-job.toml", toml({**job, "job_steps": [{"state": "FAILED", "elapsed_time_sec": 1}]}))
 
     def _test_run(self, action, env):

@@ -1,41 +1,170 @@
-"""A rerun that replaces a step's folder and the trajectory file one after the other."""
+"""A sweep that is run again in the same folder, which replaces sidecars and rows one after the other."""
 
+import os
 import shutil
+from pathlib import Path
 
-from cloudai_trees import Sweep
-from helpers import column, write
+import pytest
+from cloudai_trees import Sweep, toml
+from helpers import column, snapshot, write
 
-FACTS = "SELECT (status, elapsed_s, nodes, env_params::VARCHAR, settled) FROM trials ORDER BY attempt"
-OLD, NEW = ("failed", 1, 2, '{"s":1}', True), ("ok", 2, 4, '{"s":2}', True)
+from trajstore import Store
+
+LATER = "2026-03-01T15:00:00"
+LARGE = {"cmd_args": {"model": "large"}}
+FACTS = "SELECT (reward, status, elapsed_s, nodes, env_params::VARCHAR, settled) FROM trials ORDER BY attempt, position"
+HITS = "SELECT (run, reward, scope, identity) FROM internal.reusable"
+
+# What the old run has and the new one has instead.
+CHANGES = {
+    "standalone": ({"system": "standalone"}, {"definition": LARGE}, {}, {}),
+    "slurm": ({}, {"nodes": 4}, {}, {}),
+    "sbatch": ({"system": "single-sbatch"}, {"definition": LARGE}, {}, {}),
+    "job": ({}, {}, {"state": "FAILED"}, {}),
+    "new-job": ({}, {}, {}, {"state": "FAILED"}),
+    "sbatch-job": ({"system": "single-sbatch"}, {}, {"state": "TIMEOUT"}, {}),
+    "env": ({"system": "standalone", "generation": "legacy"}, {}, {"env": {"s": 1}}, {"env": {"s": 2}}),
+    "metadata": ({"system": "standalone"}, {}, {"env": {"s": 1}}, {"env": {"s": 2}}),
+    "failure": ({}, {"definition": {"agent_config": {"rewards": {"metric_failure": 0}}}}, {"observation": [-1]}, {}),
+}
+ORDERS = {
+    "run": ("test-run.toml", "node-n01.toml", "slurm-job.toml", "trajectory.csv", "env.csv", "metadata.csv"),
+    "copy": ("env.csv", "metadata.csv", "trajectory.csv", "test-run.toml", "slurm-job.toml", "node-n01.toml"),
+}
 
 
-def both_runs(store):
-    old = Sweep("results").add({"x": 1}, 0.5, env={"s": 1}, state="FAILED", elapsed=1)
-    new = Sweep("rerun", nodes=4).add({"x": 1}, 0.75, env={"s": 2}, elapsed=2)
-    job = new.folder / "1" / "slurm-job.toml"
-    write(job, job.read_text().replace("T13:", "T15:"))
-    store.ingest("results")
-    return old, new
+def hits(store):
+    return set(column(store, HITS))
 
 
-def test_an_old_row_keeps_its_facts_when_the_folder_is_replaced_first(store):
-    old, new = both_runs(store)
-    scopes = column(store, "SELECT scope FROM trials")
-    shutil.rmtree(old.folder / "1")
-    for name in ("1/test-run.toml", "metadata.csv", "1/metadata/node-n01.toml", "1/slurm-job.toml"):
-        write(old.folder / name, (new.folder / name).read_bytes())
+def ingested(name, *paths):
+    with Store(name) as store:
+        store.ingest(*paths, system="alpha")
+        return hits(store)
+
+
+def overwrite(name):
+    for path in Path("rerun").rglob(name):
+        shutil.copy2(path, "results" / path.relative_to("rerun"))
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_no_moment_of_a_rerun_gives_a_false_hit(store, order):
+    for name, (both, change, old, new) in CHANGES.items():
+        Sweep("results", scenario=name, **both).add({"x": 1}, 0.5, **old)
+        Sweep("rerun", scenario=name, ended=LATER, **both, **change).add({"x": 1}, 0.75, **new)
+    store.ingest("results", system="alpha")
+    true = hits(store) | ingested("new", "rerun")
+    for name in ORDERS[order]:
+        overwrite(name)
         store.ingest("results")
-        assert column(store, FACTS) == [OLD], name
-        assert column(store, "SELECT scope FROM trials") == scopes, name
-    shutil.copy(new.trajectory, old.trajectory)
-    store.ingest("results")
-    assert column(store, FACTS) == [OLD, NEW]
+        assert hits(store) <= true, name
+    assert hits(store) == true
 
 
-def test_a_new_row_lets_go_of_the_old_facts_when_the_file_is_replaced_first(store):
-    old, new = both_runs(store)
-    shutil.copy(new.trajectory, old.trajectory)
+def test_an_old_row_keeps_its_facts_and_waits_until_it_is_overwritten(store):
+    Sweep("results").add({"x": 1}, 0.5, env={"s": 1}, state="FAILED", elapsed=1)
+    Sweep("rerun", nodes=4, ended=LATER).add({"x": 1}, 0.75, env={"s": 2}, elapsed=2)
     store.ingest("results")
-    shutil.copytree(new.folder, old.folder, dirs_exist_ok=True)
+    old = (0.5, "failed", 1, 2, '{"s":1}')
+    for name in ("*.toml", "metadata.csv"):
+        overwrite(name)
+        store.ingest("results")
+        assert column(store, FACTS) == [(*old, False)]
+    overwrite("trajectory.csv")
     store.ingest("results")
-    assert column(store, FACTS) == [OLD, NEW]
+    assert column(store, FACTS) == [(*old, True), (0.75, "ok", 2, 4, '{"s":2}', True)]
+
+
+def test_what_is_ambiguous_is_never_a_hit(store):
+    def sweep(name, results="results", **options):
+        return Sweep(results, system="standalone", scenario=name, **options)
+
+    # First seen when the rerun had already replaced the folder.
+    late = sweep("late").add({"x": 1}, 0.5)
+    write(late.folder / "1/test-run.toml", toml(sweep("late", definition=LARGE)._test_run({"x": 1}, {})))
+    # First seen when a copy had brought the new row, but not yet its folder.
+    sweep("early").add({"x": 1}, 0.5)
+    # A row that was edited, and whose folder a rerun then replaces.
+    edited = sweep("edited").add({"x": 1}, 0.5)
+    store.ingest("results", system="alpha")
+    for changed in (late, edited):
+        write(changed.trajectory, changed.trajectory.read_text().replace("0.5", "0.75"))
+    os.utime(edited.trajectory, (1e9, 1e9))
+    store.ingest("results")
+    for name in ("early", "edited"):
+        sweep(name, "rerun", definition=LARGE).add({"x": 1}, 0.5)
+    overwrite("test-run.toml")
+    store.ingest("results")
+    assert hits(store) == set()
+    for path in list(Path("results").rglob("test-run.toml")):
+        path.unlink()
+    store.ingest("results")
+    assert hits(store) == set()
+
+
+def test_a_rerun_that_appends_ends_like_one_ingest(store):
+    old = Sweep("results", system="standalone").add({"x": 1}, 0.5).add({"x": 2}, 0.25, cached=True)
+    Sweep("results", system="standalone", definition=LARGE).add({"x": 3}, 0.75)
+    lines = old.trajectory.read_text().splitlines(keepends=True)
+    for count in (3, 4):
+        write(old.trajectory, "".join(lines[:count]))
+        store.ingest("results", system="alpha")
+    assert column(store, "SELECT (settled, scope LIKE 'run:%') FROM trials ORDER BY position") == [
+        (False, True),
+        (True, True),
+        (False, True),
+    ]
+    assert "reused" in column(store, "SELECT scope_note FROM runs")[0]
+    with Store("once") as once:
+        once.ingest("results", system="alpha")
+        assert snapshot(store) == snapshot(once)
+
+
+def test_rows_without_a_folder_take_nothing_from_a_rerun(store):
+    for results, options, state in (("results", {}, "FAILED"), ("rerun", {"ended": LATER}, "COMPLETED")):
+        copied = Sweep(results, scenario="copied", **options).add({"x": 1}, 0.5, state=state)
+        copied.add({"x": 1}, 0.5, cached=results == "results")
+        batch = Sweep(results, system="single-sbatch", scenario="batch", **options).add({"x": 1}, 0.5, state=state)
+        shutil.rmtree(batch.folder / "1")
+    store.ingest("results")
+    shutil.copytree("rerun", "results", dirs_exist_ok=True)
+    store.ingest("results")
+    assert column(store, "SELECT status FROM trials") == ["failed"] * 3
+
+
+def test_sidecars_that_only_grow_or_are_saved_again_are_no_rerun(store):
+    sweep = Sweep("results").add({"x": 1}, 0.5).add({"x": 2}, 0.25)
+    text = 'nnodes = 2\n[test_definition]\ntest_template_name = "T"\nagent_metrics = ["m"]\ncmd_args.size = 128\n'
+    for size in (-2, None):
+        for step in "12":
+            write(sweep.folder / step / "test-run.toml", text[:size])
+        store.ingest("results")
+    whole = ingested("once", "results")
+    assert len(whole) == 2
+    assert hits(store) == whole
+    write(sweep.folder / "1/test-run.toml", "# Checked.\n" + text)
+    write(sweep.trajectory, sweep.trajectory.read_text().replace(",0.5,", ",0.50,"))
+    store.ingest("results")
+    assert hits(store) == whole
+    assert column(store, "SELECT settled FROM trials") == [True] * 4
+
+
+def test_a_line_that_was_cut_is_no_rival_of_the_finished_one(store):
+    sweeps = [Sweep("results", case=case).add({"x": 1}, 0.5) for case in "ab"]
+    for reward in ("0.5", "0.55\n"):
+        for sweep in sweeps:
+            write(sweep.trajectory, "step,action,observation,reward\n1,{'x': 1},[1]," + reward)
+        store.ingest("results")
+    assert column(store, "SELECT reward FROM internal.reusable") == [0.55, 0.55]
+
+
+@pytest.mark.parametrize("generation", ["legacy", "merged"])
+def test_a_sample_that_its_step_contradicts_stays_in_doubt(store, generation):
+    sweep = Sweep("results", generation).add({"x": 1}, 0.5, env={"s": "old"})
+    Sweep("rerun", generation).add({"x": 1}, 0.5, env={"s": "new"})
+    overwrite("test-run.toml")
+    store.ingest("results")
+    os.remove(sweep.folder / "1/test-run.toml")
+    store.ingest("results")
+    assert column(store, "SELECT settled FROM trials") == [False]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from trajstore.events import Cursor, LinesRead, RowAnnotated, SourceDescribed
+from trajstore.ingest.cloudai.rows import Result
 
 Query = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
@@ -18,8 +19,10 @@ _AHEAD_SOURCES = 500
 _AHEAD_LINES = 100_000
 _LINES = "SELECT source, ordinal, chain, generation, root, tail, reason IS NULL FROM internal.current_lines"
 _ANNOTATIONS = f"""
-    SELECT source, generation, {", ".join(f"a.{name}" for name in RowAnnotated.__struct_fields__)}
-    FROM internal.latest_annotations a LEFT JOIN internal.current_lines USING (source, chain)
+    SELECT
+        source, generation, whole, step, action_digest, reward, observation,
+        {", ".join(f"a.{name}" for name in RowAnnotated.__struct_fields__)}
+    FROM internal.latest_annotations a JOIN internal.current_lines USING (source, chain)
 """
 _DESCRIPTIONS = f"SELECT source, {', '.join(SourceDescribed.__struct_fields__)} FROM internal.latest_descriptions"
 
@@ -37,6 +40,14 @@ class StoredLine(NamedTuple):
     version: Version
     tail: bytes | None
     good: bool
+
+
+class AnnotatedRow(NamedTuple):
+    generation: int
+    whole: bool
+    step: int
+    result: Result
+    facts: RowAnnotated
 
 
 class Ledger:
@@ -125,9 +136,13 @@ class Ledger:
             )
         return [StoredLine(row[1], row[2], Version(row[3], row[4]), row[5], row[6]) for row in rows]
 
-    def annotations(self, source: int) -> list[tuple[int | None, RowAnnotated]]:
-        """Each with the generation of its line, or None if the line was superseded."""
-        return [(row[1], _event(RowAnnotated, row[2:])) for row in self._fetch(_ANNOTATIONS, source)]
+    def annotations(self, source: int) -> list[AnnotatedRow]:
+        """Those of the lines that have not been superseded."""
+        rows = []
+        for _, generation, whole, step, action, reward, observation, *facts in self._fetch(_ANNOTATIONS, source):
+            result = (action, repr(reward), (observation or "").encode())
+            rows.append(AnnotatedRow(generation, whole, step, result, _event(RowAnnotated, facts)))
+        return rows
 
     def descriptions(self, source: int) -> dict[Version, SourceDescribed]:
         events = [_event(SourceDescribed, row[1:]) for row in self._fetch(_DESCRIPTIONS, source)]

@@ -143,5 +143,5 @@ class Loader:
         source = reading.source.id
         annotations = self._ledger.annotations(source) if known else []
         descriptions = self._ledger.descriptions(source) if known else {}
-        for event in annotate(reading, folder, annotations, descriptions, self._problem):
+        for event in annotate(reading, folder, annotations, descriptions):
             self._emit(event)

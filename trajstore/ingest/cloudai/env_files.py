@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import cells, text
+from trajstore.ingest.cloudai.toml_files import flatten
 from trajstore.ingest.literals import parse_literal
 
 _PREFIX = "env_params."
@@ -43,6 +44,7 @@ class Applied:
 @dataclass
 class EnvFile:
     declares_env: bool = False
+    typed: bool = False
     samples: dict[int, list[Sample]] = field(default_factory=lambda: defaultdict(list))
     bad_lines: list[dict[str, Any]] = field(default_factory=list)
 
@@ -56,6 +58,7 @@ def read_env_file(path: Path, applied: Applied) -> EnvFile:
         return result
     header, delimiter, names = found
     result.declares_env = any(name == "env" or name.startswith(_PREFIX) for name in names)
+    result.typed = "env" in names
 
     untyped: list[tuple[int, dict[str, str], bool]] = []
     for number, line, finished, oversized in lines:
@@ -74,7 +77,7 @@ def read_env_file(path: Path, applied: Applied) -> EnvFile:
                 env = parse_literal(row["env"])
                 if type(env) is not dict:
                     raise InvalidValueError(f"env: expected a mapping, found {row['env'][:40]!r}")
-                result.samples[step].append(Sample(env, True, {}))
+                result.samples[step].append(Sample(env, _fits(env, applied.arguments.get(step, {})), {}))
             else:
                 untyped.append((step, row, finished))
         except InvalidValueError as error:
@@ -88,6 +91,26 @@ def read_env_file(path: Path, applied: Applied) -> EnvFile:
         sure = all(sure for _, sure in typed.values()) and applied.declared <= env.keys()
         result.samples[step].append(Sample(env, sure, extra, finished))
     return result
+
+
+def same_text(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two samples are equal but for the types that a cell of text loses."""
+    one, other = _untyped(one), _untyped(other)
+    return one.keys() == other.keys() and all(_equal(value, other[key]) for key, value in one.items())
+
+
+def _fits(env: dict[str, Any], arguments: Mapping[str, Any]) -> bool:
+    """Whether the step's test-run.toml has no other values. If it has, one of the two files is another run's."""
+    both = {key: value for key, value in flatten(env).items() if key in arguments}
+    return same_text(both, {key: arguments[key] for key in both})
+
+
+def _untyped(env: dict[str, Any]) -> dict[str, Any]:
+    return flatten({key: cells.guess_value(item) if type(item) is str else item for key, item in flatten(env).items()})
+
+
+def _equal(one: object, other: object) -> bool:
+    return one == other or repr(one) == repr(other)  # By repr, NaN equals NaN.
 
 
 def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[bytes, str, list[str]] | None:

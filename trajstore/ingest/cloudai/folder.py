@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+import struct
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.cloudai.definition import Definition
-from trajstore.ingest.cloudai.toml_files import get, number, read_toml
+from trajstore.ingest.cloudai.toml_files import get, number, parse_toml
 from trajstore.ingest.sources import ENV_FILES, local_time_ns
+from trajstore.ingest.text import read_document
 from trajstore.log.reader import clock_tick_ns
 
 Status = tuple[int, int, int, int]
 _T = TypeVar("_T")
+_HASH_BYTES = 8
+_STAMP = struct.Struct(f"<{_HASH_BYTES}sqd")
 
 
 class Job(NamedTuple):
@@ -31,11 +35,37 @@ class Node(NamedTuple):
     system: str | None = None
 
 
-@dataclass
-class Step:
-    definition: Definition | None
+class TestRun(NamedTuple):
+    """A test-run.toml. Its `stamp` has the hash and length of its text and the time that it was written."""
+
+    definition: Definition
+    path: str
+    stamp: bytes
+
+    def has_text_of(self, stamp: bytes) -> bool:
+        return self.stamp[:_HASH_BYTES] == stamp[:_HASH_BYTES]
+
+    def continues(self, stamp: bytes) -> bool:
+        """Whether this is the file that had `stamp`, perhaps when it was half-written."""
+        digest, length, _ = _STAMP.unpack(stamp)
+        own_digest, own_length, _ = _STAMP.unpack(self.stamp)
+        if own_length <= length:
+            return self.has_text_of(stamp)
+        try:
+            content = read_document(Path(self.path))
+        except (OSError, InvalidValueError):
+            return False
+        return (_hash(content), _hash(content[:length])) == (own_digest, digest)
+
+
+class Step(NamedTuple):
+    test_run: TestRun | None
     job: Job | None
     node: Node | None
+
+    @property
+    def definition(self) -> Definition | None:
+        return self.test_run.definition if self.test_run else None
 
 
 def status_of(path: str | Path) -> Status:
@@ -55,7 +85,7 @@ class Folder:
     def __init__(self, path: Path, on_error: Callable[[Path, Exception], None]) -> None:
         self.path = path
         self._listed_at = time.time_ns()
-        self._on_error = on_error
+        self.on_error = on_error
         self.files: dict[str, Status] = {}
         self._node_files: dict[str, str] = {}
         names = os.listdir(path)
@@ -95,6 +125,11 @@ class Folder:
     def has_slurm_files(self) -> bool:
         return bool(self._node_files) or any(name.endswith("slurm-job.toml") for name in self.files)
 
+    def defined_at(self, step: int) -> int:
+        """When the step's test-run.toml was written, or 0 if it has none."""
+        status = self.files.get(f"{step}/test-run.toml")
+        return status[2] if status else 0
+
     def read_steps(self) -> dict[int, Step]:
         return {step: self._read_step(name) for step, name in sorted(self.steps.items())}
 
@@ -103,41 +138,51 @@ class Folder:
 
     def _read_step(self, folder: str) -> Step:
         return Step(
-            self._read(f"{folder}/test-run.toml", Definition.of),
+            self._read(f"{folder}/test-run.toml", _test_run),
             self._read(f"{folder}/slurm-job.toml", _job),
             self._read(self._node_files.get(folder, ""), _node),
         )
 
-    def _read(self, name: str, convert: Callable[[dict[str, Any]], _T]) -> _T | None:
-        if name not in self.files:
+    def _read(self, name: str, convert: Callable[[str, str, Status], _T]) -> _T | None:
+        status = self.files.get(name)
+        if status is None:
             return None
-        path = Path(os.path.normpath(self.path / name))
+        path = os.path.normpath(f"{self.path}/{name}")
         try:
-            if may_change_unseen(self.files[name], self._listed_at):
-                return convert(read_toml(path))
-            return _converted(path, self.files[name], convert)  # type: ignore[no-any-return]
+            return (_converted if may_change_unseen(status, self._listed_at) else _remembered)(convert, path, status)
         except (OSError, InvalidValueError) as error:
-            self._on_error(path, error)
+            self.on_error(Path(path), error)
             return None
 
 
-@lru_cache(20_000)
-def _converted(path: Path, _status: Status, convert: Callable[[dict[str, Any]], Any]) -> Any:
-    """Remembered, so that a watcher parses only the new step of a growing sweep."""
-    return convert(read_toml(path))
+def _converted(convert: Callable[[str, str, Status], _T], path: str, status: Status) -> _T:
+    return convert(read_document(Path(path)), path, status)
+
+
+_remembered: Any = lru_cache(20_000)(_converted)  # So that a watcher parses only the new step of a growing sweep.
 
 
 def _is_step(name: str) -> bool:
     return name.isascii() and name.isdigit() and name[0] != "0"
 
 
-def _job(table: dict[str, Any]) -> Job:
+def _hash(content: str) -> bytes:
+    return blake2b(content.encode(), digest_size=_HASH_BYTES).digest()
+
+
+def _test_run(content: str, path: str, status: Status) -> TestRun:
+    return TestRun(Definition.of(parse_toml(content)), path, _STAMP.pack(_hash(content), len(content), status[2]))
+
+
+def _job(content: str, *_: object) -> Job:
+    table = parse_toml(content)
     state = get(table, str, "state")
     if not state:
         raise InvalidValueError("it gives no job state")
     return Job(state, number(table, "elapsed_time_sec"), local_time_ns(str(table.get("end_time"))))
 
 
-def _node(table: dict[str, Any]) -> Node:
+def _node(content: str, *_: object) -> Node:
+    table = parse_toml(content)
     names = get(table, str, "system", "gpu_arch_type"), get(table, str, "slurm", "cluster_name")
     return Node(*(None if name in ("", "null", "(null)") else name for name in names))

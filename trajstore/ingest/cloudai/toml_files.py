@@ -14,7 +14,10 @@ _T = TypeVar("_T")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    content = text.read_document(path)
+    return parse_toml(text.read_document(path))
+
+
+def parse_toml(content: str) -> dict[str, Any]:
     try:
         return tomllib.loads(content)
     except RecursionError:
