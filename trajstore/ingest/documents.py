@@ -8,12 +8,17 @@ from pathlib import Path
 from trajstore import values
 from trajstore.events import Rows
 from trajstore.ingest import text
-from trajstore.ingest.formats.protocol import Document, DocumentFormat, Record
+from trajstore.ingest.formats.protocol import Document, DocumentFormat, Parser, Record
 from trajstore.ingest.formats.step_rows import build_rows
+from trajstore.ingest.sources import Source, of_episode
 
 
-def read_text(path: Path) -> str:
-    return text.read_document(path)
+def as_source(file: Source, kind: DocumentFormat, document: Document) -> tuple[Source, Parser]:
+    parser = DocumentParser(kind, document)
+    named = of_episode(file, document.run)
+    if kind.format == "atif" and named.run == "agent":  # Harbor keeps it in <trial>/agent/.
+        named = named._replace(run=text.printable(Path(file.path.parent.parent.name)) or named.run)
+    return named._replace(text=parser.text), parser
 
 
 class DocumentParser:

@@ -98,6 +98,8 @@ class Loader:
         self._ledger.include(source.id for source, _ in runs)
         readings = []
         for source, parser in runs:
+            if note := getattr(parser, "note", None):
+                self.summary.warnings.append(Notice(printable(file.path), note))
             if isinstance(parser, TableParser):
                 source = self._interpreted(file, source, parser)
             elif parser.kind == "trials" and file.options.direction:
@@ -107,8 +109,6 @@ class Loader:
 
     def _interpreted(self, file: Source, source: Source, parser: TableParser) -> Source:
         """Keep what was chosen or assumed for another tool's results. Under other columns, they are read again."""
-        if parser.note:
-            self.summary.warnings.append(Notice(printable(file.path), parser.note))
         if parser.direction:
             self._set(source.run_id, "direction", parser.direction)
         if source.id != file.id:  # A study, which describes itself.

@@ -71,6 +71,12 @@ def recognise(source: Source, start: bytes, head: Head) -> Found | None:
     return [(source, parser)]
 
 
+def as_table(source: Source, head: Head) -> Found | None:
+    """The file as a flat table, if it has the columns that its options name."""
+    parser = flat_table.recognise(head(), source.options)
+    return None if parser is None else [(source, parser)]
+
+
 def _by_lines(path: Path, options: Options, start: bytes, head: Head) -> Parser | None:
     start = start.lower()
     for tool in (sb3_monitor, optuna_csv, sb3_progress):

@@ -37,12 +37,12 @@ def runs_in(source: Source) -> list[tuple[Source, Parser]]:
     try:
         found = recognise(source)
     except InvalidValueError as error:
-        if (table := flat_table.recognise(head(), source.options)) is not None:
-            return [(source, table)]
+        if (runs := other_tools.as_table(source, head)) is not None:
+            return runs
         advice = flat_table.advice(head(), source.options)
         raise (InvalidValueError(f"{error}. {advice}") if advice else error) from None
     if found and found[1].kind == "trials" and source.options.reward not in (None, "reward"):
-        return [(source, flat_table.recognise(head(), source.options) or found[1])]
+        return other_tools.as_table(source, head) or [found]
     return [found] if found else []
 
 
@@ -124,15 +124,11 @@ def _as_document(source: Source, start: bytes) -> tuple[Source, Parser] | None:
     for kind in formats.DOCUMENTS:
         if kind.resembles(source.path.name, start):
             try:
-                document = kind.read(documents.read_text(source.path))
+                document = kind.read(text.read_document(source.path))
             except InvalidValueError:
                 if any(line.startswith(b"{") and is_json(line) for line in _head(source.path)):
                     return None  # These are JSON lines that only mention such a document.
                 raise
             if document is not None:
-                parser = documents.DocumentParser(kind, document)
-                named = sources.of_episode(source, document.run) if kind.kind == "steps" else source
-                if kind.format == "atif" and named.run == "agent":  # Harbor keeps it in <trial>/agent/.
-                    named = named._replace(run=text.printable(Path(source.path.parent.parent.name)) or named.run)
-                return named._replace(text=parser.text), parser
+                return documents.as_source(source, kind, document)
     return None

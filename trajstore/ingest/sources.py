@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -34,12 +34,15 @@ class Source(NamedTuple):
     run_id: str
     run: str
     started_at: int | None
-    text: bytes | None = None  # What is read in the file's place: a document's records, as lines.
+    # What is read in the file's place, whole or as a stream: its records, one to a line.
+    text: bytes | Callable[[], Generator[bytes]] | None = None
     options: Options = NO_OPTIONS
     salt: bytes = b""  # What else its rows depend on. With another salt, the same bytes are read again.
     url: str | None = None  # Of an Optuna storage on a server, which has no file.
 
     def open(self) -> AbstractContextManager[Iterator[bytes]]:
+        if callable(self.text):
+            return closing(self.text())
         return open_text(self.path) if self.text is None else nullcontext(iter([self.text]))
 
     @property

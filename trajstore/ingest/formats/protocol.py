@@ -12,7 +12,7 @@ class Parser(Protocol):
     """A format with one record per line.
 
     One whose files get rewritten may also have `fingerprint(line)`: the bytes by which a line is known again. Its
-    `is_filler` is asked about every line.
+    `is_filler` is asked about every line. Any may have a `note`, which is said to the user as a warning.
     """
 
     @property

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import documents
+from trajstore.ingest import text
 from trajstore.ingest.formats import tables
 from trajstore.ingest.formats.tables import Row, TableParser, Trial
 from trajstore.ingest.formats.trial_rows import wrong
@@ -49,7 +49,7 @@ def _flat(row: Row, prefix: str = "") -> Row:
 
 def _params(path: Path) -> Row | None:
     try:
-        content = documents.read_text(path.with_name(PARAMS))
+        content = text.read_document(path.with_name(PARAMS))
         return tables.JsonLines([]).row(content.encode())
     except FileNotFoundError:
         return None

@@ -11,14 +11,14 @@ import msgspec
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import documents
 from trajstore.ingest.manifests import flat, ini, packages, specs, versioned
+from trajstore.ingest.text import read_document
 from trajstore.record.agents.graph import Component
 
 
 def read(path: Path, warn: Callable[[str], None]) -> dict[str, Component]:
     """The components of a file, without hashes and ids. Paths in it start from the folder that really holds it."""
-    text, path = documents.read_text(path), Path(os.path.realpath(path))
+    text, path = read_document(path), Path(os.path.realpath(path))
     if ini.resembles(text):
         data: Any = ini.load(text)
     else:
