@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.cloudai.definition import Definition
-from trajstore.ingest.cloudai.toml_files import get, number, parse_toml
+from trajstore.ingest.cloudai.toml_files import get, number, parse_toml, read_text
 from trajstore.ingest.sources import ENV_FILES, local_time_ns
-from trajstore.ingest.text import read_document
 from trajstore.log.reader import clock_tick_ns
 
 Status = tuple[int, int, int, int]
 _T = TypeVar("_T")
+_ROOT = "../.."  # With --single-sbatch the Slurm files exist once, at the run's root.
 _HASH_BYTES = 8
 _STAMP = struct.Struct(f"<{_HASH_BYTES}sqd")
 
@@ -52,7 +52,7 @@ class TestRun(NamedTuple):
         if own_length <= length:
             return self.has_text_of(stamp)
         try:
-            content = read_document(Path(self.path))
+            content = read_text(self.path, own_length)
         except (OSError, InvalidValueError):
             return False
         return (_hash(content), _hash(content[:length])) == (own_digest, digest)
@@ -83,13 +83,18 @@ class Folder:
     """Listing costs a few `stat` calls per step and reads nothing. `on_error` hears of unreadable files."""
 
     def __init__(self, path: Path, on_error: Callable[[Path, Exception], None]) -> None:
-        self.path = path
-        self._listed_at = time.time_ns()
         self.on_error = on_error
         self.files: dict[str, Status] = {}
+        self.steps: dict[int, str] = {}
+        self._prefix = f"{path}/"
+        self._listed_at = time.time_ns()
         self._node_files: dict[str, str] = {}
-        names = os.listdir(path)
-        self.steps = {int(name): name for name in names if _is_step(name) and os.path.isdir(f"{path}/{name}")}
+        names = set()
+        with os.scandir(path) as entries:
+            for entry in entries:
+                names.add(entry.name)
+                if _is_step(entry.name) and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+                    self.steps[int(entry.name)] = entry.name
         self.env_file = next((path / name for name in ENV_FILES if name in names), None)
         if self.env_file:
             self._note(self.env_file.name)
@@ -97,24 +102,24 @@ class Folder:
             self._note(f"{name}/test-run.toml")
             self._note_slurm_files(name)
         if path.name.isdecimal():
-            self._note_slurm_files("../..")  # With --single-sbatch they exist once, at the run's root.
+            self._note_slurm_files(_ROOT)
 
     def _note(self, name: str) -> None:
         try:
-            self.files[name] = status_of(f"{self.path}/{name}")
+            self.files[name] = status_of(self._prefix + name)
         except OSError as error:
-            if not isinstance(error, FileNotFoundError | NotADirectoryError) or os.path.islink(f"{self.path}/{name}"):
+            if not isinstance(error, FileNotFoundError | NotADirectoryError) or os.path.islink(self._prefix + name):
                 self.files[name] = (0, 0, 0, 0)  # It is there, so rows wait for it. Reading it reports the cause.
 
     def _note_slurm_files(self, folder: str) -> None:
         self._note(f"{folder}/slurm-job.toml")
         try:
-            names = os.listdir(f"{self.path}/{folder}/metadata")
+            names = os.listdir(f"{self._prefix}{folder}/metadata")
         except OSError:
             return
-        node = min((name for name in names if name.startswith("node-") and name.endswith(".toml")), default=None)
-        if node:
-            self._node_files[folder] = f"{folder}/metadata/{node}"
+        nodes = [name for name in names if name.startswith("node-") and name.endswith(".toml")]
+        if nodes:
+            self._node_files[folder] = f"{folder}/metadata/{min(nodes)}"
             self._note(self._node_files[folder])
 
     @property
@@ -134,7 +139,7 @@ class Folder:
         return {step: self._read_step(name) for step, name in sorted(self.steps.items())}
 
     def read_root(self) -> Step:
-        return self._read_step("../..")
+        return self._read_step(_ROOT)
 
     def _read_step(self, folder: str) -> Step:
         return Step(
@@ -147,16 +152,16 @@ class Folder:
         status = self.files.get(name)
         if status is None:
             return None
-        path = os.path.normpath(f"{self.path}/{name}")
+        path = self._prefix + name
         try:
             return (_converted if may_change_unseen(status, self._listed_at) else _remembered)(convert, path, status)
         except (OSError, InvalidValueError) as error:
-            self.on_error(Path(path), error)
+            self.on_error(Path(os.path.normpath(path)), error)
             return None
 
 
 def _converted(convert: Callable[[str, str, Status], _T], path: str, status: Status) -> _T:
-    return convert(read_document(Path(path)), path, status)
+    return convert(read_text(path, status[1]), path, status)
 
 
 _remembered: Any = lru_cache(20_000)(_converted)  # So that a watcher parses only the new step of a growing sweep.

@@ -1,23 +1,68 @@
-"""Reading TOML files that may be missing, half-written or of another shape."""
+"""Reading TOML files that may be missing, half-written or of another shape.
+
+rtoml parses them, at twelve times the speed of tomllib, which takes the few that rtoml cannot be given.
+"""
 
 from __future__ import annotations
 
-import tomllib
+import os
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
+import rtoml
+
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import text
-from trajstore.values import TOO_DEEP
+from trajstore.values import MAX_DEPTH, TOO_DEEP
 
 _T = TypeVar("_T")
+_CR, _NUL = b"\r\0"
+# rtoml limits brackets and dotted keys to 80 levels each, but dotted keys within inline tables multiply that,
+# until its stack overflows and the process dies.
+_SAFE_DOTS = 200
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     return parse_toml(text.read_document(path))
 
 
+def read_text(path: str, size: int) -> str:
+    """`text.read_document`, with a shortcut for a small file of plain ASCII that still has the `size` just seen."""
+    if 0 < size <= text.HEAD_BYTES:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.read(fd, size + 1)
+        finally:
+            os.close(fd)
+        if len(data) == size and data.isascii() and _CR not in data and _NUL not in data:
+            return data.decode()
+    return text.read_document(Path(path))
+
+
 def parse_toml(content: str) -> dict[str, Any]:
+    """The values that tomllib would give, nested no deeper than any value may be. TOML 1.1 may pass too."""
+    dots, braces = content.count("."), content.count("{")
+    if braces and dots > _SAFE_DOTS:
+        table = _by_tomllib(content)
+    else:
+        try:
+            table = rtoml.loads(content.replace("\r\n", "\n"))  # It would keep the CR within a string.
+        except ValueError as error:
+            if "overflowed" not in str(error) and "recursion" not in str(error):
+                raise InvalidValueError(f"not TOML: {error}") from None
+            table = _by_tomllib(content)
+    if dots + braces + content.count("[") >= MAX_DEPTH:
+        _refuse_deep(table)
+    return table
+
+
+def _by_tomllib(content: str) -> dict[str, Any]:
+    import tomllib
+
+    if _LONG_KEY.search(content):  # tomllib's time and memory grow with the square of a key's parts.
+        raise InvalidValueError(TOO_DEEP)
     try:
         return tomllib.loads(content)
     except RecursionError:
@@ -26,10 +71,20 @@ def parse_toml(content: str) -> dict[str, Any]:
         raise InvalidValueError(f"not TOML: {error}") from None
 
 
+def _refuse_deep(table: dict[str, Any]) -> None:
+    level: list[Any] = [table]
+    for _ in range(MAX_DEPTH):
+        members = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
+        level = [item for item in members if type(item) in (dict, list)]
+        if not level:
+            return
+    raise InvalidValueError(TOO_DEEP)
+
+
 def get(table: Any, kind: type[_T], *keys: str) -> _T | None:
     """The value at a path of keys, if it is there and of that exact type."""
     for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
+        table = table.get(key) if type(table) is dict else None
     return table if type(table) is kind else None
 
 
@@ -47,5 +102,8 @@ def flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted keys, as CloudAI's actions have them. Empty tables vanish."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        if type(value) is dict:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
