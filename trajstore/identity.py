@@ -20,6 +20,7 @@ _NEGATIVE_ZERO = b"\xcb\x80\0\0\0\0\0\0\0"
 _NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, not finite, or a false alarm.
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
+_BLANK = blake2b(digest_size=DIGEST_SIZE)  # A copy of it is cheaper than a new one.
 
 
 def digest(value: Any) -> bytes:
@@ -40,7 +41,12 @@ def digests_of_json(values: Sequence[Any]) -> list[bytes]:
         encoded = [
             canonical(value) if _NEGATIVE_ZERO in data else data for value, data in zip(values, encoded, strict=True)
         ]
-    return [blake2b(data, digest_size=DIGEST_SIZE).digest() for data in encoded]
+    digests = []
+    for data in encoded:
+        hasher = _BLANK.copy()
+        hasher.update(data)
+        digests.append(hasher.digest())
+    return digests
 
 
 def combine(action: bytes, env_params: bytes = EMPTY, components: bytes = EMPTY) -> str:

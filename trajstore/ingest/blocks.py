@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import chain as concatenate
+from typing import TypeVar
+
+from xxhash import xxh3_128
 
 from trajstore.events import Cursor
 from trajstore.ingest import text
@@ -14,7 +17,9 @@ from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.sources import Source
 
 CHAIN_SIZE = 8
+_T = TypeVar("_T")
 _BRACE = ord("{")
+_BLANK = blake2b(digest_size=CHAIN_SIZE)  # A copy of it is cheaper than a new one.
 
 
 @dataclass
@@ -35,7 +40,28 @@ class Block:
         """The chain that `line` would have in the place of the line at `index`."""
         before = self.chains[index - 1] if index else self.previous
         line = self.fingerprint(line) if self.fingerprint else line
-        return chain_id(blake2b(before + line, digest_size=CHAIN_SIZE).digest())
+        return chain_id(_chains(before, [line])[0])
+
+
+def _chains(link: bytes, lines: Iterable[bytes]) -> list[bytes]:
+    chains = []
+    for line in lines:
+        hasher = _BLANK.copy()
+        hasher.update(link + line)
+        link = hasher.digest()
+        chains.append(link)
+    return chains
+
+
+def filler_in(lines: list[bytes], parser: Parser) -> set[int]:
+    """The indexes of the lines that hold no record."""
+    if hasattr(parser, "fingerprint"):
+        return {index for index, line in enumerate(lines) if parser.is_filler(line)}
+    return {index for index, line in enumerate(lines) if _BRACE not in line and parser.is_filler(line)}
+
+
+def without(items: list[_T], indexes: set[int]) -> list[_T]:
+    return [item for index, item in enumerate(items) if index not in indexes] if indexes else items
 
 
 def chain_id(chain: bytes) -> int:
@@ -44,7 +70,7 @@ def chain_id(chain: bytes) -> int:
 
 def fitting_cursor(source: Source, cursors: Sequence[Cursor]) -> Cursor | None:
     """The furthest cursor whose bytes the file still begins with."""
-    best, done, hasher = None, 0, blake2b(source.salt, digest_size=16)
+    best, done, hasher = None, 0, xxh3_128(source.salt)
     if cursors:
         with source.open() as pieces:
             piece = b""
@@ -75,13 +101,12 @@ class BlockReader:
         self._parser = parser
         self._start = start
         self._witness = Utf8Witness()
-        self._hasher = blake2b(source.salt, digest_size=16)
+        self._hasher = xxh3_128(source.salt)
         self._fingerprint: Callable[[bytes], bytes] | None = getattr(parser, "fingerprint", None)
         self.size = self.offset = start.offset if start else 0
         self.line = start.line if start else 0
         self.ordinal = start.ordinal if start else 0
-        seed = blake2b(b"%d:%s" % (source.id, parser.header + source.salt), digest_size=CHAIN_SIZE).digest()
-        self.chain = start.chain if start else seed
+        self.chain = start.chain if start else _chains(b"%d:" % source.id, [parser.header + source.salt])[0]
 
     def __iter__(self) -> Iterator[Block]:
         with self._source.open() as pieces:
@@ -109,17 +134,12 @@ class BlockReader:
     def _block(self, chunk: text.Chunk) -> Block:
         lines = chunk.lines
         numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
-        filler = {index for index, line in enumerate(lines) if _BRACE not in line and self._parser.is_filler(line)}
-        if self._fingerprint:
-            filler = {index for index, line in enumerate(lines) if self._parser.is_filler(line)}
-        elif not chunk.finished and self._parser.header.startswith(lines[0]):
+        filler = filler_in(lines, self._parser)
+        if not chunk.finished and not self._fingerprint and self._parser.header.startswith(lines[0]):
             filler = {0}  # A repeated header that is still being written must not take a row's place.
-        if filler and not chunk.oversized:
-            numbers = [number for index, number in enumerate(numbers) if index not in filler]
-            lines = [line for index, line in enumerate(lines) if index not in filler]
-        link = self.chain
-        hashed = map(self._fingerprint, lines) if self._fingerprint else lines
-        chains = [link := blake2b(link + line, digest_size=CHAIN_SIZE).digest() for line in hashed]
+        if not chunk.oversized:
+            numbers, lines = without(numbers, filler), without(lines, filler)
+        chains = _chains(self.chain, map(self._fingerprint, lines) if self._fingerprint else lines)
         block = Block(
             lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain, self._fingerprint
         )
@@ -128,7 +148,7 @@ class BlockReader:
             self.offset = self.size
             self.line += len(chunk.lines)
             self.ordinal += len(lines)
-            self.chain = link
+            self.chain = chains[-1] if chains else self.chain
         block.damaged = self._witness.damaged(chunk.lines)
         return block
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from trajstore.errors import reason
@@ -36,33 +37,41 @@ def ingest(
     summary = IngestSummary()
     config = read_options(config_folder, system)
     files, remote = other_tools.split_storages(storages)
-    found, named = discover(engine.layout.root, [*paths, *files], summary)
-    named |= {source.path: source.path for source in remote}
-    found = [source._replace(options=options) for source in [*found, *remote]]
-    if shard is not None:
-        found = [source for source in found if shares.in_shard(source, *shard)]
-    total = sum(map(sources.size_of, found)) if progress else 0
-    advance = (lambda done: progress(min(done, total), total)) if progress else None
-    with engine.projection.catalog_left_for_later():
-        engine.projection.publish()
-    divided = shares.divide(engine.layout, found, workers.count()) if workers else []
-    if workers and divided:
-        _load_elsewhere(engine, workers, divided, summary, advance)
-    with closing(IngestSession(engine)) as session:
-        with engine.projection.catalog_left_for_later():  # A new store's catalog is made while the files are parsed.
-            session.parse_ahead([] if divided else found)
-        summary.add(shares.load_sources(session, [] if divided else found, advance))
+    with _published(engine), closing(IngestSession(engine)) as session:
+        found, named = discover(engine.layout.root, [*paths, *files], summary)
+        named |= {source.path: source.path for source in remote}
+        found = [source._replace(options=options) for source in [*found, *remote]]
+        if shard is not None:
+            found = [source for source in found if shares.in_shard(source, *shard)]
+        total = sum(map(sources.size_of, found)) if progress else 0
+        advance = (lambda done: progress(min(done, total), total)) if progress else None
+        if workers and found:
+            _load_elsewhere(engine, workers, shares.divide(engine.layout, found, workers.count()), summary, advance)
+        else:
+            session.parse_ahead(found)
+            summary.add(shares.load_sources(session, found, advance))
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()
         if roles is not None:
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
-    engine.projection.publish()
     found += verdict.studies(engine, found)
     verdict.count_bad_lines(engine, found, summary)
     named_sources = list({source.path: source for source in found if source.path in named}.values())
     summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]
     return summary
+
+
+@contextmanager
+def _published(engine: Engine) -> Iterator[None]:
+    """Publish before and after. A new store has nothing to publish yet, and its catalog is made meanwhile."""
+    with ThreadPoolExecutor(1, "trajstore-catalog") as thread:
+        if engine.layout.has_events():
+            engine.projection.publish()
+        else:
+            thread.submit(engine.projection.prepare_catalog)  # If it fails, the publish does that work itself.
+        yield
+        engine.projection.publish()
 
 
 def _load_elsewhere(

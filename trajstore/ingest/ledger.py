@@ -55,22 +55,35 @@ class Ledger:
 
     Cursors and checks from before `trusted_after` are ignored: once the log is found damaged they may vouch for
     rows that were lost, which a full comparison with the files brings back. With `only`, the ledger knows
-    about those sources alone.
+    about those sources alone. A `blank` one is for a store known to be empty, and starts without a query.
     """
 
-    def __init__(self, query: Query, trusted_after: int, only: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, query: Query, trusted_after: int, only: Sequence[int] | None = None, *, blank: bool = False
+    ) -> None:
         self._query = query
         self._trusted_after = trusted_after
         self._only = None if only is None else set(only)
+        self.signatures: dict[str, bytes] = {}
+        self._heads: dict[int, dict[Version, Cursor | None]] = defaultdict(dict)
+        self._extents: dict[int, int] = {}
+        self._expected: dict[int, None] = {}
+        self._fetched: dict[str, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)
+        if blank:
+            self.settings = {}
+        else:
+            self._read(only)
+
+    def _read(self, only: Sequence[int] | None) -> None:
+        query, trusted_after = self._query, self._trusted_after
         chosen = "true" if only is None else f"source IN ({', '.join(map(str, only)) or 'NULL'})"
-        self.signatures: dict[str, bytes] = dict(
+        self.signatures.update(
             query(
                 "SELECT path, arg_max(signature, time_ns) FROM internal.checks "
                 f"WHERE time_ns > ? AND {chosen} GROUP BY path",
                 [trusted_after],
             )
         )
-        self._heads: dict[int, dict[Version, Cursor | None]] = defaultdict(dict)
         decode = msgspec.msgpack.Decoder(Cursor).decode
         heads = (
             "SELECT source, generation, root, if(first_seen > ?, cursor, NULL) "
@@ -78,11 +91,9 @@ class Ledger:
         )
         for source, generation, root, cursor in query(heads, [trusted_after]):
             self._heads[source][Version(generation, root)] = cursor and decode(cursor)
-        self._extents: dict[int, int] = dict(
+        self._extents.update(
             query(f"SELECT source, max(extent) FROM internal.reads WHERE {chosen} GROUP BY source", [])
         )
-        self._expected: dict[int, None] = {}
-        self._fetched: dict[str, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)
 
     @cached_property
     def settings(self) -> dict[tuple[str, str], str]:
@@ -94,9 +105,7 @@ class Ledger:
     def include(self, sources: Iterable[int]) -> None:
         """Know about these too: the runs within a file show only when it is read."""
         if self._only is not None and (missing := set(sources) - self._only):
-            other = Ledger(self._query, self._trusted_after, sorted(missing))
-            self._heads.update(other._heads)
-            self._extents.update(other._extents)
+            self._read(sorted(missing))
             self._only |= missing
 
     def expect(self, sources: Iterable[int]) -> None:

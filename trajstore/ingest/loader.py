@@ -68,7 +68,7 @@ class Loader:
             return
         # The status is taken before any content, so a change during the reading shows at the next look.
         started = time.time_ns()
-        files = {source.path.name: status_of(source.path)}
+        files = {source.path.name: status_of(str(source.path))}
         folder = Folder(source.path.parent, self._problem) if source.in_iteration_folder else None
         files |= folder.files if folder else {}
         if folder is None:
@@ -127,6 +127,8 @@ class Loader:
         path = printable(source.path)
         known = bool(self._ledger.heads(source.id))
         has_sidecars = folder is not None and folder.has_sidecars and parser.kind == "trials"
+        if has_sidecars:  # The joining reads it again, to see whether it has changed meanwhile.
+            source = source._replace(text=None)
         parser = self._lookahead.parser_for(source.path, parser)
         reading = Reading(source, parser, self._ledger, self._emit, has_sidecars, self._hold_tail)
         try:

@@ -13,34 +13,33 @@ import gc
 import os
 import subprocess
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import msgspec
+from xxhash import xxh3_128_digest
 
 from trajstore.errors import TrajstoreError
 from trajstore.events import Rows
-from trajstore.ingest import sources, text
+from trajstore.ingest import formats, text
+from trajstore.ingest.blocks import filler_in, without
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.recognition import recognise
 
 WORTHWHILE_BYTES = 8 << 20
-_BRACE = ord("{")
+_HEAD_LINES = 100
 _MOST_HELPERS = 3
 _PIPE_BYTES = 1 << 20
 
 
 class _Parsed(NamedTuple):
     file: int
-    key: int
+    key: bytes
     rows: Rows
 
 
-def _key(parser: Parser, lines: list[bytes]) -> int:
-    data = b"\n".join([parser.format.encode(), parser.header, *lines])
-    return (len(data) % 2**31) << 32 | zlib.crc32(data)
+def _key(parser: Parser, lines: list[bytes]) -> bytes:
+    return xxh3_128_digest(b"\n".join([parser.format.encode(), parser.header, *lines]))
 
 
 def spare_cores() -> int:
@@ -66,7 +65,7 @@ class _Helper:
         with contextlib.suppress(OSError), self._process.stdin as orders:
             orders.write(msgspec.msgpack.encode((list(map(os.fsencode, paths)), index, count)))
 
-    def take(self, file: int, key: int) -> Rows | None:
+    def take(self, file: int, key: bytes) -> Rows | None:
         while self._next is None or self._next.file < file:
             size = int.from_bytes(self._output.read(8))
             data = self._output.read(size)
@@ -123,15 +122,14 @@ class _Assisted:
 
 
 def _chunks(path: Path) -> Iterator[tuple[Parser, list[bytes]]]:
-    with contextlib.suppress(OSError, TrajstoreError):  # The ingest meets the same trouble, and reports it.
-        found = recognise(sources.identify(path))
-        if found is not None:
-            source, parser = found
-            with source.open() as pieces:
-                for chunk in text.chunks(pieces):
-                    lines = [line for line in chunk.lines if _BRACE in line or not parser.is_filler(line)]
-                    if lines and chunk.finished and not chunk.oversized:
-                        yield parser, lines
+    parser = None
+    # The ingest meets the same trouble, and reports it.
+    with contextlib.suppress(OSError, TrajstoreError), text.open_text(path) as pieces:
+        for chunk in text.chunks(pieces):
+            if chunk.finished and not chunk.oversized and any(map(bytes.strip, chunk.lines)):
+                parser = parser or formats.recognise(chunk.lines[:_HEAD_LINES], path.name)
+                if lines := without(chunk.lines, filler_in(chunk.lines, parser)):
+                    yield parser, lines
 
 
 def main() -> None:

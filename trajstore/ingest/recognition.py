@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 from trajstore.errors import InvalidValueError
@@ -54,9 +56,13 @@ def recognise(source: Source) -> tuple[Source, Parser] | None:
             return None
         if (found := _as_document(source, start)) is not None:
             return found
-    head = _head(source.path)
+    with source.open() as pieces:
+        first = list(islice(pieces, 2))
+        head = _head_of(chain(first, pieces))
     if not any(line.strip() for line in head):
         return None
+    if len(first) == 1:  # That was all of it, so the file need not be opened again.
+        source = source._replace(text=first[0])
     parser = formats.recognise(head, source.path.name)
     return sources.of_episode(source) if parser.kind == "steps" else source, parser
 
@@ -108,15 +114,19 @@ def _start(path: Path) -> bytes:
 
 
 def _head(path: Path) -> list[bytes]:
+    with text.open_text(path) as pieces:
+        return _head_of(pieces)
+
+
+def _head_of(pieces: Iterator[bytes]) -> list[bytes]:
     """The first lines; none if the only one may still be growing into a header."""
     head: list[bytes] = []
-    with text.open_text(path) as pieces:
-        for chunk in text.chunks(pieces):
-            head += chunk.lines[:_HEAD_LINES]
-            if len(head) >= _HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
-                break
-            if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
-                return []
+    for chunk in text.chunks(pieces):
+        head += chunk.lines[:_HEAD_LINES]
+        if len(head) >= _HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
+            break
+        if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
+            return []
     return head
 
 

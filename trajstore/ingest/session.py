@@ -33,12 +33,12 @@ class IngestSession:
     def __init__(self, engine: Engine, *, hold_tail: bool = False, publish: bool = True) -> None:
         self._engine = engine
         self._hold_tail = hold_tail
-        self._batches = Batches(engine.writer, engine.projection.publish if publish else None)
+        self._batches = Batches(engine.writer, engine.projection if publish else None)
         self._lookahead = lookahead.Lookahead()
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return self._read_ledger(None)
+        return self._read_ledger(None) if self._engine.layout.has_events() else Ledger(self._query, 0, blank=True)
 
     def _read_ledger(self, only: Sequence[int] | None) -> Ledger:
         self._engine.projection.refresh()

@@ -34,7 +34,7 @@ class Source(NamedTuple):
     run_id: str
     run: str
     started_at: int | None
-    # What is read in the file's place, whole or as a stream: its records, one to a line.
+    # What is read in the file's place, whole or as a stream: its records one to a line, or a small file's text.
     text: bytes | Callable[[], Generator[bytes]] | None = None
     options: Options = NO_OPTIONS
     salt: bytes = b""  # What else its rows depend on. With another salt, the same bytes are read again.

@@ -14,7 +14,8 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from functools import partial
+from io import BufferedReader, BytesIO, FileIO
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from trajstore.ingest import json_array
 from trajstore.ingest.encodings import decode as decode
 from trajstore.values import MAX_RECORD_BYTES, TOO_LARGE
 
-CHUNK_BYTES = 1 << 19
+CHUNK_BYTES = 120 << 10  # What a chunk decodes to fits a core's cache, and glibc maps no memory for one.
 HEAD_BYTES = 1 << 16
 SPOOL_PREFIX = "trajstore-stdin-"
 _SPOOL = re.compile(rf"\A.*/{SPOOL_PREFIX}\w+(?=/|\Z)", re.DOTALL)
@@ -50,24 +51,28 @@ class Chunk(NamedTuple):
 def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[bytes]]:
     """The file's text in pieces. A JSON array of objects comes as one element a line, unless read `as_document`."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe must not wait for a writer.
-    status = os.fstat(fd)
-    if not stat.S_ISREG(status.st_mode):
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise InvalidValueError("not a regular file")
+        read: Callable[[int], bytes] = partial(os.read, fd)  # A file object would cost more than a small file's text.
+        head = read(HEAD_BYTES)
+        is_packed = head.startswith(b"\x1f\x8b")
+        if is_packed:
+            file = BufferedReader(FileIO(fd, closefd=False))
+            file.seek(0)
+            read = gzip.GzipFile(fileobj=file).read
+            head = read(HEAD_BYTES)
+        pieces = _normalised(head, iter(partial(read, CHUNK_BYTES), b""))
+        head = next(pieces)
+        is_array = not as_document and json_array.begins(head)
+        pieces = json_array.as_lines(head, pieces) if is_array else chain([head], pieces)
+        if is_packed and not as_document:
+            pieces = _refusing_bombs(pieces, b"}\n" if is_array else b"\n", file.tell)
+        yield pieces
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from error
+    finally:
         os.close(fd)
-        raise InvalidValueError("not a regular file")
-    with open(fd, "rb") as file:
-        source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        # A read allocates all that it asks for, which for a small file would cost more than the reading.
-        size = CHUNK_BYTES if source is not file or status.st_size > HEAD_BYTES else HEAD_BYTES
-        try:
-            pieces = _normalised(source.read(HEAD_BYTES), iter(lambda: source.read(size), b""))
-            head = next(pieces)
-            is_array = not as_document and json_array.begins(head)
-            pieces = json_array.as_lines(head, pieces) if is_array else chain([head], pieces)
-            if source is not file and not as_document:
-                pieces = _refusing_bombs(pieces, b"}\n" if is_array else b"\n", file.tell)
-            yield pieces
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from error
 
 
 def read_document(path: Path) -> str:
@@ -127,7 +132,7 @@ def _utf16(head: bytes) -> str | None:
     return None
 
 
-def chunks(pieces: Iterator[bytes], consume: Callable[[bytes], object] = len) -> Iterator[Chunk]:
+def chunks(pieces: Iterator[bytes], consume: Callable[[bytes | memoryview], object] = len) -> Iterator[Chunk]:
     """When a chunk is yielded, `consume` has been given exactly the bytes up to its end."""
     held: list[bytes] = []  # The line that is not finished yet.
     size = 0
@@ -143,8 +148,9 @@ def chunks(pieces: Iterator[bytes], consume: Callable[[bytes], object] = len) ->
             held, size, piece = [], 0, piece[first + 1 :]
         end = piece.rfind(b"\n") + 1
         if end:
-            lines = BytesIO(b"".join([*held, piece[:end]])).readlines()  # Faster than split, and only at LF too.
-            consume(piece[:end])
+            whole = memoryview(piece)[:end]
+            lines = BytesIO(b"".join([*held, whole])).readlines()  # Faster than split, and only at LF too.
+            consume(whole)
             yield Chunk([line.rstrip(b"\r\n") for line in lines], size + end)
             held, size = [], 0
         held.append(piece[end:])
@@ -159,5 +165,9 @@ def printable(data: bytes | Path) -> str:
 
     The temporary folder that holds a copy of standard input is `<stdin>`, in messages and in what names a source.
     """
-    shown = os.fsencode(data).decode(errors="backslashreplace")
-    return _SPOOL.sub("<stdin>", shown) if isinstance(data, Path) and SPOOL_PREFIX in shown else shown
+    if isinstance(data, bytes):
+        return data.decode(errors="backslashreplace")
+    shown = str(data)
+    if not shown.isascii():
+        shown = printable(os.fsencode(shown))
+    return _SPOOL.sub("<stdin>", shown) if SPOOL_PREFIX in shown else shown

@@ -41,6 +41,9 @@ class Layout:
     def exists(self) -> bool:
         return self.version_file.exists() or self.log.is_dir()
 
+    def has_events(self) -> bool:
+        return bool(list_segments(self.log))
+
     def store_id(self) -> str:
         """What tells this store's slots from another's. Empty if it is not recorded."""
         try:

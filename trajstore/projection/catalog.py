@@ -7,6 +7,7 @@ comment that ends a line describes the column named just before it. Helpers are 
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
@@ -19,7 +20,7 @@ from trajstore.projection.database import Connection, literal
 
 _FOLDER = Path(__file__).with_name("views")
 _STAMP = "catalog.stamp"
-_written: dict[bytes, bytes] = {}
+_templates: dict[bytes, bytes] = {}
 _COLUMN_COMMENT = re.compile(r"(\w+)\"?,? +-- (.*)")
 _REFERENCE = re.compile(r"(?:internal\"?\.\"?)?\w+")
 
@@ -69,8 +70,7 @@ def create_all(connection: Connection, source: Callable[[str], str]) -> None:
     """
 
     def stand_in(name: str, columns: Iterable[Sequence[str]]) -> None:
-        nulls = ", ".join(f"NULL::{kind} AS {database.identifier(column)}" for column, kind, *_ in columns)
-        connection.execute(f"CREATE OR REPLACE VIEW {name} AS SELECT {nulls}")
+        connection.execute(f"CREATE OR REPLACE VIEW {name} AS {_nulls(columns)}")
 
     connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
     real = {}
@@ -89,6 +89,10 @@ def create_all(connection: Connection, source: Callable[[str], str]) -> None:
     _add_comments(connection)
     for name, code in reversed(real.items()):
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
+
+
+def _nulls(columns: Iterable[Sequence[str]]) -> str:
+    return "SELECT " + ", ".join(f"NULL::{kind} AS {database.identifier(column)}" for column, kind, *_ in columns)
 
 
 def live(tables: Path) -> Callable[[str], str]:
@@ -139,22 +143,33 @@ def _fingerprint(tables: Path) -> bytes:
     return blake2b(repr((str(tables), definitions(), migrations.script())).encode()).hexdigest().encode()
 
 
-def write_file(layout: Layout, disk: Disk) -> None:
-    """Catalogs differ only in the views of the tables, so a process that has written one starts from that."""
-    draft, source = draft_for(layout.tables / "catalog"), live(layout.tables)
-    earlier = _written.get(_fingerprint(Path()))
-    try:
-        if earlier:
-            draft.write_bytes(earlier)
-        with database.connect() as connection:
-            database.attach_for_writing(connection, draft, "store")
-            if earlier:
-                for table in migrations.tables():
-                    connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
-            else:
-                create_all(connection, source)
+def prepare() -> None:
+    """Do the part of `write_file` that needs no store, which is most of it."""
+    with tempfile.TemporaryDirectory(prefix="trajstore-") as folder:
+        _template(Path(folder, "catalog"))
+
+
+def _template(scratch: Path) -> bytes:
+    """A catalog over empty tables. A process makes it once."""
+    key = _fingerprint(Path())
+    if key not in _templates:
+        with database.connect(threads=1) as connection:
+            database.attach_for_writing(connection, scratch, "store")
+            create_all(connection, lambda table: _nulls(migrations.tables()[table].items()))
             database.finish_writing(connection, "store")
-        _written.setdefault(_fingerprint(Path()), draft.read_bytes())
+        _templates[key] = scratch.read_bytes()
+    return _templates[key]
+
+
+def write_file(layout: Layout, disk: Disk) -> None:
+    draft, source = draft_for(layout.tables / "catalog"), live(layout.tables)
+    try:
+        draft.write_bytes(_template(draft))
+        with database.connect(threads=1) as connection:
+            database.attach_for_writing(connection, draft, "store")
+            for table in migrations.tables():
+                connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
+            database.finish_writing(connection, "store")
         stamp = _stamp(layout.tables, draft)
         disk.remove(layout.catalog.with_suffix(".duckdb.wal"))  # It belongs to the file being replaced.
         disk.publish(draft, layout.catalog)

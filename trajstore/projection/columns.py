@@ -6,10 +6,12 @@ second to every command that touches the projection.
 
 from __future__ import annotations
 
+import struct
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -24,25 +26,33 @@ _TYPES = {
     "JSON": pa.string(),
     "BLOB": pa.binary(),
 }
+_NUMBER_CODES = {"BIGINT": "q", "DOUBLE": "d"}
 _BIT_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
 def column(values: Sequence[Any], sql_type: str) -> Any:
     """None becomes NULL. Text columns take `str` or UTF-8 `bytes`."""
     kind, count = _TYPES[sql_type], len(values)
+    if sql_type in _NUMBER_CODES:
+        with suppress(struct.error):  # There is a None among them.
+            return _from_buffers(kind, count, None, packed(values, _NUMBER_CODES[sql_type]))
     nulls = values.count(None)
     if nulls == count:
         return pa.nulls(count, kind)
     valid = _bits([value is not None for value in values]) if nulls else None
     if sql_type == "BOOLEAN":
         buffers: list[Any] = [_bits([bool(value) for value in values])]
-    elif sql_type in ("BIGINT", "DOUBLE"):
-        numbers = [0 if value is None else value for value in values] if nulls else values
-        buffers = [array("q" if sql_type == "BIGINT" else "d", numbers)]
+    elif sql_type in _NUMBER_CODES:
+        buffers = [packed([0 if value is None else value for value in values], _NUMBER_CODES[sql_type])]
     else:
         items = [value.encode() if type(value) is str else value or b"" for value in values]
         buffers = [array("i", accumulate(map(len, items), initial=0)), b"".join(items)]
     return _from_buffers(kind, count, valid, *buffers)
+
+
+def packed(numbers: Sequence[Any], code: str = "q") -> bytes:
+    """As a C array. This is twice as fast as the `array` module."""
+    return struct.pack(f"{len(numbers)}{code}", *numbers)
 
 
 def flags(one_byte_each: bytearray) -> Any:
@@ -57,7 +67,7 @@ def blobs(data: bytes, count: int) -> Any:
     """`count` values of equal length, or all NULL if there is no data."""
     if not data:
         return pa.nulls(count, pa.binary())
-    return _from_buffers(pa.binary(), count, None, array("i", range(0, len(data) + 1, len(data) // count)), data)
+    return _from_buffers(pa.binary(len(data) // count), count, None, data).cast(pa.binary())
 
 
 def text_lines(data: bytes, count: int) -> Any:
@@ -96,7 +106,7 @@ def schema(types: Mapping[str, str]) -> Any:
 
 def table(rows: Sequence[Any], types: Mapping[str, str]) -> Any:
     """A table of the rows' attributes that are named in `types`."""
-    arrays = [column([getattr(row, name) for row in rows], kind) for name, kind in types.items()]
+    arrays = [column(list(map(attrgetter(name), rows)), kind) for name, kind in types.items()]
     return pa.Table.from_arrays(arrays, schema=schema(types))
 
 

@@ -5,9 +5,10 @@ Lines beyond everything stored for their file, which is nearly all of them, are 
 
 from __future__ import annotations
 
-from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +37,9 @@ class _Read(NamedTuple):
     row_count: int
     size: int
     cursor: bytes
+
+
+_copied = attrgetter(*_Read._fields[: _Read._fields.index("extent")])
 
 
 def project_lines(draft: Draft, events: Sequence[LinesRead]) -> None:
@@ -70,18 +74,20 @@ def project_lines(draft: Draft, events: Sequence[LinesRead]) -> None:
 
 
 def _read(event: LinesRead) -> _Read:
-    return _Read(
-        **{name: getattr(event, name) for name in _Read._fields[:12]},
-        extent=event.ordinal + len(event.lines),
-        row_count=event.position + len(event.lines) - len(event.rows.bad),
-        size=event.cursor.size,
-        cursor=msgspec.msgpack.encode(event.cursor),
+    return _Read._make(
+        (
+            *_copied(event),
+            event.ordinal + len(event.lines),
+            event.position + len(event.lines) - len(event.rows.bad),
+            event.cursor.size,
+            msgspec.msgpack.encode(event.cursor),
+        )
     )
 
 
 def _table(events: Sequence[LinesRead]) -> Any:
     """One table for all events, with few Arrow calls: thousands of small files must cost little more than one big."""
-    numbers = {name: array("q") for name in ("source", "generation", "root", "ordinal", "line", "position")}
+    numbers: dict[str, list[bytes]] = defaultdict(list)
     sparse: dict[str, dict[int, Any]] = {name: {} for name in ("tail", "exact", "reason", "text")}
     steps: list[int | None] = []
     rewards: list[float | None] = []
@@ -89,14 +95,15 @@ def _table(events: Sequence[LinesRead]) -> Any:
     for event in events:
         start, count, rows = len(steps), len(event.lines), event.rows
         for name in ("source", "generation", "root"):
-            numbers[name] += array("q", [getattr(event, name)]) * count
-        numbers["ordinal"].extend(range(event.ordinal, event.ordinal + count))
-        numbers["line"].fromlist(event.lines)
-        numbers["position"].extend(
-            accumulate((index not in rows.bad for index in range(count - 1)), initial=event.position)
-            if rows.bad
-            else range(event.position, event.position + count)
-        )
+            numbers[name].append(columns.packed([getattr(event, name)]) * count)
+        ordinals = positions = columns.packed(range(event.ordinal, event.ordinal + count))
+        if rows.bad or event.position != event.ordinal:
+            good = (index not in rows.bad for index in range(count - 1))
+            positions = columns.packed(list(accumulate(good, initial=event.position)))
+        numbers["ordinal"].append(ordinals)
+        numbers["position"].append(positions)
+        numbers["line"].append(columns.packed(event.lines))
+        numbers["chain"].append(event.chains)
         steps += rows.step
         rewards += rows.reward
         whole += b"\1" * (count - 1) + bytes([event.whole])
@@ -104,7 +111,8 @@ def _table(events: Sequence[LinesRead]) -> Any:
         has_sidecars += bytes([event.has_sidecars]) * count
         if event.tail is not None:
             sparse["tail"][start + count - 1] = event.tail
-        sparse["exact"].update((start + index, data) for index, data in rows.exact.items())
+        for index, data in rows.exact.items():
+            sparse["exact"][start + index] = data
         for index, (reason, text) in rows.bad.items():
             sparse["reason"][start + index], sparse["text"][start + index] = reason, text
 
@@ -117,14 +125,13 @@ def _table(events: Sequence[LinesRead]) -> Any:
         return b"".join(part or filler * len(event.lines) for part, event in zip(parts, events, strict=True))
 
     arrays = {
-        **{name: columns.integers(values) for name, values in numbers.items()},
+        **{name: columns.integers(b"".join(parts)) for name, parts in numbers.items()},
         **{name: columns.sparse(values, total, types[name]) for name, values in sparse.items()},
         **{
             name: columns.text_lines(joined(name, b"\n"), total)
             for name in ("action", "observation", "env_params", "extra", "facts")
         },
         **{name: columns.blobs(joined(name, bytes(16)), total) for name in ("action_digest", "env_digest")},
-        "chain": columns.integers(b"".join(event.chains for event in events)),
         "step": columns.column(steps, "BIGINT"),
         "reward": columns.column(rewards, "DOUBLE"),
         "whole": columns.flags(whole),

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,38 +39,34 @@ class Projection:
         self._layout = layout
         self._disk = disk
         self._mutex = threading.RLock()
+        self._making_catalog = threading.Lock()
         self._lock_file = layout.root / "projector.lock"
         self._shared = Projector(layout, layout.tables, disk, self._lock_file)
         self._private: Projector | None = None
         self._remove_private: Callable[[], None] = lambda: None
         self._current = self._shared
         self._reader_wait_s = _READER_WAIT_S
-        self._wants_catalog = True
-
-    @contextlib.contextmanager
-    def catalog_left_for_later(self) -> Iterator[None]:
-        """For a caller that will publish again, and has better things to wait for now."""
-        self._wants_catalog = False
-        try:
-            yield
-        finally:
-            self._wants_catalog = True
 
     def be_patient(self) -> None:
         """Wait for the lock as long as a writer does, instead of repeating its holder's work in private."""
         self._reader_wait_s = _WRITER_WAIT_S
 
-    def publish(self, wait_s: float = _WRITER_WAIT_S) -> None:
-        """Bring the store's own slots and catalog up to date, or raise `StorageError`."""
+    def publish(self, wait_s: float = _WRITER_WAIT_S, more: Callable[[], bool] | None = None) -> None:
+        """Bring the store's own slots and catalog up to date, or raise `StorageError`. See `Projector.refresh`."""
         with self._mutex:
-            self._shared.refresh(wait_s)
+            self._shared.refresh(wait_s, more)
             self._current = self._shared
             try:
-                if self._wants_catalog and not catalog.is_current(self._layout):
-                    with locked(self._lock_file, wait_s):
+                if not catalog.is_current(self._layout):
+                    with self._making_catalog, locked(self._lock_file, wait_s):
                         catalog.write_file(self._layout, self._disk)
             except (OSError, duckdb.Error) as error:
                 raise StorageError(f"cannot write {self._layout.catalog}: {reason(error)}") from error
+
+    def prepare_catalog(self) -> None:
+        """For a spare thread: get ready for a first publish, without holding up the slots."""
+        with self._making_catalog:
+            catalog.prepare()
 
     def catalog_is_current(self) -> bool:
         return catalog.is_current(self._layout)

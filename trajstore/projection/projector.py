@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import duckdb
@@ -45,8 +45,8 @@ class Projector:
         self._slots: list[Slot] = []
         self.reader = LogReader(self._log, Position())
 
-    def refresh(self, wait_s: float) -> None:
-        """Publish everything that is in the log now."""
+    def refresh(self, wait_s: float, more: Callable[[], bool] | None = None) -> None:
+        """Publish everything that is in the log now, and what is added for as long as `more` waits for news."""
         try:
             for clashes in range(_MAX_CLASHES):
                 try:
@@ -54,7 +54,7 @@ class Projector:
                         self._disk.make_folder(self.folder)
                         with locked(self._lock, wait_s) as exclusive:
                             remove_abandoned_drafts(self.folder, self._disk, locked=exclusive)
-                            self._catch_up()
+                            self._catch_up(more)
                     return
                 except ClashError:
                     self.close()
@@ -122,12 +122,12 @@ class Projector:
     def _is_behind(self) -> bool:
         return bool(self.load() or not self._slots or self.reader.pending())
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, more: Callable[[], bool] | None) -> None:
         for name in reversed(self.load()):
             self._disk.remove(self.folder / name)
         if self.load():
             raise ClashError
-        frames = self.reader.frames()
+        frames = self._frames(more)
         while True:
             batch = self._next_batch(frames)
             if self._slots and not self.reader.position.moved:
@@ -142,6 +142,11 @@ class Projector:
                 raise
             finally:
                 draft.discard()
+
+    def _frames(self, more: Callable[[], bool] | None) -> Iterator[Frame]:
+        yield from self.reader.frames()
+        while more and more():
+            yield from self.reader.frames()
 
     def _next_batch(self, frames: Iterator[Frame]) -> tuple[list[Event], int]:
         events: list[Event] = []

@@ -69,9 +69,11 @@ class _Bulk:
 
     def decode(self, lines: list[bytes]) -> list[Any]:
         data = b"[%s]\n" % b"]\n[".join(lines)
-        if b"np." in data:
+        if b"(" in data and b"np." in data:  # One byte is found much faster than three.
             return self._decode_rewritten(data, _rewrite_everywhere)
         records = self._decode_rewritten(data, _rewrite_mapping_values)
+        if all(records):
+            return records
         retried = [index for index, record in enumerate(records) if record is None and _MISSED_WORD(lines[index])]
         if retried:
             data = b"".join(b"[%s]\n" % lines[index] for index in retried)
@@ -147,13 +149,20 @@ class CsvParser:
 
 def recognise(head: list[bytes]) -> Parser | None:
     for index, line in enumerate(head):
-        if b"{" in line or b"reward" not in line.lower():
-            continue
-        for delimiter in cells.DELIMITERS:
-            names = cells.header_names(line, delimiter, FIELD_TYPES)
-            if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
-                cells.refuse_repeats(names, index + 1)
-                # A line above the header is a title only if it could not be a row or the torn start of one.
-                titles = [above for above in head[:index] if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", above)]
-                return CsvParser(names, delimiter, [*titles, line])
+        if b"{" not in line and b"reward" in line.lower() and (parser := _parser_after(*head[: index + 1])):
+            return parser
+    return None
+
+
+@lru_cache(4)  # The files of a tree begin alike.
+def _parser_after(*lines: bytes) -> CsvParser | None:
+    """If the last of a file's first lines is a header."""
+    *above, header = lines
+    for delimiter in cells.DELIMITERS:
+        names = cells.header_names(header, delimiter, FIELD_TYPES)
+        if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
+            cells.refuse_repeats(names, len(lines))
+            # A line above the header is a title only if it could not be a row or the torn start of one.
+            titles = [line for line in above if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", line)]
+            return CsvParser(names, delimiter, [*titles, header])
     return None

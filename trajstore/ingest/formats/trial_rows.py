@@ -16,15 +16,24 @@ from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
 from trajstore.ingest.text import printable
 
+
+def _json_type(depth: int) -> Any:
+    """The bulk decoder refuses what is nested deeper, and the exact parser then applies the limit."""
+    scalar = int | float | str | bool | None
+    if not depth:
+        return scalar
+    member = _json_type(depth - 1)
+    return scalar | list[member] | dict[str, member]  # type: ignore[valid-type]
+
+
+_VALUE = _json_type(5)
 FIELD_TYPES: dict[str, Any] = {
     "step": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
-    "action": dict[str, Any],
+    "action": dict[str, _VALUE],  # type: ignore[valid-type]
     "reward": float | None,
-    "observation": Any,
-    "env_params": dict[str, Any] | None,
+    "observation": _VALUE,
+    "env_params": dict[str, _VALUE] | None,  # type: ignore[valid-type]
 }
-_NOT_OPENING = bytes(set(range(256)) - set(b"[{\n"))
-_BRACES_AS_BRACKETS = bytes.maketrans(b"{", b"[")
 _NON_FINITE_WORDS = ("NaN", "Infinity", "-Infinity")
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _json_lines = msgspec.json.Encoder().encode_lines
@@ -49,12 +58,7 @@ def decode_each(decode: Callable[[bytes], Any], lines: Iterable[bytes]) -> list[
 
 def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], dict[str, Any]]) -> Rows:
     """`records` has the bulk decoder's struct for each line, or None where `exact` must read its fields."""
-    if max(map(len, lines), default=0) >= 2 * values.MAX_DEPTH:
-        openings = b"\n".join(lines).translate(_BRACES_AS_BRACKETS, _NOT_OPENING)
-        for index, run in enumerate(openings.split(b"\n") if b"[" * values.MAX_DEPTH in openings else ()):
-            if len(run) >= values.MAX_DEPTH:
-                records[index] = None
-    slow = [index for index, record in enumerate(records) if record is None]
+    slow = [] if all(records) else [index for index, record in enumerate(records) if record is None]
     for index in slow:
         records[index] = _Placeholder
 
@@ -121,7 +125,7 @@ def _strict_json(value: Any) -> bytes | None:
 
 
 def _without_nulls(text: bytes) -> bytes:
-    return text.replace(b"null\n", b"\n")  # No other JSON value ends in these letters.
+    return text.replace(b"null\n", b"\n") if b"n" in text else text  # No other JSON value ends in these letters.
 
 
 def _checked(fields: dict[str, Any]) -> tuple[int, float | None, dict[str, Any]]:
