@@ -33,6 +33,7 @@ TOO_LARGE = f"larger than the limit of {MAX_RECORD_BYTES >> 20} MiB for one reco
 _INT_LIMIT = 10**MAX_DIGITS
 _BIG_INT, _ARRAY, _SURROGATE_TEXT, _PAIRS = 1, 2, 3, 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NON_FINITE = {"nan": msgspec.Raw(b"NaN"), "inf": msgspec.Raw(b"Infinity"), "-inf": msgspec.Raw(b"-Infinity")}
 _pack = msgspec.msgpack.Encoder().encode
 _pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 _encode_json = msgspec.json.Encoder().encode
@@ -223,7 +224,7 @@ class JsonWriter:
         if kind is int or kind is bool or value is None:
             return value
         if kind is float:
-            return value if math.isfinite(value) else msgspec.Raw(json.dumps(value).encode())
+            return value if math.isfinite(value) else _NON_FINITE[repr(value)]
         if kind is list or kind is tuple:
             return [self._convert(item) for item in value]
         if kind is str and _is_text(value):

@@ -80,6 +80,8 @@ def refuse_repeats(names: list[str], line_number: int) -> None:
 def split_row(line: str, delimiter: str, width: int) -> list[str]:
     """Exactly `width` cells. Empty ones beyond that, as spreadsheets leave them, are dropped."""
     cells = split_cells(line, delimiter)
+    if len(cells) == width:
+        return cells
     if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         raise InvalidValueError(f"expected {width} cells as in the header, found {len(cells)}")
     return cells[:width]

@@ -68,7 +68,7 @@ def _parse_as_json(text: str) -> Any:
     if "(" in outside:
         if "np." in outside:
             outside = _NUMPY_NUMBER.sub(lambda match: f" {match[1] or match[2]} ", outside)
-        outside = _FLAT_TUPLE.sub(lambda match: f"[{match[1]}]", outside)
+        outside = _FLAT_TUPLE.sub("[{0[1]}]".format, outside)
     might_be_deep = len(outside) > values.MAX_DEPTH and outside.count("[") + outside.count("{") > values.MAX_DEPTH
     if might_be_deep and _is_too_deep(outside):
         raise ValueError

@@ -20,7 +20,7 @@ from typing import TypeVar
 import duckdb
 
 from trajstore.errors import QueryError, StorageError, reason
-from trajstore.log.disk import Disk
+from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.segment import Damage
@@ -58,7 +58,8 @@ class Projection:
             self._current = self._shared
             try:
                 if not catalog.is_current(self._layout):
-                    with self._making_catalog, locked(self._lock_file, wait_s):
+                    with self._making_catalog, locked(self._lock_file, wait_s) as exclusive:
+                        remove_abandoned_drafts(self._layout.tables, self._disk, locked=exclusive)
                         catalog.write_file(self._layout, self._disk)
             except (OSError, duckdb.Error) as error:
                 raise StorageError(f"cannot write {self._layout.catalog}: {reason(error)}") from error

@@ -8,7 +8,6 @@ between values but not in a string, so a rewrite that lands inside a string make
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import cache, lru_cache
 from io import BytesIO
 from typing import Any
@@ -32,7 +31,9 @@ _WORDS = [
     (b"None", b"null\t"),
 ]
 _NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
-_MISSED_WORD = re.compile(rb"(?:True|False|None)(?<!': True)(?<!': False)(?<!': None)").search
+# The usual places only. A longer needle and a replacement of equal length halve the cost.
+_MAPPING_VALUES = [(b'": True', b'":\ttrue'), (b'": False', b'":\tfalse'), (b'": None', b'":\tnull')]
+_SAMPLE_BYTES = 2000
 _FLAT_GROUPS = ("action", "observation", "env_params")
 
 
@@ -69,30 +70,34 @@ class _Bulk:
 
     def decode(self, lines: list[bytes]) -> list[Any]:
         data = b"[%s]\n" % b"]\n[".join(lines)
-        if b"(" in data and b"np." in data:  # One byte is found much faster than three.
-            return self._decode_rewritten(data, _rewrite_everywhere)
-        records = self._decode_rewritten(data, _rewrite_mapping_values)
-        if all(records):
-            return records
-        retried = [index for index, record in enumerate(records) if record is None and _MISSED_WORD(lines[index])]
-        if retried:
-            data = b"".join(b"[%s]\n" % lines[index] for index in retried)
-            for index, record in zip(retried, self._decode_rewritten(data, _rewrite_everywhere), strict=True):
+        skeletons = _lines_of(data.translate(None, _NOT_SKELETON))
+        candidates = _lines_of(_rewrite_as_the_first_lines_need(data.translate(_QUOTES)))
+        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-2])}
+        if unfit:
+            candidates = [b"\n" if shape in unfit else line for line, shape in zip(candidates, skeletons, strict=True)]
+        records = decode_each(self._decode, candidates)
+        if not all(records):
+            refused = [index for index, record in enumerate(records) if record is None]
+            rewritten = _lines_of(_rewrite_everywhere(b"".join([candidates[index] for index in refused])))
+            changed = {index: line for index, line in zip(refused, rewritten, strict=True) if line != candidates[index]}
+            for index, record in zip(changed, decode_each(self._decode, changed.values()), strict=True):
                 records[index] = record
         return records
 
-    def _decode_rewritten(self, data: bytes, rewrite: Callable[[bytes], bytes]) -> list[Any]:
-        skeletons = BytesIO(data.translate(None, _NOT_SKELETON)).readlines()  # Four times as fast as split.
-        candidates = BytesIO(rewrite(data.translate(_QUOTES))).readlines()
-        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-2])}
-        if unfit:
-            candidates = [b"" if shape in unfit else line for line, shape in zip(candidates, skeletons, strict=True)]
-        return decode_each(self._decode, candidates)
+
+def _lines_of(data: bytes) -> list[bytes]:
+    return BytesIO(data).readlines()  # Four times as fast as split.
 
 
-def _rewrite_mapping_values(data: bytes) -> bytes:
-    """The usual places only. A longer needle and a replacement of equal length halve the cost."""
-    return data.replace(b'": True', b'":\ttrue').replace(b'": False', b'":\tfalse').replace(b'": None', b'":\tnull')
+def _rewrite_as_the_first_lines_need(data: bytes) -> bytes:
+    """Each rewrite is a pass over all the data. A line that needs another fails to decode, and gets them all."""
+    sample = data[:_SAMPLE_BYTES]
+    if b"np." in sample:
+        return _rewrite_everywhere(data)
+    for word, replacement in _MAPPING_VALUES:
+        if word in sample:
+            data = data.replace(word, replacement)
+    return data
 
 
 def _rewrite_everywhere(data: bytes) -> bytes:

@@ -34,13 +34,18 @@ FIELD_TYPES: dict[str, Any] = {
     "observation": _VALUE,
     "env_params": dict[str, _VALUE] | None,  # type: ignore[valid-type]
 }
+_PARTS = ("action", "observation", "env_params", "extra")
 _NON_FINITE_WORDS = ("NaN", "Infinity", "-Infinity")
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _json_lines = msgspec.json.Encoder().encode_lines
 
 
-class _Placeholder:
-    step = reward = observation = env_params = action = None
+class _Record(msgspec.Struct, gc=False):
+    step: int | None = None
+    reward: float | None = None
+    action: Any = None
+    observation: Any = None
+    env_params: Any = None
 
 
 def decode_each(decode: Callable[[bytes], Any], lines: Iterable[bytes]) -> list[Any]:
@@ -58,74 +63,69 @@ def decode_each(decode: Callable[[bytes], Any], lines: Iterable[bytes]) -> list[
 
 def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], dict[str, Any]]) -> Rows:
     """`records` has the bulk decoder's struct for each line, or None where `exact` must read its fields."""
-    slow = [] if all(records) else [index for index, record in enumerate(records) if record is None]
-    for index in slow:
-        records[index] = _Placeholder
-
-    steps = [record.step for record in records]
-    rewards = [record.reward for record in records]
-    actions = [record.action for record in records]
-    action_digests = identity.digests_of_json(actions)
-    envs = [record.env_params or None for record in records]
-    env_digests = identity.digests_of_json(envs) if any(envs) else []
-    texts = {
-        "action": _json_lines(actions),
-        "observation": _without_nulls(_json_lines([record.observation for record in records])),
-        "env_params": _without_nulls(_json_lines(envs)) if env_digests else b"",
-        "extra": b"",
-    }
-    packed: dict[int, bytes] = {}
     bad: dict[int, tuple[str, str]] = {}
-    if slow:
-        cells = {name: text.split(b"\n") if text else [b""] * (len(lines) + 1) for name, text in texts.items()}
-        for index in slow:
-            try:
-                steps[index], rewards[index], parts = _checked(exact(lines[index]))
-            except InvalidValueError as error:
-                bad[index] = (str(error), printable(lines[index]))
-                cells["action"][index] = b""
-                continue
-            writer, digest = values.JsonWriter(), None
-            for name, part in parts.items():
-                if part is None:
-                    cells[name][index] = b""
-                elif strict := _strict_json(part):
-                    cells[name][index] = strict
-                    digest = identity.digests_of_json([part])[0] if name == "action" else digest
-                else:
-                    cells[name][index] = writer.write(part)
+    packed: dict[int, bytes] = {}
+    extras: list[Any] = [None] * len(lines)
+    # By column, the values that strict JSON does not hold. They are left out of the bulk encoding, and put in after it.
+    texts: dict[str, dict[int, bytes]] = {name: {} for name in _PARTS}
+    digests: dict[str, dict[int, bytes]] = {"action": {}, "env_params": {}}
+    for index in () if all(records) else [index for index, record in enumerate(records) if record is None]:
+        try:
+            step, reward, parts = _checked(exact(lines[index]))
+        except InvalidValueError as error:
+            records[index], bad[index] = _Record(), (str(error), printable(lines[index]))
+            continue
+        if unusual := [name for name, part in parts.items() if part is not None and not _is_strict_json(part)]:
+            writer = values.JsonWriter()
+            for name in unusual:
+                texts[name][index] = writer.write(parts[name])
+                if name in digests:
+                    digests[name][index] = identity.digest(parts[name])
             if writer.lossy:
                 packed[index] = values.pack(parts)
-            action_digests[index] = digest or identity.digest(parts["action"])
-            if parts["env_params"]:
-                env_digests = env_digests or [identity.EMPTY] * len(lines)
-                env_digests[index] = identity.digest(parts["env_params"])
-        texts = {name: b"\n".join(column) if any(column) else b"" for name, column in cells.items()}
+            parts |= dict.fromkeys(unusual)
+        extras[index] = parts.pop("extra")
+        records[index] = _Record(step, reward, **parts)
+
+    actions = [record.action for record in records]
+    envs = [record.env_params or None for record in records]
+    has_envs = any(envs) or bool(texts["env_params"])
     return Rows(
-        step=steps,
-        reward=rewards,
-        action_digest=b"".join(action_digests),
-        env_digest=b"".join(env_digests),
+        step=[record.step for record in records],
+        reward=[record.reward for record in records],
+        action=_text_column(actions, texts["action"]) if bad or texts["action"] else _json_lines(actions),
+        action_digest=_digest_column(actions, digests["action"]),
+        observation=_text_column([record.observation for record in records], texts["observation"]),
+        env_params=_text_column(envs, texts["env_params"]) if has_envs else b"",
+        env_digest=_digest_column(envs, digests["env_params"]) if has_envs else b"",
+        extra=_text_column(extras, texts["extra"]) if any(extras) or texts["extra"] else b"",
         exact=packed,
         bad=bad,
-        action=texts["action"],
-        observation=texts["observation"],
-        env_params=texts["env_params"],
-        extra=texts["extra"],
     )
 
 
-def _strict_json(value: Any) -> bytes | None:
-    """The value as JSON, if it reads back equal. NaN, bytes and keys that are not text do not."""
-    try:
-        text = _to_json(value)
-        return text if _from_json(text) == value else None
-    except (TypeError, ValueError, msgspec.MsgspecError):
-        return None
-
-
-def _without_nulls(text: bytes) -> bytes:
+def _text_column(column: list[Any], written: dict[int, bytes]) -> bytes:
+    if written:
+        column = column.copy()
+        for index, text in written.items():
+            column[index] = msgspec.Raw(text)
+    text = _json_lines(column)
     return text.replace(b"null\n", b"\n") if b"n" in text else text  # No other JSON value ends in these letters.
+
+
+def _digest_column(column: list[Any], known: dict[int, bytes]) -> bytes:
+    digests = identity.digests_of_json(column)
+    for index, digest in known.items():
+        digests[index] = digest
+    return b"".join(digests)
+
+
+def _is_strict_json(value: Any) -> bool:
+    """Whether it reads back equal. NaN, bytes and keys that are not text do not."""
+    try:
+        return bool(_from_json(_to_json(value)) == value)
+    except (TypeError, ValueError, msgspec.MsgspecError):
+        return False
 
 
 def _checked(fields: dict[str, Any]) -> tuple[int, float | None, dict[str, Any]]:
