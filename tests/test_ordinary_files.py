@@ -85,6 +85,16 @@ def test_damaged_utf8_is_not_taken_for_windows_1252(line):
         encodings.decode(line)
 
 
+def test_reading_as_windows_1252_is_told_once_for_a_file(store):
+    write("utf8.csv", HEADER + row(1, x="é"))
+    write("windows.csv", HEADER + row(1))
+    told = []
+    for step in (2, 4):
+        write("windows.csv", (row(step, x="café") + row(step + 1, x="thé")).encode("cp1252"), "a")
+        told += store.ingest("utf8.csv", "windows.csv").warnings
+    assert [("windows.csv" in path, "Windows-1252" in text, "café" in text) for path, text in told] == [(True,) * 3]
+
+
 def test_a_utf8_file_stays_utf8_however_it_arrived(store):
     first, rest = (HEADER + row(1, x="é")).encode(), row(2, x="é").encode().replace(b"\xc3", b"") + row(3).encode()
     store.ingest(write("whole.csv", first + rest), write("grown.csv", first))

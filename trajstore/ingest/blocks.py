@@ -152,6 +152,10 @@ class BlockReader:
         block.damaged = self._witness.damaged(chunk.lines)
         return block
 
+    @property
+    def warnings(self) -> list[str]:
+        return self._witness.warnings
+
     def cursor(self, position: int) -> Cursor:
         return Cursor(
             size=self.size,

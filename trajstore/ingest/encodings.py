@@ -7,6 +7,7 @@ import re
 from trajstore.errors import InvalidValueError
 
 _UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+_CONTEXT = 12
 _NOT_WINDOWS = re.compile(
     rb"""[\x00\x81\x8d\x8f\x90\x9d\xfe\xff]  # Unassigned, or far likelier to be damage.
        | [\xc2-\xf4](?:[\x80-\xbf]|\Z)       # A UTF-8 character, whole or cut short.
@@ -31,9 +32,14 @@ def _fault(error: UnicodeDecodeError) -> str:
 
 
 class Utf8Witness:
-    """Once a file has shown a UTF-8 character, a later line that is not UTF-8 is damaged."""
+    """Once a file has shown a UTF-8 character, a later line that is not UTF-8 is damaged.
+
+    Before that, a damaged byte may pass for Windows-1252. So `warnings` tells of the file's first text read that way.
+    """
 
     def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self._told = False
         self._seen = False
         self._last = b""
 
@@ -41,6 +47,7 @@ class Utf8Witness:
         """Take note of text that is not read as lines."""
         if not self._seen and not piece.isascii():
             self._seen = bool(_UTF8_CHARACTER.search(self._last + piece))
+            self._told = True  # By the reading that took those lines.
         self._last = piece[-3:]
 
     def damaged(self, lines: list[bytes]) -> dict[bytes, str]:
@@ -53,4 +60,15 @@ class Utf8Witness:
                     line.decode()
                 except UnicodeDecodeError as error:
                     found[line] = f"{_fault(error)}, though the text before it is; save the file as UTF-8"
+            elif not (self._told or line.isascii() or _NOT_WINDOWS.search(line)):
+                self._told = True
+                self.warnings.append(
+                    f"it is not UTF-8, so it was read as Windows-1252, which gives {_first_accented(line)!r}; "
+                    "if that is wrong, mend the file and save it as UTF-8"
+                )
         return found
+
+
+def _first_accented(line: bytes) -> str:
+    index = next(index for index, byte in enumerate(line) if byte > 127)
+    return line[max(index - _CONTEXT, 0) : index + _CONTEXT].decode("cp1252")

@@ -75,6 +75,7 @@ class Reading:
                 stored = self.ledger.lines(self.source.id, block.ordinal, len(block.lines)) if overlaps else []
                 self._take(block, reader, stored)
                 announced = True
+        self.warnings += reader.warnings
         self.end = (reader.ordinal, reader.chain)
         if not announced:  # A header and no rows yet: the run exists all the same.
             self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), _NO_CURSOR)
