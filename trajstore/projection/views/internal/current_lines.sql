@@ -2,6 +2,7 @@
 -- Each scan of the slots may see a different commit, so a line and all its rivals are judged in the same scan.
 -- Another tool's trial may be told again under its key. All tellings but the last are `retold`, the `trial` keeps the
 -- id of the first, and one that the tool numbers is in the `study_attempt` in which its number came round again.
+-- A line `concludes` its file if no line has followed it and all lines of its version have one action.
 SELECT *, chain AS trial, false AS retold FROM internal.lines WHERE NOT contested
 UNION ALL BY NAME
 SELECT
@@ -13,7 +14,9 @@ FROM (
         if(key IS NULL, chain, first(chain) OVER (tellings ORDER BY generation, ordinal)) AS trial,
         min(generation) OVER tellings AS first_told,
         key IS NOT NULL
-            AND row_number() OVER (tellings ORDER BY status = 'running', generation DESC, ordinal DESC) > 1 AS retold
+            AND row_number() OVER (tellings ORDER BY status = 'running', generation DESC, ordinal DESC) > 1 AS retold,
+        (generation, ordinal) = max((generation, ordinal)) OVER (PARTITION BY source)
+            AND min(action_digest) FILTER (reason IS NULL) OVER version = max(action_digest) OVER version AS concludes
     FROM (
         SELECT *, unnest(json_transform(facts, '{
             "key": "VARCHAR", "numbered": "BOOLEAN", "status": "VARCHAR", "final": "BOOLEAN",
@@ -22,5 +25,5 @@ FROM (
         FROM internal.lines WHERE contested
         QUALIFY rank() OVER (PARTITION BY source, generation, ordinal ORDER BY octet_length(tail) DESC NULLS FIRST) = 1
     )
-    WINDOW tellings AS (PARTITION BY source, key, if(numbered, NULL, ordinal))
+    WINDOW tellings AS (PARTITION BY source, key, if(numbered, NULL, ordinal)), version AS (PARTITION BY source, generation)
 )

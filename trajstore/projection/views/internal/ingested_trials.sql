@@ -28,6 +28,7 @@ SELECT
     coalesce(v.scope, 'run:' || f.run_id) AS scope,
     l.whole
         AND l.final IS NOT FALSE
+        AND (l.concludes IS NOT FALSE OR f.format NOT LIKE 'ray-%')
         AND a.disputed IS NOT TRUE
         AND (v.described IS TRUE OR NOT l.has_sidecars)
         AND (v.env_declared IS NOT TRUE OR l.env_params IS NOT NULL OR (a.env_params IS NOT NULL AND a.env_sure))
