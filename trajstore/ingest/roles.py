@@ -1,4 +1,4 @@
-"""Applying `--roles` to the runs that were read from step logs and dumps."""
+"""Applying `--roles` to the runs that were read from step logs and dumps. An ATIF trajectory has no roles."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from trajstore.record.roles import Roles
 _RUNS = """
     SELECT run_id, list(DISTINCT source), any_value(c.roles_id), any_value(c.time_ns)
     FROM internal.reads LEFT JOIN internal.run_configs c USING (run_id)
-    WHERE kind = 'steps'
+    WHERE kind = 'steps' AND format <> 'atif'
     GROUP BY run_id
 """
 _UNLISTED = """
