@@ -9,11 +9,10 @@ from typing import NamedTuple
 from trajstore.errors import InvalidValueError, reason
 from trajstore.ingest import job, other_tools, recognition, safactory
 from trajstore.ingest.blocks import BlockReader
-from trajstore.ingest.formats.tables import TableParser
 from trajstore.ingest.options import Options
 from trajstore.ingest.reading import parse_block
 from trajstore.ingest.sources import Source
-from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
 from trajstore.ingest.text import printable
 
 
@@ -51,11 +50,17 @@ def _entries(file: Source, path: str, summary: IngestSummary) -> Iterator[Planne
     elif not file.url and recognition.is_manifest(file.path):
         yield Planned(path, "manifest")
     else:
-        for source, parser in recognition.runs_in(file):
+        runs = recognition.runs_in(file)
+        if not runs:
+            summary.warnings.append(Notice(path, "the file is empty, or ends within its header"))
+        for source, parser in runs:
             lines = bad = 0
             for block in BlockReader(source, parser):
+                rejected = parse_block(parser, block).bad if block.lines else {}
                 lines += len(block.lines)
-                bad += len(parse_block(parser, block).bad) if block.lines else 0
-            if isinstance(parser, TableParser) and parser.note:
-                summary.warnings.append(Notice(path, parser.note))
+                bad += len(rejected)
+                for index in sorted(rejected)[: BAD_LINES_SHOWN - len(summary.first_bad_lines)]:
+                    summary.first_bad_lines.append(Notice(path, f"line {block.numbers[index]}: {rejected[index][0]}"))
+            if note := getattr(parser, "note", None):
+                summary.warnings.append(Notice(path, note))
             yield Planned(path, parser.format, source.run, lines - bad, bad)

@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from trajstore import identity
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import (
+    csv_records,
     flat_table,
-    optuna_csv,
+    harbor,
     optuna_journal,
     optuna_storage,
+    optuna_table,
     ray_tune,
     sb3_monitor,
     sb3_progress,
 )
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.formats.tables import Part
+from trajstore.ingest.formats.sb3_monitor import MonitorParser
+from trajstore.ingest.formats.tables import Csv, Part, TableParser
 from trajstore.ingest.options import NO_OPTIONS, Options
-from trajstore.ingest.sources import Source
+from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
 from trajstore.ingest.text import printable
 
 Found = list[tuple[Source, Parser]]
 Head = Callable[[], list[bytes]]
+COMPANION_NAMES = frozenset({ray_tune.PARAMS, *map(os.path.basename, harbor.REWARD_FILES)})
 _SQLITE = b"SQLite format 3\0"
 
 
 def is_result(path: Path, start: bytes, head: Head) -> bool:
     if optuna_journal.resembles(start):
         return True
-    if ray_tune.has_result_json(path) and ray_tune.resembles(start):
+    if ray_tune.has_result_json(path):
         return False
     try:
         return _by_lines(path, NO_OPTIONS, start, head) is not None
@@ -42,7 +48,18 @@ def companions(path: Path) -> list[Path]:
     """The files whose arrival or change bears on how this one is read."""
     if path.name in ray_tune.FILES:
         return [path.with_name(ray_tune.PARAMS)]
-    return [path.with_name(f"{path.name}-wal")] if path.suffix in (".db", ".sqlite", ".sqlite3") else []
+    if path.suffix in DATABASE_SUFFIXES:
+        return [path.with_name(f"{path.name}-wal")]
+    return harbor.reward_files(path)
+
+
+def accompanied(companion: str, sources_in: Callable[[str], Iterable[str]]) -> Iterator[str]:
+    """The files that have this one among their companions, of those that `sources_in` lists for a folder."""
+    folder, name = os.path.split(companion)
+    if name in COMPANION_NAMES:
+        agents = (os.path.join(trial, harbor.AGENT_FOLDER) for trial in (folder, os.path.dirname(folder)))
+        for place in {folder, *agents}:
+            yield from (path for path in sources_in(place) if Path(companion) in companions(Path(path)))
 
 
 def recognise(source: Source, start: bytes, head: Head) -> Found | None:
@@ -52,13 +69,7 @@ def recognise(source: Source, start: bytes, head: Head) -> Found | None:
     if start.startswith(_SQLITE) and optuna_storage.is_sqlite_storage(source.path):
         return studies(source, optuna_storage.read_sqlite(source.path))
     if start.startswith(b"PAR1") and b"\0" in start:
-        names, lines = flat_table.parquet_lines(source.path)
-        table = flat_table.recognise([names], source.options, "table-parquet")
-        if table is None:
-            raise InvalidValueError(
-                flat_table.advice([names], source.options) or "the Parquet file has too few columns"
-            )
-        return [(source._replace(text=lines), table)]
+        return _parquet(source)
     parser = _by_lines(source.path, source.options, start, head)
     if parser is None:
         return None
@@ -68,22 +79,40 @@ def recognise(source: Source, start: bytes, head: Head) -> Found | None:
         source = source._replace(run_id=identity.run_id("ray", folder), run=name)  # One run, so only one is used.
     elif parser.format.startswith("sb3-") and "/" not in source.run:
         source = source._replace(run=f"{name}/{source.run}")
-    return [(source, parser)]
+    return _by_records(source, parser)
 
 
 def as_table(source: Source, head: Head) -> Found | None:
     """The file as a flat table, if it has the columns that its options name."""
     parser = flat_table.recognise(head(), source.options)
-    return None if parser is None else [(source, parser)]
+    return None if parser is None else _by_records(source, parser)
 
 
-def _by_lines(path: Path, options: Options, start: bytes, head: Head) -> Parser | None:
+def _parquet(source: Source) -> Found:
+    from trajstore.ingest.formats import parquet_rows  # Arrow's Parquet reader is slow to import.
+
+    head, options = parquet_rows.head(source.path), source.options
+    parser = optuna_table.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
+    if parser is None:
+        raise InvalidValueError(flat_table.advice(head, options) or "the Parquet file has too few columns")
+    return [(source._replace(text=partial(parquet_rows.read, source.path)), parser)]
+
+
+def _by_lines(path: Path, options: Options, start: bytes, head: Head) -> TableParser | MonitorParser | None:
+    """Ray comes before SB3's progress, because a Ray trial may report what SB3 logs."""
     start = start.lower()
-    for tool in (sb3_monitor, optuna_csv, sb3_progress):
-        if tool.resembles(start) and (parser := tool.recognise(head(), options)) is not None:
-            found: Parser = parser
-            return found
-    return ray_tune.recognise(head(), options, path) if ray_tune.resembles(start) else None
+    return (
+        (sb3_monitor.recognise(head(), path) if sb3_monitor.resembles(start, path) else None)
+        or (optuna_table.recognise(head(), options) if optuna_table.resembles(start) else None)
+        or (ray_tune.recognise(head(), options, path) if ray_tune.resembles(start, path) else None)
+        or (sb3_progress.recognise(head(), options) if sb3_progress.resembles(start) else None)
+    )
+
+
+def _by_records(source: Source, parser: TableParser | MonitorParser) -> Found:
+    if isinstance(table := parser.table, Csv):
+        source = source._replace(text=partial(csv_records.read, source.path, table.delimiter, len(table.names)))
+    return [(source, parser)]
 
 
 def studies(source: Source, parts: list[Part]) -> Found:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from trajstore.errors import reason
-from trajstore.ingest import safactory, sources
+from trajstore.ingest import other_tools, safactory, sources
 from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.text import printable
@@ -24,7 +24,7 @@ from trajstore.ingest.text import printable
 ACTIVE_ITEMS = 400
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
 _WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
-_SIDECARS = frozenset((*sources.ENV_FILES, "test-run.toml", "slurm-job.toml"))
+_SIDECARS = frozenset((*sources.ENV_FILES, "test-run.toml", "slurm-job.toml", *other_tools.COMPANION_NAMES))
 _GONE: Status = (-1, 0, 0, 0)
 
 
@@ -256,6 +256,7 @@ class Scanner:
     def _affected(self, path: str, parent: str, name: str) -> Iterator[str]:
         if path in self._sources.get(parent, ()):
             yield path
+        yield from other_tools.accompanied(path, lambda folder: self._sources.get(folder, ()))
         if name not in sources.TRAJECTORY_FILES and sources.is_candidate(name) and path not in self._children:
             return  # It is no other file's sidecar.
         folder = path if path in self._children else parent

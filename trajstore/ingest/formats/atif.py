@@ -1,4 +1,4 @@
-"""An agent's trajectory in the Agent Trajectory Interchange Format: one episode, with no rewards."""
+"""An agent's trajectory in the Agent Trajectory Interchange Format: one episode. The format has no rewards."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
+from trajstore.ingest import text
+from trajstore.ingest.formats import harbor
 from trajstore.ingest.formats.protocol import Document, DocumentFormat
 from trajstore.ingest.formats.step_rows import Call, episode_records
 from trajstore.ingest.formats.trial_rows import whole_number, wrong
@@ -14,11 +16,13 @@ from trajstore.ingest.literals import parse_json
 
 def _resembles(name: str, head: bytes) -> bool:
     has_steps = b'"steps"' in head and b'"step_id"' in head and b'"agent"' in head
-    return head.lstrip().startswith(b"{") and (b'"ATIF-v' in head or has_steps)
+    # With sorted keys, the agent's tool definitions may fill the head.
+    has_tools = len(head) >= text.HEAD_BYTES // 2 and b'"agent"' in head and b'"tool_definitions"' in head
+    return head.lstrip().startswith(b"{") and (b'"ATIF-v' in head or has_steps or has_tools)
 
 
-def _read(text: str) -> Document | None:
-    root = parse_json(text)
+def _read(content: str) -> Document | None:
+    root = parse_json(content)
     if not (isinstance(root, dict) and isinstance(root.get("agent"), dict) and isinstance(root.get("steps"), list)):
         return None
     root = values.plain(root, "the trajectory")
@@ -49,4 +53,4 @@ def _call(step: Any, path: str, model: Any) -> Call:
     )
 
 
-FORMAT = DocumentFormat("atif", "steps", _resembles, _read)
+FORMAT = DocumentFormat("atif", "steps", _resembles, _read, harbor.complete)

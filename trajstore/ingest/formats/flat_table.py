@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
 
-from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import tables
 from trajstore.ingest.formats.tables import Row, TableParser, Trial
@@ -15,31 +13,32 @@ from trajstore.ingest.options import Options
 _SHOWN = 40
 
 
-def recognise(head: list[bytes], options: Options, format: str | None = None) -> TableParser | None:
+def recognise(head: list[bytes], options: Options, container: str | None = None) -> TableParser | None:
     reward, step = options.reward, options.step
     named = {reward, step, *options.params}
     table = tables.find(head, lambda names: reward in names, named.__contains__) if reward else None
     if reward is None or table is None:
         return None
 
+    @lru_cache(4096)
     def is_parameter(name: str) -> bool:
         chosen = name in options.params or any(fnmatchcase(name, pattern) for pattern in options.params)
         return name not in (reward, step) and (chosen or not options.params)
 
-    # A misspelt parameter would make different trials look the same. In JSON, later rows may have further keys.
-    for pattern in filter(None, (step, *options.params)):
-        found = any(name == pattern or fnmatchcase(name, pattern) for name in table.names)
-        if not found and (isinstance(table, tables.Csv) or not any(pattern.encode() in line for line in head)):
-            raise InvalidValueError(f"no column {pattern!r}; {_listed(table.names)}")
+    # A misspelt parameter would make different trials look the same.
+    columns = tables.columns(table, head)
+    for pattern in options.params:
+        if not any(name == pattern or fnmatchcase(name, pattern) for name in columns):
+            raise InvalidValueError(f"no column {pattern!r}; {_listed(columns)}")
+    if step and step not in columns:
+        raise InvalidValueError(f"no column {step!r}; {_listed(columns)}")
 
     def trial(row: Row) -> Trial:
         action = {name: value for name, value in row.items() if is_parameter(name)}
         metrics = {name: value for name, value in row.items() if name not in action and name != step}
-        final = row.get(reward) is not None
-        return Trial(row.get(step) if step else None, action, row.get(reward), metrics, final=final)
+        return Trial(row.get(step) if step else None, action, row.get(reward), metrics, final=bool(action))
 
-    format = format or ("table-csv" if isinstance(table, tables.Csv) else "table-jsonl")
-    return TableParser(format, table, trial, direction=options.direction)
+    return TableParser(f"table-{container or table.container}", table, trial, direction=options.direction)
 
 
 def _listed(names: list[str]) -> str:
@@ -57,30 +56,3 @@ def advice(head: list[bytes], options: Options) -> str | None:
         f"{missing}As a table, {_listed(table.names)}. "
         "To load a table of trials, name them with --reward COLUMN [--step COLUMN] [--param COLUMN]..."
     )
-
-
-def parquet_lines(path: Path) -> tuple[bytes, bytes]:
-    """A JSON object with every column, and the rows as JSON Lines. As in CSV, a null cell is no value."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    write = values.JsonWriter().write
-    try:
-        with path.open("rb") as file:
-            table = pq.ParquetFile(file)
-            names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
-            rows = (row for batch in table.iter_batches(4096) for row in batch.to_pylist())
-            filled = ({name: _plain(row[name]) for name in names if row[name] is not None} for row in rows)
-            return write(dict.fromkeys(names)), b"".join(write(row) + b"\n" for row in filled)
-    except (pa.ArrowException, ValueError, OverflowError) as error:
-        raise InvalidValueError(f"the Parquet data is damaged or incomplete: {error}") from None
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(member) for name, member in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(member) for member in value]
-    if value is None or isinstance(value, int | float | str):
-        return value
-    return float(value) if hasattr(value, "as_integer_ratio") else str(value)  # A decimal; a time or bytes.

@@ -5,6 +5,7 @@ A trial is placed at the line that ends it, so a journal that grows only adds to
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,12 @@ from typing import Any
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import text
 from trajstore.ingest.formats import optuna_trials
-from trajstore.ingest.formats.tables import JsonLines, Part, Row
+from trajstore.ingest.formats.tables import Part, Row, json_object
 from trajstore.ingest.literals import parse_json
 
-_CREATE_STUDY, _DELETE_STUDY, _CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR = 0, 1, 4, 5, 6, 7, 8
+_CREATE_STUDY, _DELETE_STUDY, _STUDY_SYSTEM_ATTR = 0, 1, 3
+_CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR, _SYSTEM_ATTR = range(4, 10)
+_CODES = range(11)  # The others set a study's user attributes, and discard trials, which Optuna does not heed.
 _STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
 _OPEN = ("RUNNING", "WAITING")
 
@@ -28,6 +31,7 @@ class _Study:
     directions: list[str]
     deleted: bool = False
     count: int = 0
+    metric_names: Any = None
     kinds: dict[str, Any] = field(default_factory=dict)
     rows: dict[int, Row] = field(default_factory=dict)
 
@@ -40,16 +44,22 @@ class _Replay:
 
     def apply(self, log: Row, line: int) -> None:
         code = log["op_code"]
+        if code not in _CODES or not isinstance(log.get("trial_id", 0), int | float):
+            raise LookupError
         if code == _CREATE_STUDY:
             name, directions = log["study_name"], log["directions"]
             if all(study.deleted or study.name != name for study in self.studies.values()):
                 ways = ["maximize" if way == 2 else "minimize" for way in (directions[0], *directions[1:])]
                 self.studies[len(self.studies)] = _Study(str(name), ways)
-        elif code in (_DELETE_STUDY, _CREATE_TRIAL):
+        elif code in (_DELETE_STUDY, _STUDY_SYSTEM_ATTR, _CREATE_TRIAL):
             study = self.studies.get(log["study_id"])
-            if study is not None and code == _DELETE_STUDY:
+            if study is None or study.deleted:
+                return
+            if code == _DELETE_STUDY:
                 study.deleted = True
-            elif study is not None and not study.deleted:
+            elif code == _STUDY_SYSTEM_ATTR:
+                study.metric_names = log["system_attr"].get(optuna_trials.METRIC_NAMES, study.metric_names)
+            else:
                 self._create(study, log, line)
         elif log.get("trial_id") in self.open:
             self._update(log, line)
@@ -59,6 +69,7 @@ class _Replay:
         row |= {name: dict(log.get(name) or {}) for name in ("user_attrs", "intermediate_values")}
         row |= {"number": study.count, "state": _STATES[log.get("state", 0)], "params": {}}
         row["values"] = _objectives(log.get("values") if log.get("value") is None else [log["value"]])
+        _keep_constraints(row, log.get("system_attrs") or {})
         for name, value in log.get("params", {}).items():
             kind, row["params"][name] = _parameter(log["distributions"][name], value)
             study.kinds.setdefault(name, kind)
@@ -79,12 +90,19 @@ class _Replay:
             row["intermediate_values"][str(log["step"])] = log["intermediate_value"]
         elif code == _USER_ATTR:
             row["user_attrs"].update(log["user_attr"])
+        elif code == _SYSTEM_ATTR:
+            _keep_constraints(row, log["system_attr"])
         elif code == _STATE and (state := _STATES[log["state"]]) != row["state"]:
             row["values"] = _objectives(log["values"]) or row["values"]
             row["state"] = state
             row |= {name: log[name] for name in ("datetime_start", "datetime_complete") if log.get(name)}
             if state not in _OPEN:
                 study.rows[line] = self.open.pop(log["trial_id"])[1]
+
+
+def _keep_constraints(row: Row, system_attrs: Row) -> None:
+    if found := optuna_trials.constraints(system_attrs):
+        row.setdefault("system_attrs", {}).update(found)
 
 
 def _objectives(found: Any) -> list[float] | None:
@@ -113,11 +131,11 @@ def _lines(path: Path) -> Iterator[tuple[bytes, bool]]:
 
 
 def read(path: Path) -> list[Part]:
-    replay, table, number = _Replay(), JsonLines([]), 0
+    replay, number = _Replay(), 0
     for number, (line, finished) in enumerate(_lines(path), 1):
         try:
             if line.strip():
-                replay.apply(table.row(line), number)
+                replay.apply(json_object(line), number)
         except (InvalidValueError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             if not finished:
                 break
@@ -137,8 +155,9 @@ def read(path: Path) -> list[Part]:
         if row["state"] == "RUNNING":
             study.rows[line_number] = row
     parts: list[Part] = []
-    for index, study in replay.studies.items():
-        earlier = sum(replay.studies[other].name == study.name for other in range(index))
-        name = f"{study.name}#{earlier + 1}" if earlier else study.name
-        parts.append(optuna_trials.study("optuna-journal", name, study.directions, study.rows))
+    uses: Counter[str] = Counter()
+    for study in replay.studies.values():
+        uses[study.name] += 1
+        name = f"{study.name}#{uses[study.name]}" if uses[study.name] > 1 else study.name
+        parts.append(optuna_trials.study("optuna-journal", name, study.directions, study.metric_names, study.rows))
     return parts

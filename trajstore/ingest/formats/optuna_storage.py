@@ -57,7 +57,8 @@ def read(url: str, **engine: Any) -> list[Part]:
         begun.sort(key=lambda trial: (trial.datetime_complete is None, str(trial.datetime_complete), trial.number))
         directions = [direction.name.lower() for direction in study.directions]
         rows = dict(enumerate(map(_row, begun), 1))
-        parts.append(optuna_trials.study("optuna-storage", study.study_name, directions, rows))
+        metric_names = study.system_attrs.get(optuna_trials.METRIC_NAMES)
+        parts.append(optuna_trials.study("optuna-storage", study.study_name, directions, metric_names, rows))
     return parts
 
 
@@ -67,4 +68,6 @@ def _row(trial: Any) -> Row:
     row["intermediate_values"] = {str(step): value for step, value in sorted(trial.intermediate_values.items())}
     for name in ("datetime_start", "datetime_complete"):
         row[name] = getattr(trial, name) and getattr(trial, name).isoformat()
+    if constraints := optuna_trials.constraints(trial.system_attrs):
+        row["system_attrs"] = constraints
     return dict(values.plain(row, "the trial"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from trajstore.events import Rows
@@ -48,20 +49,28 @@ class Record(NamedTuple):
 
 
 class Document(NamedTuple):
-    """What a whole-document file holds. `run` is the name of the recorded run that it says it belongs to."""
+    """What a whole-document file holds. `run` is the name of the recorded run that it says it belongs to.
+
+    `name` replaces the name that its run would get from the file's. With another `stamp`, equal records are news.
+    """
 
     records: list[Record]
     run: str | None = None
+    name: str | None = None
+    note: str | None = None
+    stamp: bytes = b""
 
 
 class DocumentFormat(NamedTuple):
     """A format whose file is one value. It is read whole or not at all, and each new content is a new version.
 
     `resembles` judges the file's name and first bytes, cheaply. `read` gets all its text, and returns None if it is
-    something else after all, or raises `InvalidValueError` if it is of this format and unreadable.
+    something else after all, or raises `InvalidValueError` if it is of this format and unreadable. `complete` adds
+    what the file's place and the files beside it say.
     """
 
     format: str
     kind: str
     resembles: Callable[[str, bytes], bool]
     read: Callable[[str], Document | None]
+    complete: Callable[[Document, Path], Document] | None = None

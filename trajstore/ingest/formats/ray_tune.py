@@ -1,10 +1,15 @@
-"""The folder of one Ray Tune trial. Each iteration is a row, and only one that is `done` can be a cache hit."""
+"""The folder of one Ray Tune trial. Each iteration is a row, and only one that is `done` can be a cache hit.
+
+Whether the trial went on after it, or changed its configuration on the way, is for SQL to say.
+"""
 
 from __future__ import annotations
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from trajstore import identity
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import text
 from trajstore.ingest.formats import tables
@@ -20,6 +25,7 @@ _REWARDS = (
     "episode_reward_mean",
     *("reward", "score", "mean_accuracy", "accuracy", "mean_loss", "val_loss", "loss"),
 )
+_IDS = ("trial_id", "experiment_id", "hostname")  # The id 1234e567 is no number.
 _BOOKKEEPING = frozenset(
     {"date", "done", "experiment_id", "experiment_tag", "hostname", "node_ip", "pid", "timestamp", "trial_id"}
     | {"checkpoint_dir_name", "should_checkpoint", "training_iteration", "time_this_iter_s", "time_total_s"}
@@ -27,15 +33,19 @@ _BOOKKEEPING = frozenset(
 )
 
 
-def resembles(start: bytes) -> bool:
-    return b"training_iteration" in start
+def resembles(start: bytes, path: Path) -> bool:
+    """RLlib's histories can make one result longer than the start of the file."""
+    return b"training_iteration" in start or (path.name in FILES and b"\n" not in start)
 
 
 def has_result_json(path: Path) -> bool:
     """Whether this is a progress.csv that only repeats, with fewer columns, the result.json beside it."""
+    if path.name != FILES[1]:
+        return False
     try:
-        return path.name == FILES[1] and path.with_name(FILES[0]).stat().st_size > 0
-    except OSError:
+        with text.open_text(path.with_name(FILES[0])) as pieces:
+            return any(tables.find(chunk.lines[:1], _fits) for chunk in islice(text.chunks(pieces), 1))
+    except (OSError, InvalidValueError):
         return False
 
 
@@ -50,7 +60,7 @@ def _flat(row: Row, prefix: str = "") -> Row:
 def _params(path: Path) -> Row | None:
     try:
         content = text.read_document(path.with_name(PARAMS))
-        return tables.JsonLines([]).row(content.encode())
+        return tables.json_object(content.encode())
     except FileNotFoundError:
         return None
     except InvalidValueError as error:
@@ -63,20 +73,28 @@ def _fits(names: list[str]) -> bool:
 
 def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | None:
     table = tables.find(head, _fits, {*_BOOKKEEPING, *_REWARDS, "config"}.__contains__)
-    if table is None or (any(name.startswith("config/") for name in table.names) and "logdir" in table.names):
-        return None  # The latter is a table of many trials.
+    if table is None:
+        return None
+    has_config_columns = any(name.startswith(("config/", "config.")) for name in table.names)
+    if path.name.removesuffix(".gz") not in FILES and (has_config_columns or options.params):
+        return None  # A table of many trials, as `get_dataframe` gives it.
     params = None if "config" in table.names else _params(path)
+    wanted = (options.reward,) if options.reward else _REWARDS
     names = set(table.names)
-    for line in head[:1] if isinstance(table, tables.JsonLines) else ():
-        try:
-            names |= _flat(table.row(line)).keys()
-        except InvalidValueError:
-            continue
+    if isinstance(table, tables.Csv):
+        table.texts = _IDS
+    else:
+        for row in tables.objects(head):  # RLlib has no return until an episode has ended.
+            names |= _flat(row).keys()
+            if not names.isdisjoint(wanted):
+                break
     reward = options.reward or next((name for name in _REWARDS if name in names), None)
     direction = options.direction or ("minimize" if reward and reward.endswith("loss") else "maximize")
     note = None
     if reward not in names:
-        metrics = ", ".join(sorted(names - _BOOKKEEPING - {"config", ""})[:12])
+        metrics = ", ".join(
+            sorted(name for name in names - _BOOKKEEPING if name.split("/")[0] not in ("config", ""))[:12]
+        )
         note = f"no {reward or 'known reward'} among its first metrics ({metrics}); --reward COLUMN names the reward"
     elif options.reward is None and "episode" not in str(reward):
         note = f"{reward} is taken as the reward, to {direction}; --reward and --direction change that"
@@ -88,7 +106,6 @@ def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | 
         known = isinstance(config, dict)
         flat = _flat(row)
         value = flat.get(reward) if reward else None
-        ended = tables.seconds(row.get("timestamp"))
         return Trial(
             step=flat.get(options.step or "training_iteration"),
             action=config if known else {},
@@ -96,10 +113,10 @@ def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | 
             observation={name: value for name, value in flat.items() if name not in _BOOKKEEPING},
             extra={name: value for name, value in row.items() if name in _BOOKKEEPING}
             | ({} if known or config is None else {"config": config}),
-            final=known and row.get("done") is True and value is not None,
+            final=known and row.get("done") is True,
             elapsed_s=tables.seconds(row.get("time_total_s")),
-            ended_at=round(ended * 1e6) * 1000 if ended else None,
+            ended_at=tables.nanoseconds(tables.seconds(row.get("timestamp"))),
         )
 
-    format = "ray-jsonl" if isinstance(table, tables.JsonLines) else "ray-csv"
-    return TableParser(format, table, trial, (reward, params is not None), direction=direction, note=note)
+    meaning = (reward, params is not None and identity.digest(params))
+    return TableParser(f"ray-{table.container}", table, trial, meaning, direction=direction, note=note)

@@ -23,5 +23,9 @@ def recognise(head: list[bytes], options: Options) -> TableParser | None:
     def trial(row: Row) -> Trial:
         return Trial(row.get(step), {}, row.get(reward), row, final=False)
 
-    note = None if reward in table.names else f"no column {reward} so far; --reward COLUMN names the reward"
+    note = (
+        None
+        if reward in tables.columns(table, head)
+        else f"no column {reward} so far; --reward COLUMN names the reward"
+    )
     return TableParser("sb3-progress", table, trial, direction=options.direction, note=note)

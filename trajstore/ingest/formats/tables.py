@@ -7,9 +7,10 @@ and not by its bytes, and each trial has a key under which a later telling repla
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from math import inf, nan
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,21 +19,32 @@ from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
 from trajstore.ingest import cells, text
-from trajstore.ingest.formats import trial_rows
+from trajstore.ingest.formats import csv_records, trial_rows
 from trajstore.ingest.literals import parse_json
 
 Row = dict[str, Any]
 _NO_COLUMN = re.compile(r"|unnamed: \d+", re.IGNORECASE)
-_SPREADSHEET_NUMBER = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,\d+(?:[eE][-+]?\d+)?\s*")
+_DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
+# As spreadsheets, R and databases write them.
+_WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
+_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL"})
+
+
+def json_object(line: bytes) -> Row:
+    row = parse_json(text.decode(line))
+    if not isinstance(row, dict):
+        raise trial_rows.wrong("the record", "a JSON object", row)
+    return dict(values.plain(row, "the record"))
 
 
 class JsonLines:
     """One object per line."""
 
-    preamble: tuple[bytes, ...] = ()
+    container = "jsonl"
 
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names = list(names)
 
     def is_filler(self, line: bytes) -> bool:
         return not line.strip()
@@ -44,26 +56,32 @@ class JsonLines:
         return True
 
     def row(self, line: bytes) -> Row:
-        row = parse_json(text.decode(line))
-        if not isinstance(row, dict):
-            raise trial_rows.wrong("the record", "a JSON object", row)
-        return dict(values.plain(row, "the record"))
+        return json_object(line)
+
+    def number(self, value: Any, name: str) -> Any:
+        return value
 
 
 class Csv:
-    """Rows under a header. An empty cell is no value, so padding a row for a new column changes nothing."""
+    """Records under a header, as `csv_records` gives them. An empty cell is no value, so padding changes nothing.
 
-    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
-        self.names, self.preamble = names, tuple(preamble)
-        self._delimiter = delimiter
+    Spaces around text are part of it, unless the header is `padded` too. The columns in `texts` are never numbers.
+    """
+
+    container = "csv"
+
+    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes], *, padded: bool = False) -> None:
+        self.names, self.delimiter = names, delimiter
+        self.texts: Collection[str] = ()
+        self._preamble, self._padded = tuple(preamble), padded
         self._blank = b' \t"' + delimiter.encode()
 
     def is_filler(self, line: bytes) -> bool:
-        return line in self.preamble or not line.strip(self._blank)
+        return line in self._preamble or not line.strip(self._blank)
 
     def fingerprint(self, line: bytes) -> bytes:
         try:
-            return repr(sorted(self._cells(line))).encode()
+            return repr(sorted(self._cells(line).items())).encode()
         except InvalidValueError:
             return line
 
@@ -71,16 +89,37 @@ class Csv:
         return False
 
     def row(self, line: bytes) -> Row:
-        return {name: self._value(cell) for name, cell in self._cells(line)}
+        row: Row = self._cells(line)
+        # Beside a number with a decimal point, `64,64` is text.
+        commas = self.delimiter != "," and not any(map(_DECIMAL_POINT.fullmatch, row.values()))
+        for name, cell in row.items():
+            if name not in self.texts:
+                row[name] = self.number(cell, name) if commas and _DECIMAL_COMMA.fullmatch(cell) else _value(cell)
+        return row
 
-    def _cells(self, line: bytes) -> Iterator[tuple[str, str]]:
-        row = cells.split_row(text.decode(line), self._delimiter, len(self.names))
-        return ((name, cell) for name, cell in zip(self.names, map(str.strip, row), strict=True) if name and cell)
+    def number(self, value: Any, name: str) -> Any:
+        """The value of a column that should hold numbers, where text may be a number or stand for none."""
+        if not isinstance(value, str):
+            return value
+        if value.strip() in _MISSING:
+            return None
+        try:
+            return cells.parse_number(value, self.delimiter) if _DECIMAL_COMMA.fullmatch(value) else value
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{name}: {error}") from None
 
-    def _value(self, cell: str) -> object:
-        if self._delimiter != "," and _SPREADSHEET_NUMBER.fullmatch(cell):
-            return cells.parse_number(cell, self._delimiter)
-        return cell == "TRUE" if cell in ("TRUE", "FALSE") else cells.guess_value(cell)
+    def _cells(self, line: bytes) -> dict[str, str]:
+        row = cells.split_row(text.decode(line).replace(csv_records.BREAK, "\n"), self.delimiter, len(self.names))
+        row = [cell.strip(" \t") for cell in row] if self._padded else row
+        return {name: cell for name, cell in zip(self.names, row, strict=True) if name and cell}
+
+
+def _value(cell: str) -> object:
+    bare = cell.strip()
+    if not bare or ("\n" in cell and bare[0] not in "[{"):
+        return cell
+    value = _WORDS[bare] if bare in _WORDS else cells.guess_value(bare)
+    return cell if isinstance(value, str) else value
 
 
 Table = JsonLines | Csv
@@ -92,35 +131,55 @@ def find(
     """The table whose names fit. A name that is `known` once in lower case is taken in that form."""
     for index, line in enumerate(head):
         if line.lstrip().startswith(b"{"):
-            try:
-                names = list(JsonLines([]).row(line))
-            except InvalidValueError:
-                continue
-            if fits(names):
+            if (names := [name for row in objects([line]) for name in row]) and fits(names):
                 return JsonLines(names)
             continue
         for delimiter in sorted(cells.DELIMITERS, key=lambda mark: -line.count(mark.encode())):
+            header = csv_records.first(head[index:], delimiter) if line.count(b'"') % 2 else line
             try:
-                names = [cell.strip() for cell in cells.split_cells(text.decode(line), delimiter)]
+                written = cells.split_cells(text.decode(header).replace(csv_records.BREAK, " "), delimiter)
             except InvalidValueError:
                 continue
-            names = ["" if _NO_COLUMN.fullmatch(name) else name for name in names]
-            if known is not None:
-                names = [usual if known(usual := re.sub(r"[\s-]+", "_", name.lower())) else name for name in names]
-            while names and not names[-1]:
-                names.pop()
-            if fits(names):
+            if fits(names := _names(written, known)):
                 cells.refuse_repeats(names, index + 1)
                 # A line above the header is a title only if it is too narrow to be a row.
                 mark = delimiter.encode()
                 titles = [above for above in head[:index] if above.strip(mark).count(mark) < max(len(names) - 1, 1)]
-                return Csv(names, delimiter, [*titles, line])
+                padded = any(name != name.strip() for name in written)
+                return Csv(names, delimiter, [*titles, header], padded=padded)
     return None
+
+
+def _names(written: list[str], known: Callable[[str], bool] | None) -> list[str]:
+    """An index column's name is empty. A nameless column between others may be a parameter, so it gets a name."""
+    names = list(map(str.strip, written))
+    if known is not None:
+        names = [usual if known(usual := re.sub(r"[\s-]+", "_", name.lower())) else name for name in names]
+    named = [index for index, name in enumerate(names) if not _NO_COLUMN.fullmatch(name)]
+    return [
+        "" if index < named[0] or (name and _NO_COLUMN.fullmatch(name)) else name or f"column{index + 1}"
+        for index, name in enumerate(names[: named[-1] + 1] if named else [])
+    ]
+
+
+def objects(lines: Iterable[bytes]) -> Iterator[Row]:
+    """The JSON objects among the lines."""
+    for line in lines:
+        try:
+            yield json_object(line)
+        except InvalidValueError:
+            continue
+
+
+def columns(table: Table, head: list[bytes]) -> list[str]:
+    """All names so far. In JSON, later rows may have further keys."""
+    later = (name for row in objects(head) for name in row) if isinstance(table, JsonLines) else ()
+    return list(dict.fromkeys([*table.names, *later]))
 
 
 @dataclass
 class Trial:
-    """One that is not `final` is never a cache hit.
+    """One that is not `final`, or has no reward, is never a cache hit.
 
     Without a `key`, a trial is known by its place in the file and its line. With one, `step` is its position.
     """
@@ -138,7 +197,7 @@ class Trial:
 
 
 class TableParser:
-    """`header` holds whatever, besides its own values, decides what a row means. `note` is said to the user."""
+    """`header` holds whatever, besides its own values, decides what a row means. A line to `skip` is no trial yet."""
 
     kind = "trials"
 
@@ -151,17 +210,22 @@ class TableParser:
         *,
         direction: str | None = None,
         note: str | None = None,
+        skip: Callable[[bytes], bool] | None = None,
     ) -> None:
         self.format, self.direction, self.note = format, direction, note
         self.header = repr((format, header)).encode()
-        self.is_filler, self.is_whole, self.fingerprint = table.is_filler, table.is_whole, table.fingerprint
-        self._table, self._trial = table, trial
+        self.is_whole, self.fingerprint = table.is_whole, table.fingerprint
+        self.table, self._trial, self._skip = table, trial, skip
+
+    def is_filler(self, line: bytes) -> bool:
+        return self.table.is_filler(line) or (self._skip is not None and self._skip(line))
 
     def parse(self, lines: list[bytes]) -> Rows:
         trials: dict[bytes, Trial] = {}
 
         def fields(line: bytes) -> Row:
-            trial = trials[line] = self._trial(self._table.row(line))
+            trial = trials[line] = self._trial(self.table.row(line))
+            trial.step, trial.reward = self.table.number(trial.step, "step"), self.table.number(trial.reward, "reward")
             step = 0 if trial.step is None else trial.step
             own = {"step": step, "action": trial.action, "reward": trial.reward, "observation": trial.observation}
             return trial.extra | own
@@ -181,6 +245,7 @@ class TableParser:
             return b""
         key = self.fingerprint(line) if trial.key is None else trial.key.encode(errors="replace")
         facts = {name: getattr(trial, name) for name in ("status", "final", "elapsed_s", "ended_at")}
+        facts["final"] &= trial.reward is not None or trial.status != "ok"
         return msgspec.json.encode(
             facts | {"key": blake2b(key, digest_size=12).hexdigest(), "numbered": trial.key is not None}
         )
@@ -192,6 +257,10 @@ class Part(NamedTuple):
     name: str
     text: bytes
     parser: TableParser
+
+
+def nanoseconds(time_s: float | None) -> int | None:
+    return round(time_s * 1e6) * 1000 if time_s else None
 
 
 def seconds(value: object) -> float | None:
