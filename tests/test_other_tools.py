@@ -304,7 +304,7 @@ def test_harbors_reward_joins_the_episode_whenever_it_arrives(shared):
         ("verifier/reward.json", '{"a": "x"}', [None] * 3, "reward.json: a: expected a number, found 'x'"),
         ("verifier/reward.txt", "", [None] * 3, "reward.txt: the reward: expected a number, found nothing"),
         ("result.json", harbor_result({"reward": 0}, reward_valid=False), [None] * 3, None),
-        ("result.json", harbor_result({"reward": 1})[:-9], [None] * 3, "result.json: not JSON"),
+        ("result.json", harbor_result({"reward": 1}).replace("1", "?"), [None] * 3, "at line 6, column 23"),
         ("result.json", '{"another": "file"}', [None, 0.75, None], None),
     ],
 )

@@ -105,7 +105,8 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         raise InvalidValueError(values.TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        raise InvalidValueError(f"not JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}") from None
+        place = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
+        raise InvalidValueError(f"not JSON: {error.msg.removesuffix(' at')} at {place}") from None
     except ValueError:
         raise InvalidValueError(values.TOO_MANY_DIGITS) from None
 
