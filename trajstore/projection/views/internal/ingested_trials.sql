@@ -42,7 +42,12 @@ SELECT
     coalesce(f.started_at, f.first_seen) AS order_ns,
     coalesce(l.study_attempt, v.attempt, l.generation) << 40 | if(l.study_attempt IS NULL, l.position, l.step) AS order_within
 FROM internal.current_lines l
-JOIN internal.files f ON l.source = f.source AND f.used AND f.has_trials
+JOIN (
+    FROM internal.files WHERE used AND has_trials
+    -- This row joins nothing. Without it DuckDB expects no files, so no trials, and then builds the hash table of
+    -- every later join from the trials instead of streaming them past it.
+    UNION ALL BY NAME SELECT NULL::BIGINT AS source FROM range(1)
+) f ON l.source = f.source
 LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root
 LEFT JOIN internal.latest_annotations a ON l.source = a.source AND l.chain = a.chain
 WHERE l.reason IS NULL AND NOT l.retold AND coalesce(v.kind, 'trials') = 'trials'
