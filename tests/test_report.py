@@ -192,7 +192,7 @@ def test_a_large_run_says_what_was_left_out_and_takes_no_more_queries_than_all_r
     monkeypatch.setattr(model, "LARGE_RUN", 1000)
     monkeypatch.setattr(model, "MOST_POINTS", 10)
     (run,) = (run for run in model.build(engine, Question())["runs"] if run["trials"] == len(LONG))
-    assert len(queries) == 11  # Eight for the sweeps, and three for the sections on other kinds of run.
+    assert len(queries) == 10  # Seven for the sweeps, and three for the sections on other kinds of run.
     assert (run["configurations"], run["effects"]) == (None, None)
     assert "--details" in run["notes"][0]
     assert len(run["best_so_far"]) == 10

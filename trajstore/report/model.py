@@ -25,6 +25,18 @@ METHODS = {
 }
 RANKING = "metric := $metric, goal := $goal, conditions := $conditions"
 TRIAL = "attempt, position, step, reward, action, env_params, metrics, elapsed_s, trial_id"
+_PARAMETERS = """
+    WITH levels AS MATERIALIZED (
+        FROM parameter_effects($runs, metric := $metric, conditions := $conditions, at_most := $at_most::BIGINT)
+    )
+    FROM (
+        SELECT run_id, l AS effects FROM levels l
+        UNION ALL BY NAME
+        SELECT run_id, i AS importance FROM internal.importance('levels') i
+    )
+    ORDER BY
+        effects.part, effects.parameter, effects.low, effects.level, importance.importance DESC, importance.parameter
+"""
 _COUNTS = ("ok", "failed", "rejected", "pruned", "cached", "retracted", "left_out", "excluded")
 
 
@@ -159,14 +171,16 @@ def _configurations(draft: Draft) -> None:
 def _parameters(draft: Draft) -> None:
     sampled = draft.sampling and draft.question.details is None
     runs = draft.runs if sampled else draft.detailed()
-    arguments = "$runs, metric := $metric, conditions := $conditions, at_most := $at_most::BIGINT"
-    at_most = LARGE_RUN if sampled else None
-    importance = draft.fetch(f"FROM parameter_importance({arguments})", runs, at_most=at_most)
-    effects = draft.fetch(f"FROM parameter_effects({arguments})", runs, at_most=at_most)
+    found = draft.fetch(_PARAMETERS, runs, at_most=LARGE_RUN if sampled else None)
     for run in draft.runs:
         run.update(importance=None, effects=None)
     for run in runs:
-        run.update(importance=importance[run["run_id"]], effects=effects[run["run_id"]])
+        for name in ("importance", "effects"):
+            run[name] = [_without_run(row[name]) for row in found[run["run_id"]] if row[name]]
+
+
+def _without_run(row: Record) -> Record:
+    return {name: value for name, value in row.items() if name not in ("run", "run_id")}
 
 
 def _pareto(draft: Draft) -> None:
