@@ -124,6 +124,14 @@ def test_typed_parquet_and_a_query(source):
     assert pyarrow.parquet.read_table("q.parquet").to_pylist() == [{"t": "é;", "n": 2**70 + 1}]
 
 
+@pytest.mark.parametrize("form", ["jsonl", "cloudai-jsonl"])
+def test_trials_too_wide_for_the_memory_limit_are_exported_all_the_same(store, monkeypatch, form):
+    monkeypatch.setattr("trajstore.query.session._FRUGAL_MEMORY", "4MB")
+    store.trajectory("wide").append(action={}, reward=1.0, observation="x" * 5_000_000)
+    run_export(store, form, "out.jsonl")
+    assert len(json.loads(Path("out.jsonl").read_text())["observation"]) == 5_000_000
+
+
 def test_an_empty_store_exports_its_columns(store):
     assert run_export(store, "parquet", "out").count == run_export(store, "csv", "out.csv").count == 0
     assert "reward" in pyarrow.dataset.dataset("out").schema.names

@@ -13,8 +13,6 @@ from trajstore.export import formats
 from trajstore.export.formats import ExportFormat
 from trajstore.query.runs import select_runs
 
-_SORT_MEMORY = "1GB"  # Beyond this, putting the trials in order spills to the temporary folder.
-
 
 @app.command()
 def export(
@@ -47,10 +45,7 @@ def export(
     if form is ExportFormat.parquet and output is None:
         raise typer.BadParameter("Parquet needs --output PATH")
     with opened(context, store) as engine:
-        chosen = []
-        if query is None:
-            chosen = select_runs(engine, runs or [])
-            engine.sql(f"SET memory_limit = '{_SORT_MEMORY}'")
+        chosen = select_runs(engine, runs or []) if query is None else []
         destination = Destination(engine, output, force)
         outcome = formats.export(formats.Request(engine, form, destination, chosen, query, typed))
     for note in outcome.notes:

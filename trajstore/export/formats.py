@@ -65,8 +65,10 @@ def export(request: Request) -> Outcome:
 def _selection(request: Request) -> Selection:
     from trajstore.export.selection import Selection, trials_query
 
-    query = trials_query(request.runs, typed=request.typed) if request.query is None else request.query
-    return Selection(request.engine, query)
+    if request.query is not None:
+        return Selection(request.engine, request.query)
+    request.engine.be_frugal()
+    return Selection(request.engine, trials_query(request.runs, typed=request.typed))
 
 
 def _parquet(request: Request) -> Outcome:
@@ -102,6 +104,7 @@ def _trajectories(request: Request) -> Outcome:
     from trajstore.export.trajectories import TrajectoryExport
 
     file_type = request.form.removeprefix("cloudai-")
+    request.engine.be_frugal()
     job = TrajectoryExport(request.engine, request.runs, file_type)
     if _is_one_file(request, file_type):
         with request.destination.file() as file:

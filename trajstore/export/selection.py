@@ -37,7 +37,7 @@ class Selection:
 
     def batches(self, expressions: Sequence[str]) -> Iterator[Any]:
         """Arrow batches of expressions over the columns, which are #1, #2 and so on. There is at least one."""
-        return self._engine.sql(f"SELECT {', '.join(expressions)} FROM ({self._query}\n)").batches(BATCH_ROWS)
+        return self._engine.batches(f"SELECT {', '.join(expressions)} FROM ({self._query}\n)", BATCH_ROWS)
 
 
 def _one_statement(query: str) -> str:

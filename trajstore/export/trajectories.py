@@ -30,6 +30,7 @@ _LEFT_OUT = """CASE
     WHEN NOT settled THEN 'unsettled'
     WHEN components_digest <> unhex('{}') THEN 'with identity components'
 END"""
+_BATCH_ROWS = 2048
 _PARTS = ("action", "observation", "env_params", "extra")
 
 
@@ -64,10 +65,12 @@ class TrajectoryExport:
 
     def _by_run(self) -> Iterator[tuple[str, list[str] | None, Iterable[tuple[Any, ...]]]]:
         headers = self._headers() if self._file_type == "csv" else {}
-        rows = self._engine.sql(f"""
+        query = f"""
             SELECT run_id, left_out, cached, attempt, exact, step, reward, {", ".join(_PARTS)}
             FROM {self._trials} ORDER BY run_id, attempt, position
-        """)
+        """
+        batches = self._engine.batches(query, _BATCH_ROWS)
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
         for run_id, group in itertools.groupby(rows, key=lambda row: row[0]):
             yield run_id, headers.get(run_id, CORE_COLUMNS) if self._file_type == "csv" else None, group
 

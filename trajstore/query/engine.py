@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,7 @@ class Engine:
         self._lock = threading.Lock()
         self._projection: Projection | None = None
         self._session: Session | None = None
+        self._frugal = False
         self._follower: Follower | None = None
         on_fork(self)
         weakref.finalize(self, self.presence.end)
@@ -59,24 +61,44 @@ class Engine:
                 self._follower = self._follower or Follower(self)
         return self._follower
 
-    def sql(self, query: str, parameters: Parameters | None = None) -> Result:
-        """Catch up with the log, then run the query."""
+    def be_frugal(self) -> None:
+        """From now on, queries spill to disk instead of taking much memory. For sorting a whole store."""
+        with self._lock:
+            if not self._frugal:
+                self._frugal, self._session = True, None
+
+    def _current_session(self) -> Session:
         from trajstore.query.session import Session
 
         self.steps.flush()
         tables = self.projection.refresh()
         with self._lock:
             if self._session is None or self._session.tables != tables:
-                self._session = Session(tables)
-            session = self._session
+                self._session = Session(tables, frugal=self._frugal)
+            return self._session
+
+    def sql(self, query: str, parameters: Parameters | None = None) -> Result:
+        """Catch up with the log, then run the query."""
+        session = self._current_session()
         return self.projection.healing(lambda: session.execute(query, parameters))
+
+    def table(self, query: str, parameters: Parameters | None = None) -> Any:
+        session = self._current_session()
+        return self.projection.healing(lambda: session.table(query, parameters))
+
+    def batches(self, query: str, rows: int) -> Iterator[Any]:
+        session = self._current_session()
+        return self.projection.healing(lambda: session.batches(query, rows))
 
     def rows(self, query: str, parameters: Parameters | None = None) -> list[tuple[Any, ...]]:
         return self.sql(query, parameters).fetchall()
 
-    def records(self, query: str, parameters: Parameters | None = None) -> list[dict[str, Any]]:
+    def records(
+        self, query: str, parameters: Parameters | None = None, *, decoded: bool = False
+    ) -> list[dict[str, Any]]:
+        """With `decoded`, JSON columns are Python values."""
         result = self.sql(query, parameters)
-        return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+        return [dict(zip(result.columns, row, strict=True)) for row in (result.decoded() if decoded else result)]
 
     def close(self) -> None:
         self.presence.end()

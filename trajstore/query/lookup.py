@@ -9,8 +9,6 @@ from trajstore import identity, values
 from trajstore.query.engine import Engine, sql_file
 from trajstore.query.runs import all_runs, suggestion
 
-_JSON_COLUMNS = ("action", "env_params", "observation", "metrics")
-
 
 @dataclass
 class Lookup:
@@ -26,8 +24,8 @@ class Lookup:
 def lookup(engine: Engine, action: dict[str, Any], env_params: dict[str, Any], scope: str | None) -> Lookup:
     action_digest = identity.digest(action)
     key = {"action": action_digest, "identity": identity.combine(action_digest, identity.digest(env_params))}
-    everywhere = engine.records(sql_file("lookup_hits"), key)
-    result = Lookup(str(key["identity"]), [_decoded(hit) for hit in everywhere if scope in (None, hit["scope"])])
+    everywhere = engine.records(sql_file("lookup_hits"), key, decoded=True)
+    result = Lookup(str(key["identity"]), [hit for hit in everywhere if scope in (None, hit["scope"])])
     if result.hits:
         return result
 
@@ -46,18 +44,12 @@ def lookup(engine: Engine, action: dict[str, Any], env_params: dict[str, Any], s
     return result
 
 
-def _decoded(row: dict[str, Any]) -> dict[str, Any]:
-    return {name: values.from_json(cell) if name in _JSON_COLUMNS and cell else cell for name, cell in row.items()}
-
-
 def _nearest(engine: Engine, asked: dict[str, dict[str, Any]], scope: str | None) -> dict[str, Any] | None:
     fragments = [values.to_json({key: value})[1:-1] for part in asked.values() for key, value in part.items()] or [""]
     loose = [fragment.replace('"', "").lower().removesuffix(".0") for fragment in fragments]
     candidates = []
-    for row in engine.records(
-        sql_file("lookup_nearest"), {"scope": scope, "fragments": fragments, "loose_fragments": loose}
-    ):
-        row = _decoded(row)
+    parameters = {"scope": scope, "fragments": fragments, "loose_fragments": loose}
+    for row in engine.records(sql_file("lookup_nearest"), parameters, decoded=True):
         row["env_params"] = row["env_params"] or {}
         differences = [text for name, part in asked.items() for text in _differences(name, part, row[name])]
         if row.pop("has_components"):

@@ -1,13 +1,13 @@
 -- The earliest reusable trial of an identity in each scope that has one, with its number of samples.
-WITH earliest AS (
-    SELECT scope, arg_min((run_id, trial), seniority) AS found, count(*) AS samples
-    FROM internal.reusable
-    WHERE action_digest = $action AND identity = $identity
-    GROUP BY scope
-)
 SELECT
-    t.run, t.step, t.reward, t.action, t.env_params, t.observation, t.metrics, e.samples,
-    t.scope, t.identity, t.run_id, t.attempt, t.position, t.trial_id
-FROM earliest e
-JOIN trials t ON t.run_id = e.found[1] AND t.trial_id = internal.trial_id(e.found[2])
-ORDER BY t.scope
+    run, step, reward, action,
+    coalesce(env_params, '{}'::JSON) AS env_params,
+    observation,
+    internal.metrics(observation, metric_names) AS metrics,
+    count(*) OVER (PARTITION BY scope) AS samples,
+    scope, identity, run_id, attempt, position,
+    internal.trial_id(trial) AS trial_id
+FROM internal.reusable
+WHERE action_digest = $action AND identity = $identity
+QUALIFY row_number() OVER (PARTITION BY scope ORDER BY seniority) = 1
+ORDER BY scope

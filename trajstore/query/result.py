@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import duckdb
 
@@ -33,12 +33,20 @@ def _from_json(cell: Any) -> Any:
 class Result:
     """The rows of one query, to be taken once, in one of several forms. JSON columns come as text."""
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, owner: object) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: duckdb.DuckDBPyConnection | duckdb.DuckDBPyRelation, owner: object) -> None:
+        self._cursor = cast("duckdb.DuckDBPyConnection", cursor)  # A relation is fetched from in the same ways.
         self._owner = owner  # Keeps the database open for as long as its rows may be read.
-        description = cursor.description or []
-        self.columns: list[str] = [column[0] for column in description]
-        self.types: list[str] = [str(column[1]) for column in description]
+        self._description = self._cursor.description or []
+        self._columns = [column[0] for column in self._description]
+
+    @property
+    def columns(self) -> list[str]:
+        return self._columns
+
+    @property
+    def types(self) -> list[str]:
+        """The columns' SQL types."""
+        return [str(column[1]) for column in self._description]
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         with query_errors():
@@ -68,7 +76,7 @@ class Result:
             return self._cursor.to_arrow_table()
 
     def batches(self, rows: int) -> Iterator[Any]:
-        """Streams `pyarrow.RecordBatch`es. An empty result gives one without rows, for its schema."""
+        """`pyarrow.RecordBatch`es of at most `rows` rows. An empty result gives one without rows, for its schema."""
         import pyarrow
 
         with query_errors():

@@ -2,38 +2,51 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import duckdb
 
+from trajstore.errors import QueryError
 from trajstore.projection import catalog, database, migrations, slots
 from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
+_T = TypeVar("_T")
 _MOST_ATTACHED = 200  # Each holds a file descriptor. Beyond this, every query opens the slots as a shell does.
+_FRUGAL_MEMORY = "512MB"
+_FRUGAL_THREADS = 4  # Each sorts in memory of its own.
 _FLAT_TRIALS = re.compile(r"flat_trials\s*\(\s*('(?:[^']|'')*')\s*\)", re.IGNORECASE)
 _INTROSPECTS = re.compile(r"\b(show|describe|pragma|information_schema|duckdb_\w+|sqlite_\w+|pg_\w+)\b", re.IGNORECASE)
 
 
-def open_database() -> database.Connection:
+def open_database(**settings: str | int) -> database.Connection:
     """Large queries spill to the system's temporary folder instead of the working directory."""
-    return database.connect(temp_directory=str(Path(tempfile.gettempdir(), f"trajstore-{uuid.uuid4().hex}")))
+    spill = Path(tempfile.gettempdir(), f"trajstore-{uuid.uuid4().hex}")
+    return database.connect(temp_directory=str(spill), **settings)
 
 
 class Session:
     """Slots stay attached between queries, which halves the cost of a small one and gives it a single snapshot.
 
     Creating a macro binds all that it uses, so only those that a query names are created.
+
+    A `frugal` session spills to disk early. It attaches nothing, because DuckDB cannot spill a sort of a long
+    UNION ALL. A query that cannot start within its limit, such as a sort of very wide rows, runs again without it.
     """
 
-    def __init__(self, tables: Path) -> None:
+    def __init__(self, tables: Path, *, frugal: bool = False) -> None:
         self.tables = tables
-        self._connection = open_database()
+        self._frugal = frugal
+        threads = min(os.cpu_count() or 1, _FRUGAL_THREADS)
+        self._connection = open_database(memory_limit=_FRUGAL_MEMORY, threads=threads) if frugal else open_database()
         self._connection.execute("CREATE SCHEMA internal")
         self._attached: slots.Listing = {}
         self._slot_names: list[str] | None = None
@@ -42,15 +55,41 @@ class Session:
         self._lock = threading.Lock()
 
     def execute(self, query: str, parameters: Parameters | None = None) -> Result:
-        with query_errors():
-            try:
-                return self._execute(query, parameters, everything=bool(_INTROSPECTS.search(query)))
-            except duckdb.CatalogException:
-                if self._complete or ";" in query.strip().rstrip(";"):
-                    raise
-                return self._execute(query, parameters, everything=True)  # For DuckDB's "did you mean".
+        return self._run(query, lambda cursor: Result(cursor.execute(query, parameters or None), self))
 
-    def _execute(self, query: str, parameters: Parameters | None, *, everything: bool) -> Result:
+    def table(self, query: str, parameters: Parameters | None = None) -> Any:
+        """As `execute(...).arrow()`, through DuckDB's relations, which make no second copy of the rows."""
+        return self._run(query, lambda cursor: cursor.sql(query, params=parameters or None).to_arrow_table())
+
+    def batches(self, query: str, rows: int) -> Iterator[Any]:
+        """As `execute(...).batches(rows)`, likewise."""
+
+        def started(cursor: database.Connection) -> Iterator[Any]:
+            batches = Result(cursor.sql(query), self).batches(rows)
+            return itertools.chain([next(batches)], batches)
+
+        return self._run(query, started)
+
+    def _run(self, query: str, ask: Callable[[database.Connection], _T]) -> _T:
+        try:
+            with query_errors():
+                return self._explained(query, ask)
+        except QueryError as error:
+            if not (self._frugal and "Out of Memory" in str(error)):
+                raise
+        with query_errors():
+            self._connection.cursor().execute("RESET memory_limit")
+            return self._explained(query, ask)
+
+    def _explained(self, query: str, ask: Callable[[database.Connection], _T]) -> _T:
+        try:
+            return self._attempt(query, ask, everything=bool(_INTROSPECTS.search(query)))
+        except duckdb.CatalogException:
+            if self._complete or ";" in query.strip().rstrip(";"):
+                raise
+            return self._attempt(query, ask, everything=True)  # For DuckDB's "did you mean".
+
+    def _attempt(self, query: str, ask: Callable[[database.Connection], _T], *, everything: bool) -> _T:
         with self._lock:
             try:
                 self._follow_slots()
@@ -64,7 +103,7 @@ class Session:
             cursor = self._connection.cursor()
             if "flat_trials" in query.lower():
                 self._set_shape(cursor, query)
-            return Result(cursor.execute(query, parameters or None), self)
+            return ask(cursor)
 
     def _set_shape(self, cursor: database.Connection, query: str) -> None:
         """The step that flat_trials needs first, for the runs that the query names as text, else for all."""
@@ -75,7 +114,7 @@ class Session:
 
     def _follow_slots(self) -> None:
         listing = slots.list_slots(self.tables)
-        wanted = listing if len(listing) <= _MOST_ATTACHED else {}
+        wanted = listing if len(listing) <= _MOST_ATTACHED and not self._frugal else {}
         for name in [name for name, version in self._attached.items() if wanted.get(name) != version]:
             self._connection.execute(f"DETACH {_alias(name)}")
             del self._attached[name]

@@ -9,7 +9,6 @@ import struct
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -25,7 +24,7 @@ _COLUMNS = """
 """
 _NAMES = _COLUMNS.replace(",", " ").split()
 _KEY_SIZE = 3 * DIGEST_SIZE
-_leading_words = struct.Struct("=Q8xQ8xQ8x").unpack
+_KEY_WORDS = struct.Struct("=I12xI12xI12x")  # The start of each digest.
 _NUMBER_FORMATS = {"int64": "q", "int32": "i", "uint64": "Q", "double": "d"}
 
 
@@ -54,7 +53,7 @@ def detached(trial: Trial) -> Trial:
 
 
 def _fetch(engine: Engine, query: str, parameter: str) -> tuple[Any, dict[str, Callable[[int], Any]]]:
-    table = engine.sql(query, [parameter]).arrow()
+    table = engine.table(query, [parameter])
     return table, {name: _reader(table[name]) for name in _NAMES}
 
 
@@ -106,45 +105,39 @@ class ScopeMemo:
         """
         table, self._readers = _fetch(engine, query, scope)
         self._mask = (1 << len(table).bit_length()) - 1
-        self._keys, self._rows, self._bounds = _buckets(table["key"], self._mask)
+        self._keys = b"".join(
+            chunk.buffers()[2][: _KEY_SIZE * len(chunk)] for chunk in table["key"].chunks if len(chunk)
+        )
+        self._last, self._before = _buckets(self._keys, self._mask)
         self._repeated: dict[Key, list[Trial]] = {}
 
     def get(self, key: Key) -> list[Trial]:
         """Earliest first. The list must not be changed."""
         if key in self._repeated:
             return self._repeated[key]
-        bucket = sum(_leading_words(key)) & self._mask
         found: list[Trial] = []
-        for place in range(self._bounds[bucket], self._bounds[bucket + 1]):
-            if self._keys.startswith(key, place * _KEY_SIZE):
-                found.append(StoredTrial(self._readers, self._rows[place]))
+        row = self._last[sum(_KEY_WORDS.unpack(key)) & self._mask]
+        while row >= 0:
+            if self._keys.startswith(key, row * _KEY_SIZE):
+                found.append(StoredTrial(self._readers, row))
+            row = self._before[row]
         if len(found) > 1:
             found.sort(key=seniority)
             self._repeated[key] = found
         return found
 
 
-def _buckets(column: Any, mask: int) -> tuple[bytes, Sequence[int], Sequence[int]]:
-    """The keys in order of bucket, the row of each, and the place where each bucket starts."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+def _buckets(keys: bytes, mask: int) -> tuple[Sequence[int], Sequence[int]]:
+    """The last row of each bucket, and for each row the one before it in its bucket. -1 is none.
 
-    if not len(column):
-        return b"", [], [0, 0]
-    keys = column.cast(pa.binary(_KEY_SIZE)).combine_chunks()
-    flat = pa.Array.from_buffers(pa.uint64(), 6 * len(keys), [None, keys.buffers()[1]], offset=6 * keys.offset)
-    words = pa.FixedSizeListArray.from_arrays(flat, 6)
-    action, env_params, components = (pc.list_element(words, index) for index in (0, 2, 4))
-    buckets = pc.bit_wise_and(pc.add(pc.add(action, env_params), components), pa.scalar(mask, pa.uint64()))
-    rows = pc.array_sort_indices(buckets)
-    sizes = array("I", bytes(4 * (mask + 2)))
-    for bucket in _numbers(buckets):
-        sizes[bucket + 1] += 1
-    return keys.take(rows).buffers()[1].to_pybytes(), _numbers(rows), array("I", accumulate(sizes))
-
-
-def _numbers(column: Any) -> Sequence[int]:
-    return memoryview(column.buffers()[1]).cast("B").cast("Q")[: len(column)]
+    Arrow's compute functions would be no faster: they import pandas where it is installed.
+    """
+    last, before = array("i", [-1]) * (mask + 1), array("i")
+    for row, (action, env_params, components) in enumerate(_KEY_WORDS.iter_unpack(keys)):
+        bucket = (action + env_params + components) & mask
+        before.append(last[bucket])
+        last[bucket] = row
+    return last, before
 
 
 def seniority(trial: Trial) -> tuple[int, str, int, int]:
