@@ -220,6 +220,12 @@ def test_runs_are_chosen_by_name_prefix_glob_or_id(runs):
         chosen("nosy")
 
 
+def test_a_name_that_looks_like_a_glob_is_taken_as_written_first():
+    runs = [{"run_id": "a", "run": "lr[12]/0"}, {"run_id": "b", "run": "lr1"}]
+    assert matching(runs, "lr[12]") == runs[:1]
+    assert matching(runs, "lr[13]") == runs[1:]
+
+
 @pytest.mark.parametrize(
     "asked", [{"metric": "latncy"}, {"conditions": ["latncy<3"]}, {"pareto": ["latncy:min", "tp"]}]
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -47,44 +47,50 @@ def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
 
 
 def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:
-    """The one run with this id or name. Unless `exact`, a part of the name or the start of the id will do."""
-    runs = all_runs(engine)
-    matches = _matching(runs, name, exact=exact)
+    """The one run that `name` stands for."""
+    runs = {run.run_id: run for run in all_runs(engine)}
+    matches = [runs[key] for key in matching_ids({key: run.run for key, run in runs.items()}, name, exact=exact)]
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
         more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""
         raise NotFoundError(f"{name!r} matches {len(matches)} runs; give one of these ids:{listed}{more}")
-    if not matches:
-        raise NotFoundError(f"no run is named {name!r}{suggestion(name, [run.run for run in runs], 'trajstore runs')}")
     return matches[0]
 
 
-def select_runs(engine: Engine, names: Sequence[str]) -> list[Run]:
-    """Each run that any of the names, parts of names, ids or globs stands for, once. No names stand for all runs."""
+def select_runs(engine: Engine, patterns: Sequence[str]) -> list[Run]:
+    """Each run that any of the patterns stands for, once. No patterns stand for all runs."""
     runs = all_runs(engine)
-    chosen: set[Run] = set()
-    for name in names:
-        matches = _matching(runs, name, exact=False) or [run for run in runs if fnmatchcase(run.run, name)]
-        if not matches:
-            hint = suggestion(name, [run.run for run in runs], "trajstore runs")
-            raise NotFoundError(f"no run is named {name!r}{hint}")
-        chosen.update(matches)
-    return [run for run in runs if run in chosen or not names]
+    names = {run.run_id: run.run for run in runs}
+    chosen = {run_id for pattern in patterns for run_id in matching_ids(names, pattern)}
+    return [run for run in runs if run.run_id in chosen or not patterns]
 
 
-def _matching(runs: list[Run], name: str, *, exact: bool) -> list[Run]:
-    matches = [run for run in runs if run.run_id == name] or [run for run in runs if run.run == name]
-    if not matches and not exact and name:
-        matches = [run for run in runs if f"/{name.strip('/')}/" in f"/{run.run}/"] or [
-            run for run in runs if run.run.startswith(name) or (len(name) >= 6 and run.run_id.startswith(name))
+def matching_ids(names: Mapping[str, str], pattern: str, *, exact: bool = False) -> list[str]:
+    """What RUN means to every command. `names` is by run id, and at least one run must match.
+
+    It is an id, else a name. Unless `exact`, it is next a folder within a name, the start of a name or an id, a glob.
+    """
+    folder = f"/{pattern.strip('/')}/"
+    tests: list[Callable[[str, str], bool]] = [lambda run_id, _: run_id == pattern, lambda _, name: name == pattern]
+    if pattern and not exact:
+        tests += [
+            lambda _, name: folder in f"/{name}/",
+            lambda run_id, name: name.startswith(pattern) or (len(pattern) >= 6 and run_id.startswith(pattern)),
+            lambda _, name: fnmatchcase(name, pattern),
         ]
-    return matches
-
-
-def suggestion(name: str, known: list[str], command: str) -> str:
-    """The end of a message about an unknown name."""
-    known = list(dict.fromkeys(known))
-    near = [other for other in known if name.lower() in other.lower()][:3] or difflib.get_close_matches(
-        name, known, 3, 0.5
+    for test in tests:
+        if found := [run_id for run_id, name in names.items() if test(run_id, name)]:
+            return found
+    parts = [] if exact else [part for name in names.values() for part in name.split("/")]
+    raise NotFoundError(
+        f"no run is named {pattern!r}{suggestion(pattern, [*names.values(), *parts], 'trajstore runs')}"
     )
-    return f"; did you mean {' or '.join(map(repr, near))}?" if near else f"; `{command}` lists them"
+
+
+def suggestion(name: str, known: Iterable[str], command: str | None = None) -> str:
+    """The end of a message about an unknown name: near ones, else the `command` that lists all."""
+    known = list(dict.fromkeys(known))
+    near = [other for other in known if name.lower() in other.lower()][:3]
+    if near := near or difflib.get_close_matches(name, known, 3, 0.5):
+        return f"; did you mean {' or '.join(map(repr, near))}?"
+    return f"; `{command}` lists them" if command else ""

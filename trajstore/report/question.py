@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any
 
 from trajstore.errors import NotFoundError
 from trajstore.query.engine import Engine
-from trajstore.query.runs import suggestion
+from trajstore.query.runs import matching_ids, suggestion
 
 Record = dict[str, Any]
 CONDITION = re.compile(r"\s*([^<>=!\s].*?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*?)\s*")
@@ -62,20 +61,8 @@ def sweeps(engine: Engine) -> list[Record]:
 
 
 def matching(runs: Sequence[Record], pattern: str) -> list[Record]:
-    """The runs with this id or name; else those that it matches as a glob, a part of the path, or a prefix."""
-    folder = f"/{pattern.strip('/')}/"
-    found = (
-        [run for run in runs if pattern in (run["run_id"], run["run"])]
-        or [run for run in runs if fnmatch.fnmatchcase(run["run"], pattern)]
-        or [run for run in runs if folder in f"/{run['run']}/"]
-        or [run for run in runs if pattern and run["run"].startswith(pattern)]
-        or [run for run in runs if len(pattern) >= 6 and run["run_id"].startswith(pattern)]
-    )
-    if not found:
-        names = [run["run"] for run in runs]
-        parts = [part for name in names for part in name.split("/")]
-        raise NotFoundError(f"no run matches {pattern!r}{suggestion(pattern, names + parts, 'trajstore runs')}")
-    return found
+    by_id = {run["run_id"]: run for run in runs}
+    return [by_id[run_id] for run_id in matching_ids({key: run["run"] for key, run in by_id.items()}, pattern)]
 
 
 def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> None:
@@ -89,8 +76,6 @@ def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> N
         unknown = [name for name in unknown if name not in known]
     if unknown and known:
         known = list(dict.fromkeys([*_ALWAYS_KNOWN, *known]))
-        near = suggestion(unknown[0], known, "")
+        near = suggestion(unknown[0], known)
         listed = ", ".join(known[:_LISTED]) + (f" and {len(known) - _LISTED} more" if len(known) > _LISTED else "")
-        raise NotFoundError(
-            f"no metric or parameter is named {unknown[0]!r}{near if near.endswith('?') else ''}\nThere are: {listed}"
-        )
+        raise NotFoundError(f"no metric or parameter is named {unknown[0]!r}{near}\nThere are: {listed}")

@@ -51,10 +51,8 @@ def source(folder: Path, *parts: str) -> SourceFile:
 
 
 def missing(name: str, known: Collection[str]) -> InvalidValueError:
-    hint = suggestion(name[:200], list(map(str, known)), "")
-    return InvalidValueError(
-        f"missing dependency {name[:200]!r}: the manifest does not define it{hint if 'did you mean' in hint else ''}"
-    )
+    hint = suggestion(name[:200], map(str, known))
+    return InvalidValueError(f"missing dependency {name[:200]!r}: the manifest does not define it{hint}")
 
 
 def dependencies(listed: object, local: Collection[str], published: dict[str, Component]) -> tuple[Dependency, ...]:
