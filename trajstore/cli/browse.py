@@ -12,12 +12,11 @@ import typer
 from trajstore import values
 from trajstore.cli import timeline
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, plural, print_record, print_result, print_rows, tell
+from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, tell, tell_rest
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError
 from trajstore.query.engine import sql_file
 from trajstore.query.runs import find_run, list_runs
-
-_SHOWN_TRIALS = 200
+from trajstore.report.wording import plural
 
 
 @app.command()
@@ -85,7 +84,7 @@ def show(
     ],
     limit: Annotated[
         int | None,
-        typer.Option(min=0, help=f"At most this many rows. Default: {_SHOWN_TRIALS} in a table, else all."),
+        typer.Option(min=0, help=f"At most this many rows. Default: {SHOWN_ROWS} in a table, else all."),
     ] = None,
     form: FormatOption = Format.table,
     store: StoreOption = None,
@@ -113,14 +112,13 @@ def show(
         print_record(
             facts | {"trials": count, "best": "step {}, reward {}, {}".format(*best[0]) if best else None}, form
         )
-        shown = _SHOWN_TRIALS if limit is None else limit
+        shown = SHOWN_ROWS if limit is None else limit
         trials = engine.records(sql_file("run_trials"), [*key, shown])
     if trials:
         columns = [name for name in trials[0] if name == "reward" or any(row[name] is not None for row in trials)]
         print()
         print_rows(columns, [[row[name] for name in columns] for row in trials], form)
-    if count > shown:
-        tell(f"showing {shown:,} of {count:,} trials; --limit shows more")
+    tell_rest(shown, count, "trial")
 
 
 @app.command()

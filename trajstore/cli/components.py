@@ -11,13 +11,14 @@ import msgspec
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, plural, print_result, print_rows, tell
+from trajstore.cli.output import Format, print_result, print_rows, rounded, tell
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.export.text_formats import inert, strict_json
 from trajstore.query.engine import Engine
 from trajstore.record.agents import drawing
 from trajstore.record.agents.graph import Component
 from trajstore.record.agents.registration import Stored
+from trajstore.report.wording import plural
 
 group = typer.Typer(rich_markup_mode=None)
 app.add_typer(group, name="components")
@@ -168,8 +169,7 @@ def history(
     with opened(context, store) as engine:
         ids = {"ids": list({one.id for one in Stored(engine).versions(name)})}
         versions = engine.records(_HISTORY, ids)
-        result = engine.sql(_RUNS, ids)
-        runs = [dict(zip(result.columns, row, strict=True)) for row in result.decoded()]
+        runs = engine.records(_RUNS, ids, decoded=True)
     if form is Format.table:
         hidden = {"name", "run_id", "registered_at"}
         for table in filter(None, (versions, runs)):
@@ -183,9 +183,7 @@ def history(
 
 
 def _cell(column: str, value: object) -> object:
-    if isinstance(value, float):
-        return float(f"{value:.6g}")
-    return str(value)[:_SHORT] if column == "component_id" else value
+    return str(value)[:_SHORT] if column == "component_id" else rounded(value)
 
 
 def _resolve(engine: Engine, stored: Stored, name: str) -> Component | str:

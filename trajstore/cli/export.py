@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from trajstore.cli.app import StoreOption, app, opened
-from trajstore.cli.output import plural, tell
+from trajstore.cli.output import tell
 from trajstore.export import formats
 from trajstore.export.formats import ExportFormat
 from trajstore.query.runs import select_runs
+from trajstore.report.wording import plural
 
 
 @app.command()

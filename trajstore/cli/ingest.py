@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from trajstore.cli.app import StoreOption, app, opened
-from trajstore.cli.output import plural, tell
+from trajstore.cli.output import tell
 from trajstore.export.text_formats import inert
+from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
     from trajstore.ingest.options import Options

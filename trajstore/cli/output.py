@@ -6,15 +6,17 @@ import enum
 import itertools
 import shutil
 import sys
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trajstore.export.text_formats import as_text, inert, strict_json, write_csv, write_json
+from trajstore.report import layout
+from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
     from trajstore.query.result import Result
 
+SHOWN_ROWS = 200  # In a table of `show`.
 _SIZING_ROWS = 2000
 _NARROWEST = 12
 
@@ -28,10 +30,6 @@ class Format(enum.StrEnum):
 
 def tell(message: str) -> None:
     print("\n".join(map(inert, message.split("\n"))), file=sys.stderr, flush=True)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def print_result(result: Result, form: Format) -> None:
@@ -67,7 +65,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     numeric = [
         all(type(row[index]) in (int, float) or row[index] is None for row in first) for index in range(len(columns))
     ]
-    widths = [max(_width(_cell(row[index])) for row in [columns, *first]) for index in range(len(columns))]
+    widths = [max(layout.width(_cell(row[index])) for row in [columns, *first]) for index in range(len(columns))]
     fit = sys.stdout.isatty()
     if fit:
         shrinkable = [index for index, is_number in enumerate(numeric) if not is_number]
@@ -81,9 +79,9 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         cells = []
         for value, width, is_number in zip(row, widths, numeric, strict=True):
             text = _cell(value)
-            if fit and not is_number and _width(text) > width:
+            if fit and not is_number and layout.width(text) > width:
                 text = f"{text[: (width - 1) // 2]}…{text[-(width // 2) :]}" if width > 1 else "…"
-            padding = " " * (width - _width(text))
+            padding = " " * (width - layout.width(text))
             cells.append(padding + text if is_number else text + padding)
         print("  ".join(cells).rstrip())
 
@@ -92,5 +90,11 @@ def _cell(value: Any) -> str:
     return "NULL" if value is None else inert(as_text(value))
 
 
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+def rounded(value: Any) -> Any:
+    """For a table, which would show every digit of a float."""
+    return float(f"{value:.6g}") if type(value) is float else value
+
+
+def tell_rest(shown: int, count: int, noun: str) -> None:
+    if count > shown:
+        tell(f"showing {shown:,} of {plural(count, noun)}; --limit shows more")

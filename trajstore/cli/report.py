@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, plural, print_rows, tell
+from trajstore.cli.output import Format, print_rows, tell
 from trajstore.export.text_formats import strict_json
-from trajstore.report import comparison, episode_text, episodes, model, rollouts, text
+from trajstore.report import comparison, episodes, model, text
 from trajstore.report.question import CONDITION, Question
+from trajstore.report.wording import plural
 
 _SHOWN_DIFFERENCES = 10
 
 
-class Direction(enum.StrEnum):
-    maximize = "maximize"
-    minimize = "minimize"
-
-
 MetricOption = Annotated[str, typer.Option(metavar="NAME", help="Rank by this: reward, elapsed_s or any metric.")]
 DirectionOption = Annotated[
-    Direction | None, typer.Option(help="Which values are best. Default: the run's for reward, else maximize.")
+    Literal["maximize", "minimize"] | None,
+    typer.Option(help="Which values are best. Default: the run's for reward, else maximize."),
 ]
 WhereOption = Annotated[
     list[str] | None,
@@ -69,7 +65,7 @@ def report(
     For runs of episodes: learning curves, lengths, returns by role, the action mix and rejected calls.
     """
     question = Question(
-        runs or (), metric, _goal(direction), _conditions(where), top, _objectives(pareto), _prices(gpu_price), details
+        runs or (), metric, direction, _conditions(where), top, _objectives(pareto), _prices(gpu_price), details
     )
     with opened(context, store) as engine:
         if html is None:
@@ -96,11 +92,7 @@ def report(
         columns = list(dict.fromkeys(name for row in rows for name in row)) or ["run"]
         print_rows(columns, [list(map(row.get, columns)) for row in rows], form)
     elif html is None:
-        gap = [""] if found["runs"] and found["experiments"] else []
-        for line in (*text.report_lines(found), *gap, *episode_text.report_lines(found["experiments"])):
-            print(line)
-        gap = [""] if found["buffers"] and (found["runs"] or found["experiments"]) else []
-        for line in (*gap, *rollouts.report_lines(found["buffers"])):
+        for line in text.report_lines(found):
             print(line)
 
 
@@ -124,7 +116,7 @@ def compare(
     store: StoreOption = None,
 ) -> None:
     """Match the trials of runs by identity: gains, regressions, and what only one tried."""
-    question = Question(runs, metric, _goal(direction), _conditions(where))
+    question = Question(runs, metric, direction, _conditions(where))
     with opened(context, store) as engine:
         found = comparison.compare(engine, question, top or (_SHOWN_DIFFERENCES if form is Format.table else None))
     if form is Format.table:
@@ -135,10 +127,6 @@ def compare(
     else:
         rows = ([found["baseline"]["run"], run["run"], *row.values()] for run in found["runs"] for row in run["trials"])
         print_rows(["first_run", "second_run", *comparison.COLUMNS], rows, form)
-
-
-def _goal(direction: Direction | None) -> str | None:
-    return direction.value if direction else None
 
 
 def _conditions(texts: list[str] | None) -> list[str]:

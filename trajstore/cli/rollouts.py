@@ -12,8 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, plural, print_rows, tell
+from trajstore.cli.output import Format, print_rows, tell
 from trajstore.errors import TrajstoreError
+from trajstore.report.wording import plural
 
 _MOST = 1 << 31
 

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from trajstore import values
-from trajstore.cli.output import Format, plural, print_record, print_result, print_rows, tell
+from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert
 from trajstore.query.engine import Engine
 from trajstore.report import wording
 
-_SHOWN = 200
 _WIDEST = 100
 _ID = re.compile(r"[0-9a-f]{6,16}")
 _ENDING = """
@@ -39,7 +38,7 @@ def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: For
     elif form is not Format.table:
         print_result(engine.sql("FROM episodes WHERE run_id = ? ORDER BY position LIMIT ?", [*key, limit]), form)
     else:
-        shown = _SHOWN if limit is None else limit
+        shown = SHOWN_ROWS if limit is None else limit
         print_record(
             {name: facts[name] for name in ("run", "run_id", "source", "started_at")} | {"episodes": count}, form
         )
@@ -50,8 +49,8 @@ def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: For
         )
         print()
         columns = ["position", "episode_id", "seed", "steps", "total_reward", "joint_reward", "ending"]
-        print_rows(columns, [list(map(_rounded, row)) for row in rows], form)
-        _tell_rest(shown, count, "episode")
+        print_rows(columns, [list(map(rounded, row)) for row in rows], form)
+        tell_rest(shown, count, "episode")
         tell("`trajstore show EPISODE_ID` prints one as a timeline")
 
 
@@ -60,14 +59,14 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
     if form is not Format.table:
         print_result(engine.sql(calls, [episode_id, limit]), form)
         return
-    shown = _SHOWN if limit is None else limit
+    shown = SHOWN_ROWS if limit is None else limit
     (facts,) = engine.records(
         f"SELECT episode_id, run, seed, started_at, steps, {_ENDING} AS ending, total_reward, joint_reward, "
         "metadata, first_observation FROM episodes WHERE episode_id = ?",
         [episode_id],
     )
     facts |= {name: _brief(facts[name]) or None for name in ("metadata", "first_observation")}
-    print_record({name: _rounded(value) for name, value in facts.items()}, form)
+    print_record({name: rounded(value) for name, value in facts.items()}, form)
     steps = engine.records(f"SELECT *, count(*) OVER () AS total {calls}", [episode_id, shown])
     print()
     for line in _timeline(steps):
@@ -79,8 +78,8 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
     )
     if returns:
         print()
-        print_rows(columns, [list(map(_rounded, row)) for row in returns], form)
-    _tell_rest(shown, steps[0]["total"] if steps else 0, "call")
+        print_rows(columns, [list(map(rounded, row)) for row in returns], form)
+    tell_rest(shown, steps[0]["total"] if steps else 0, "call")
 
 
 def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:
@@ -111,7 +110,7 @@ def _describe(value: Any) -> str:
         flat_first = dict(sorted(value.items(), key=lambda item: isinstance(item[1], dict | list)))
         return _cut(wording.settings(flat_first))
     if isinstance(value, list):
-        value = list(map(_rounded, value[:_WIDEST]))
+        value = list(map(rounded, value[:_WIDEST]))
     return "" if value is None or value == {} else _cut(wording.setting(value))
 
 
@@ -121,12 +120,3 @@ def _cut(text: str) -> str:
 
 def _signed(reward: float | None) -> str:
     return "" if reward is None else ("+" if reward > 0 else "") + wording.number(reward)
-
-
-def _rounded(value: Any) -> Any:
-    return float(f"{value:.6g}") if type(value) is float else value
-
-
-def _tell_rest(shown: int, count: int, noun: str) -> None:
-    if count > shown:
-        tell(f"showing {shown:,} of {plural(count, noun)}; --limit shows more")

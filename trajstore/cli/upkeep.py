@@ -9,11 +9,12 @@ from typing import Annotated
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, plural, print_record, tell
+from trajstore.cli.output import Format, print_record, tell
 from trajstore.errors import StorageError
 from trajstore.log import packs
 from trajstore.log.layout import Layout
 from trajstore.log.verify import verify_log
+from trajstore.report.wording import plural
 
 
 @app.command()

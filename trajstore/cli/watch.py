@@ -23,8 +23,8 @@ from trajstore.cli.ingest import (
     StepOption,
     SystemOption,
 )
-from trajstore.cli.output import plural
 from trajstore.export.text_formats import inert
+from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
     from trajstore.watch.watcher import Status

@@ -21,8 +21,7 @@ _DECLARED = """
 
 
 def add(engine: Engine, subjects: Sequence[Record]) -> None:
-    result = engine.sql(_DECLARED)
-    declared = {row[0]: dict(zip(result.columns, row, strict=True)) for row in result.decoded()}
+    declared = {row["run_id"]: row for row in engine.records(_DECLARED, decoded=True)}
     stored = Stored(engine) if declared else None
     trees: dict[str | None, list[str]] = {None: []}
     for subject in subjects:

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from trajstore.export.text_formats import inert
 from trajstore.report import agents
+from trajstore.report.layout import evenly, heading, table
 from trajstore.report.question import Record
-from trajstore.report.text import table
 from trajstore.report.wording import number
 
 _CURVE_ROWS = 6
 _BAR = 20
 
 
-def report_lines(experiments: Sequence[Record]) -> Iterator[str]:
-    for index, experiment in enumerate(experiments):
-        heading = inert(experiment["experiment"])
-        yield from [""] * bool(index)
-        yield from (heading, "=" * min(len(heading), 100))
-        yield from map(inert, _facts(experiment))
-        for name, section in _SECTIONS.items():
-            if lines := list(section(experiment[name]) if experiment[name] else ()):
-                yield from ("", *lines)
-            if more := experiment["omitted"].get(name):
-                yield f"  and {more:,} more"
-        if lines := list(agents.lines(experiment)):
-            yield from ("", *lines)
+def lines(experiment: Record) -> Iterator[str]:
+    yield from heading(experiment["experiment"])
+    yield from map(inert, _facts(experiment))
+    for name, section in _SECTIONS.items():
+        if block := list(section(experiment[name]) if experiment[name] else ()):
+            yield from ("", *block)
+        if more := experiment["omitted"].get(name):
+            yield f"  and {more:,} more"
+    if block := list(agents.lines(experiment)):
+        yield from ("", *block)
 
 
 def _facts(found: Record) -> Iterator[str]:
@@ -49,14 +46,14 @@ def _span(first: int, last: int) -> str:
 
 def _curve(points: list[Record]) -> Iterator[str]:
     if len(points) > 1:
-        shown = sorted({round(index * (len(points) - 1) / (_CURVE_ROWS - 1)) for index in range(_CURVE_ROWS)})
+        shown = evenly(points, _CURVE_ROWS)
         rows = (
             [
                 _span(point["first_episode"], point["last_episode"]),
                 f"{point['seeds']:,}",
                 *(number(point[name]) for name in ("mean", "lowest", "highest", "mean_steps")),
             ]
-            for point in map(points.__getitem__, shown)
+            for point in shown
         )
         yield f"Learning curve ({len(shown)} of {len(points)} points)"
         yield from table([">episode", ">seeds", ">mean", ">lowest seed", ">highest seed", ">steps"], rows)

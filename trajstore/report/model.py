@@ -57,9 +57,8 @@ class Draft:
         asked = self.question
         offered: Record = {"runs": ids(runs), "metric": asked.metric, "goal": asked.direction, "top": asked.top}
         offered |= {"conditions": list(asked.conditions), **more}
-        result = self.engine.sql(query, {name: offered[name] for name in re.findall(r"\$(\w+)", query)})
-        for row in result.decoded():
-            record = dict(zip(result.columns, row, strict=True))
+        parameters = {name: offered[name] for name in re.findall(r"\$(\w+)", query)}
+        for record in self.engine.records(query, parameters, decoded=True):
             record.pop("run", None)
             found[record.pop("run_id")].append(record)
         return found

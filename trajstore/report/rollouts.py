@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trajstore.export.text_formats import inert
 from trajstore.query.engine import Engine
+from trajstore.report.layout import evenly, heading, table
 from trajstore.report.question import Record
 
 _SHOWN_VERSIONS = 12
@@ -43,28 +43,22 @@ def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
     return list(found.values())
 
 
-def report_lines(found: Sequence[Record]) -> Iterator[str]:
-    for index, buffer in enumerate(found):
-        heading = inert(buffer["run"])
-        yield from [""] * bool(index)
-        yield from (heading, "=" * min(len(heading), 100))
-        yield "Rollouts       {items:,}: {served:,} served, {dropped:,} dropped, {backlog:,} in the backlog".format(
-            **buffer
-        )
-        if versions := buffer["versions"]:
-            last = len(versions) - 1
-            shown = sorted({round(step * last / (_SHOWN_VERSIONS - 1)) for step in range(_SHOWN_VERSIONS)})
-            note = f" ({len(shown)} of {len(versions):,})" if len(shown) < len(versions) else ""
-            yield from ("", f"By weight version{note}")
-            yield from _table([*_VERSION_COLUMNS, "backlog"], [versions[place] for place in shown])
-        if outcomes := buffer["outcomes"]:
-            yield from ("", "Groups by outcome")
-            yield from _table(list(outcomes[0]), outcomes)
+def lines(buffer: Record) -> Iterator[str]:
+    yield from heading(buffer["run"])
+    yield "Rollouts       {items:,}: {served:,} served, {dropped:,} dropped, {backlog:,} in the backlog".format(
+        **buffer
+    )
+    if versions := buffer["versions"]:
+        shown = evenly(versions, _SHOWN_VERSIONS)
+        note = f" ({len(shown)} of {len(versions):,})" if len(shown) < len(versions) else ""
+        yield from ("", f"By weight version{note}")
+        yield from _table([*_VERSION_COLUMNS, "backlog"], shown)
+    if outcomes := buffer["outcomes"]:
+        yield from ("", "Groups by outcome")
+        yield from _table(list(outcomes[0]), outcomes)
 
 
 def _table(columns: Sequence[str], rows: Sequence[Record]) -> Iterator[str]:
-    from trajstore.report.text import table  # It imports the model, which imports this module.
-
     def cell(name: str, value: object) -> str:
         if isinstance(value, float):
             return f"{value:.1%}" if name.startswith("share") else f"{value:.4g}"

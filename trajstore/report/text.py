@@ -1,12 +1,12 @@
-"""Reports and comparisons as lines for a terminal. Stored text is spelled out, so it can never act on one."""
+"""Reports and comparisons as lines for a terminal."""
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from trajstore.export.text_formats import inert
-from trajstore.report import agents, wording
+from trajstore.report import agents, episode_text, rollouts, wording
+from trajstore.report.layout import apart, heading, table
 from trajstore.report.model import METHODS
 from trajstore.report.question import Record
 from trajstore.report.wording import fixed, number, settings
@@ -18,18 +18,24 @@ _BAR = 10
 
 def report_lines(report: Record) -> Iterator[str]:
     runs = report["runs"]
-    for index, run in enumerate(runs):
-        heading = run["run"] + (f"  ({run['run_id']})" if run["name_is_shared"] else "")
-        yield from [""] * bool(index)
-        yield inert(heading)
-        yield "=" * min(_width(inert(heading)), 100)
-        yield from map(inert, _facts(run, report["conditions"]))
-        for section in SECTIONS:
-            if lines := list(section(run)):
-                yield ""
-                yield from map(inert, lines)
+    return apart(
+        [
+            *(_run_lines(run, report["conditions"]) for run in runs),
+            _all_runs(runs),
+            *map(episode_text.lines, report["experiments"]),
+            *map(rollouts.lines, report["buffers"]),
+        ]
+    )
+
+
+def _run_lines(run: Record, conditions: Sequence[str]) -> Iterator[str]:
+    yield from heading(run["run"] + (f"  ({run['run_id']})" if run["name_is_shared"] else ""))
+    yield from map(inert, apart([_facts(run, conditions), *(section(run) for section in SECTIONS)]))
+
+
+def _all_runs(runs: Sequence[Record]) -> Iterator[str]:
     if len(runs) > 1:
-        yield from ("", f"All {len(runs):,} runs")
+        yield f"All {len(runs):,} runs"
         yield from table([">trials", ">failed", ">best", ">step", ">saved", "run"], map(_overview, runs))
 
 
@@ -37,22 +43,6 @@ def _overview(run: Record) -> list[str]:
     best = run["best"] or {}
     figures = [f"{run['trials']:,}", f"{run['counts']['failed']:,}", number(best.get("value"))]
     return [*figures, fixed(best.get("step"), "{}"), wording.duration(run["savings"]["saved_time_sec"]), run["run"]]
-
-
-def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """A column whose name starts with > is set flush right."""
-    cells = [[inert(cell) for cell in row] for row in ([name.removeprefix(">") for name in columns], *rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        line = ""
-        for name, cell, width in zip(columns, row, widths, strict=True):
-            padding = " " * (width - _width(cell))
-            line += "  " + (padding + cell if name.startswith(">") else cell + padding)
-        yield line.rstrip()
-
-
-def _width(text: str) -> int:
-    return len(text) + sum(unicodedata.east_asian_width(char) in "WF" for char in text if not char.isascii())
 
 
 def _tried(trial: Record) -> str:
@@ -154,9 +144,7 @@ _VERDICT_TITLES = {
 
 
 def comparison_lines(comparison: Record) -> Iterator[str]:
-    for index, run in enumerate(comparison["runs"]):
-        yield from [""] * bool(index)
-        yield from map(inert, _pair(comparison, run))
+    return map(inert, apart(_pair(comparison, run) for run in comparison["runs"]))
 
 
 def _pair(comparison: Record, run: Record) -> Iterator[str]:

@@ -21,6 +21,10 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None or not math.isfinite(seconds):
         return number(seconds)
@@ -74,7 +78,7 @@ def savings(run: Mapping[str, Any]) -> list[tuple[str, str]]:
     if found["saved_time_sec"] is not None:
         lines.append(("Search saved", _saved(found, "saved")))
     if found["cache_hits"]:
-        jobs = f"{found['cache_hits']:,} job{'' if found['cache_hits'] == 1 else 's'}"
+        jobs = plural(found["cache_hits"], "job")
         lines.append(("Cache saved", ", ".join(filter(None, [jobs, _saved(found, "cache_saved")]))))
     if found["usd_per_hour"] is not None and found["gpus_per_node"] is not None:
         lines.append(("GPU price", f"{money(found['usd_per_hour'])} an hour for {found['gpu']}"))

@@ -17,6 +17,7 @@ from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
 from trajstore.query.engine import Engine
 from trajstore.record.roles import Roles
+from trajstore.report.wording import plural
 from trajstore.watch.backlog import Backlog
 from trajstore.watch.notifier import Notifier
 from trajstore.watch.scanner import Scanner
@@ -70,7 +71,7 @@ class Watcher:
         self._roles = roles
         self._read_options = options
         self._scored: dict[object, None] = {}
-        self._options = (config, system)
+        self._config_options = (config, system)
         self._config = read_options(config, system)
         self._hints: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
         self._scanner = Scanner(roots, engine.layout.root, display.warn, display.info)
@@ -199,7 +200,9 @@ class Watcher:
             return
         warnings = []
         try:
-            self._config = read_options(*self._options) or self._config  # A new run may come with a new scenario file.
+            self._config = (
+                read_options(*self._config_options) or self._config
+            )  # A new run may come with a new scenario file.
         except TrajstoreError as error:
             warnings.append(f"{error}; the configuration as last read is used")
         summary = IngestSummary()
@@ -225,9 +228,9 @@ class Watcher:
         if summary.new_rows:
             self.status.new_rows += summary.new_rows
             self.status.last_row_at = time.time()
-            self._display.info(f"{source.run}: {summary.new_rows:,} new row{'s' * (summary.new_rows > 1)}")
+            self._display.info(f"{source.run}: {plural(summary.new_rows, 'new row')}")
         if count := summary.new_components:
-            self._display.info(f"{summary.manifests[0]}: {count:,} new component{'s' * (count > 1)}")
+            self._display.info(f"{summary.manifests[0]}: {plural(count, 'new component')}")
         self.status.bad_lines += summary.bad_lines
         troubles = self._backlog.done(str(source.path), summary)
         for notice in summary.first_bad_lines + troubles[:_WARNINGS_PER_FILE]:
