@@ -9,7 +9,7 @@ import pytest
 from helpers import PROJECT, cli, column, write
 
 from trajstore import Store, TrajstoreError
-from trajstore.report import episode_text, model
+from trajstore.report import model, text
 from trajstore.report.question import Question
 
 
@@ -178,4 +178,4 @@ def test_history_and_diff_tell_two_versions_of_the_example_apart(store, monkeypa
     assert "-->|" in cli("components", "show", "v2-learn", "--format", "mermaid").stdout
     assert "reference, unresolved" in cli("components").stdout
     report = model.build(store._engine, Question(["v1-learn"]))
-    assert any(line.endswith("policy  (cycle)") for line in episode_text.report_lines(report["experiments"]))
+    assert any(line.endswith("policy  (cycle)") for line in text.report_lines(report))

@@ -75,7 +75,7 @@ class MirrorFile:
             if self._is_csv and found is None:
                 lines.insert(0, csv_line(header))
             if lines:
-                self._append(b"".join(line + b"\n" for line in lines))
+                append_lines(self.path, b"".join(line + b"\n" for line in lines))
         self._done = len(trials)
 
     def _present(self) -> Counter[bytes]:
@@ -98,9 +98,11 @@ class MirrorFile:
     def _line(self, record: dict[str, Any], header: list[str]) -> bytes:
         return record_line(record, header if self._is_csv else None)
 
-    def _append(self, lines: bytes) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with open(self.path, "ab+") as file:
-            size = file.seek(0, os.SEEK_END)
-            torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * bool(torn) + lines)
+
+def append_lines(path: Path, lines: bytes) -> None:
+    """A last line that a crash has torn is ended first, so that it spoils no other."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "ab+") as file:
+        size = file.seek(0, os.SEEK_END)
+        torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        file.write(b"\n" * torn + lines)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from hashlib import blake2b
 from typing import Any
@@ -11,7 +10,8 @@ import msgspec
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.events import RolloutWritten
+from trajstore.events import RolloutWritten, RunOpened
+from trajstore.ingest.literals import parse_json
 
 _REQUIRED = ("uid", "instance_id", "messages", "reward", "extra_info")
 _LARGEST_COUNT = 1 << 61  # So that the difference of two fits a BIGINT.
@@ -21,16 +21,9 @@ _decode = msgspec.json.Decoder().decode
 def parse(text: str) -> tuple[Any, bool]:
     """The value of JSON text as Python's clients write it, and whether it was strict JSON."""
     try:
-        try:
-            value, strict = _decode(text), True
-        except (msgspec.DecodeError, UnicodeError):
-            value, strict = json.loads(text), False
-    except RecursionError:
-        raise InvalidValueError(values.TOO_DEEP) from None
-    except json.JSONDecodeError as error:
-        raise InvalidValueError(f"not JSON: {error}") from None
-    except ValueError:
-        raise InvalidValueError(values.TOO_MANY_DIGITS) from None
+        value, strict = _decode(text), True
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        value, strict = parse_json(text), False
     if text.count("[") + text.count("{") > values.MAX_DEPTH:
         _check_depth(value)
     return value, strict
@@ -80,6 +73,10 @@ def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
         item=text,
         readable=None if strict else values.to_json(item),
     )
+
+
+def opening(run_id: str, run: str, time_ns: int, writer: int | None = None) -> RunOpened:
+    return RunOpened(time_ns=time_ns, run_id=run_id, run=run, scope=f"run:{run_id}", kind="rollouts", writer=writer)
 
 
 def key_of(uid: str | int) -> str:

@@ -12,7 +12,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -21,11 +20,12 @@ from msgspec.structs import replace
 
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
-from trajstore.events import RolloutWritten, RunOpened
+from trajstore.events import RolloutWritten
 from trajstore.ingest import rollout_items
 from trajstore.ingest.cloudai.folder import Status
 from trajstore.ingest.formats.optuna_storage import is_sqlite_storage
 from trajstore.ingest.key_index import KeyIndex
+from trajstore.ingest.safactory_rows import item_of
 from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
 from trajstore.ingest.text import printable
@@ -88,16 +88,12 @@ def run_of(path: Path) -> tuple[str, str]:
     return identity.run_id("rollout database", printable(real)), printable(Path(real.stem))
 
 
-def opening(run_id: str, run: str, time_ns: int, writer: int | None = None) -> RunOpened:
-    return RunOpened(time_ns=time_ns, run_id=run_id, run=run, scope=f"run:{run_id}", kind="rollouts", writer=writer)
-
-
 def load(engine: Engine, path: Path, summary: IngestSummary) -> None:
     """Store the new and changed rows of a database, as `ingest` and `watch` do."""
     summary.files += 1
     run_id, run = run_of(path)
     with contextlib.closing(StepReader(path, run_id, engine.sql)) as reader:
-        first = [opening(run_id, run, time.time_ns())] if reader.is_new else []
+        first = [rollout_items.opening(run_id, run, time.time_ns())] if reader.is_new else []
         try:
             for page in reader.changes():
                 engine.writer.append([*first, *page])
@@ -171,7 +167,7 @@ class StepReader:
 
     def _event(self, row: dict[str, Any], uid: str, key: str) -> RolloutWritten:
         try:
-            text = json.dumps(_item(row, uid))
+            text = json.dumps(item_of(row, uid))
             if len(text) > values.MAX_RECORD_BYTES:
                 raise InvalidValueError(values.TOO_LARGE)
             event = rollout_items.written(text, self._run_id, self._last_ns)
@@ -206,64 +202,3 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _columns(connection: sqlite3.Connection) -> set[str]:
     return {name for (name,) in connection.execute("SELECT name FROM pragma_table_info('session_steps')")}
-
-
-def _item(row: dict[str, Any], uid: str) -> dict[str, Any]:
-    if blobs := [name for name, cell in row.items() if type(cell) is bytes]:
-        raise InvalidValueError(f"{blobs[0]} is binary")
-    messages = _json(row, "messages") or []
-    if type(messages) is not list:
-        raise InvalidValueError("messages must be a list of objects")
-    state = _json(row, "meta_json") or _json(row, "env_state")
-    state = state if type(state) is dict else {}
-    group = row.get("group_id")
-    extra = {
-        "timestamp": _seconds(row.get("created_at")),
-        "steps": row["step_id"],
-        "step_pk": row["id"],
-        "finish_reason": "length" if row.get("is_truncated") else "stop",
-        "truncated": bool(row.get("is_truncated")),
-        "is_terminal": bool(row.get("is_terminal")),
-        "is_session_completed": bool(row.get("is_session_completed")),
-        "session_id": row["session_id"],
-        "env_id": row["session_id"],
-        "cumulative_reward": row.get("reward"),
-        **{name: row.get(name) for name in ("group_id", "job_id", "env_name", "llm_model")},
-    }
-    if (version := rollout_items.whole_number(state.get("weight_version"))) is not None:
-        extra["weight_version"] = version
-    return {
-        "uid": uid,
-        "instance_id": str(row["session_id"] if group in (None, "") else group),
-        "messages": [*messages, _answer(row["response"])],
-        "reward": row.get("step_reward", row.get("reward")) or 0.0,
-        "extra_info": extra,
-    }
-
-
-def _json(row: dict[str, Any], name: str) -> Any:
-    cell = row.get(name)
-    try:
-        return rollout_items.parse(cell)[0] if cell and type(cell) is str else cell
-    except InvalidValueError as error:
-        raise InvalidValueError(f"{name}: {error}") from None
-
-
-def _answer(response: Any) -> Any:
-    """The assistant's turn, from plain text, a message or a whole chat completion. Other JSON is the model's text."""
-    if type(response) is str and response.lstrip().startswith("{"):
-        with contextlib.suppress(InvalidValueError):
-            match rollout_items.parse(response)[0]:
-                case {"choices": [{"message": dict() as message}, *_]}:
-                    return {"role": "assistant", **message}
-                case {"role": "assistant"} as message:
-                    return message
-    return {"role": "assistant", "content": "" if response is None else str(response)}
-
-
-def _seconds(created_at: Any) -> float:
-    try:
-        moment = datetime.fromisoformat(created_at)
-    except (TypeError, ValueError):
-        return float(created_at) if type(created_at) in (int, float) else 0.0
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -115,8 +115,9 @@ class Engine:
 
 
 @cache
-def sql_file(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.sql").read_text(encoding="utf-8")
+def sql_file(name: str, beside: str = __file__) -> str:
+    """The query in `<name>.sql`, from the folder of a module."""
+    return (Path(beside).parent / f"{name}.sql").read_text(encoding="utf-8")
 
 
 _inherited: list[object] = []

@@ -171,7 +171,6 @@ def type_hints(annotated: object) -> dict[str, Any]:
 
 
 def instantiate(cls: type[_T], stored: Mapping[str, Any]) -> _T:
-    """A dataclass does not run its `__post_init__` again: the stored fields are the ones that it left."""
     hints = type_hints(cls)
     fields = {
         name: restore(stored[name], hints[name])
@@ -181,11 +180,16 @@ def instantiate(cls: type[_T], stored: Mapping[str, Any]) -> _T:
         if name in stored
     }
     if dataclasses.is_dataclass(cls) and len(fields) == len(dataclasses.fields(cls)):
-        instance = object.__new__(cls)
-        for name, value in fields.items():
-            object.__setattr__(instance, name, value)
-        return instance
+        return with_fields(cls, fields)
     return cls(**fields)
+
+
+def with_fields(cls: type[_T], fields: Mapping[str, Any]) -> _T:
+    """A dataclass that does not run its `__post_init__` again: the stored fields are the ones that it left."""
+    instance = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    return instance
 
 
 def _is_flat(value: Any, hint: Any) -> bool:

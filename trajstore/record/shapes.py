@@ -20,6 +20,7 @@ import msgspec
 
 from trajstore import values
 from trajstore.record.captures import qualified_name
+from trajstore.record.components import with_fields
 
 Classes = dict[str, type]
 _PLAIN = frozenset((str, int, float, bool, bytes, type(None)))
@@ -85,14 +86,10 @@ def _loaded(name: str) -> type:
 
 
 def _instance(kind: Any, fields: dict[str, Any]) -> Any:
-    """A dataclass does not run its `__post_init__` again: the stored fields are the ones that it left."""
     if issubclass(kind, msgspec.Struct):
         return kind(**fields)
     if hasattr(kind, "model_construct"):
         return kind.model_construct(**fields)
     if {field.name for field in dataclasses.fields(kind)} != fields.keys():
         raise TypeError(f"the fields of {kind.__qualname__} have changed")
-    instance = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(instance, name, value)
-    return instance
+    return with_fields(kind, fields)

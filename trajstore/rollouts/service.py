@@ -101,7 +101,7 @@ class Service:
         sign = engine.presence.begin()
         events = [
             sign,
-            safactory.opening(buffer.run_id, self.run, sign.time_ns, sign.writer),
+            rollout_items.opening(buffer.run_id, self.run, sign.time_ns, sign.writer),
             *buffer.start(size, None),
         ]
         self._note_moves(events)

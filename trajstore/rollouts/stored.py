@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from trajstore.events import BatchMarked, RolloutWritten
 from trajstore.ingest.key_index import KeyIndex
-from trajstore.query.engine import Engine
+from trajstore.query.engine import Engine, sql_file
 from trajstore.rollouts.buffer import Batch, Buffer
 from trajstore.rollouts.recent import LARGEST_BATCH
 
@@ -18,7 +17,7 @@ LEFT = b"x"  # In the index of keys: the item has left the buffer.
 
 
 def sql(name: str) -> str:
-    return (Path(__file__).with_name("sql") / f"{name}.sql").read_text(encoding="utf-8")
+    return sql_file(f"sql/{name}", __file__)
 
 
 def last_time_ns(engine: Engine, run_id: str) -> int:

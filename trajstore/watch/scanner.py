@@ -17,7 +17,7 @@ from pathlib import Path
 
 from trajstore.errors import reason
 from trajstore.ingest import other_tools, safactory, sources
-from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen
+from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen, status_of
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.text import printable
 
@@ -95,9 +95,7 @@ class Scanner:
         known = self._status
         for path in _in_turn(self._quiet, known, budget_s, 100):
             try:
-                found = os.stat(path)
-                status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-                if safactory.with_journal(path, status) == known.get(path):
+                if safactory.with_journal(path, status_of(path)) == known.get(path):
                     continue
             except OSError:
                 pass

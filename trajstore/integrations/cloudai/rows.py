@@ -5,13 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import math
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trajstore import identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
+from trajstore.ingest.mirror import append_lines
 from trajstore.record.entry import Entry
 
 Row = dict[str, Any]
@@ -72,7 +72,4 @@ class MetadataFile:
         if header is None:
             writer.writeheader()
         writer.writerow(row)
-        with open(self.path, "ab+") as file:
-            size = file.seek(0, os.SEEK_END)
-            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * torn + text.getvalue().encode(errors="backslashreplace"))
+        append_lines(self.path, text.getvalue().encode(errors="backslashreplace"))

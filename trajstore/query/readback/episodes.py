@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, islice
 from operator import attrgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trajstore import values
 from trajstore.errors import InvalidValueError, NotFoundError
-from trajstore.query.engine import Engine
+from trajstore.query.engine import Engine, sql_file
 from trajstore.query.readback import transitions
 from trajstore.query.readback.arrays import stack_packed, to_arrow
 from trajstore.query.readback.exact import Call, ExactValues, Field
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from trajstore.query.result import Result
     from trajstore.query.session import Parameters
 
-_STARTS, _CALLS = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("starts.sql", "calls.sql"))
 _Row = tuple[str, Transition, ExactValues]
 
 
@@ -117,10 +115,10 @@ def _episodes(engine: Engine, ids: Sequence[str]) -> Iterator[EpisodeArrays]:
     """Each episode once, in the order of `ids`, with all its agents' transitions."""
     unique = dict.fromkeys(ids)
     chosen = {"ids": ",".join(unique)}
-    starts = {row[0]: row[1:] for row in engine.sql(_STARTS, chosen)}
+    starts = {row[0]: row[1:] for row in engine.sql(sql_file("starts", __file__), chosen)}
     if unknown := unique.keys() - starts.keys():
         raise NotFoundError(f"no episode has the id {min(unknown)!r}")
-    groups = groupby(map(Call._make, engine.sql(_CALLS, chosen)), attrgetter("episode"))
+    groups = groupby(map(Call._make, engine.sql(sql_file("calls", __file__), chosen)), attrgetter("episode"))
     exact = ExactValues(engine)  # After the calls, so that it knows all their batches.
     group = next(groups, None)
     for episode_id in unique:
