@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+import asyncio
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from trajstore.errors import StorageError, TrajstoreError, reason
 from trajstore.query.engine import Engine
 
+_REST_FACTOR = 9  # Publishing takes about a tenth of the time.
+_LONGEST_REST_S = 10.0  # So that an open shell never falls far behind.
 
-def publish(root: Path) -> None:
+
+class Publisher:
+    """`appends` counts what the server has written to the log."""
+
+    def __init__(self, root: Path) -> None:
+        self.appends = 0
+        self._root = root
+        self._published = 0
+        self._publish_at = 0.0
+
+    async def publish_if_due(self) -> bool:
+        """Whether it did."""
+        began, appends = time.monotonic(), self.appends
+        if appends == self._published or began < self._publish_at:
+            return False
+        self._publish_at = began + _LONGEST_REST_S  # Should it fail.
+        await asyncio.to_thread(_publish, self._root)
+        self._published = appends
+        self._publish_at = time.monotonic() + min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST_S)
+        return True
+
+
+def _publish(root: Path) -> None:
     try:
         done = subprocess.run(
             [sys.executable, "-m", __name__, root],

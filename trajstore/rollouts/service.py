@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError, TrajstoreError
-from trajstore.events import BatchMarked, Event, GroupMoved
+from trajstore.events import BatchMarked, Event, GroupMoved, RolloutWritten
 from trajstore.ingest import rollout_items, safactory
-from trajstore.ingest.cloudai.folder import may_change_unseen, status_of
 from trajstore.ingest.key_index import KeyIndex, ScratchError
-from trajstore.log.frames import ZSTD
-from trajstore.log.reader import LogReader
 from trajstore.query.engine import Engine
 from trajstore.record.trial_values import label
-from trajstore.rollouts import publisher, replies, stored
+from trajstore.rollouts import feeds, replies, stored
 from trajstore.rollouts.buffer import Buffer
 from trajstore.rollouts.commit import GroupCommit
 from trajstore.rollouts.generator import Generator
 from trajstore.rollouts.ownership import Ownership, ReplacedError, owning
+from trajstore.rollouts.publisher import Publisher
 from trajstore.rollouts.settings import Settings
 
 _PAUSE_S = 15.0  # A collecting trainer polls every 3 to 5 s. After a longer silence, it has been training.
-_REST_FACTOR = 9  # Publishing and scanning a database each take about a tenth of the time.
-_LONGEST_REST_S = 10.0  # From publishing, so that an open shell never falls far behind.
 _RECORDED = ("num_repeat_per_sample", "num_process", "num_epoch", "task_type", "max_tokens", "restart_training")
 _RECORDED_SAMPLING = ("max_tokens", "temperature", "top_p", "top_k")
 
@@ -67,17 +62,13 @@ class Service:
         self._log = log
         self._warned: dict[str, str] = {}
         self._last_ns = stored.last_time_ns(engine, run_id)
-        self._tail = LogReader(engine.layout.log, engine.projection.position())
-        self._own_writer = b""
-        self._requeues: list[BatchMarked] = []
+        self._requeues = feeds.Requeues(engine, run_id)
         self._left = KeyIndex()
         self._commit = GroupCommit(self._append)
         self._moving = asyncio.Lock()  # Held by whatever takes items out of the buffer or puts them back.
         self._last_poll: float | None = None
-        self._publish_at = self._scan_at = 0.0
-        self._appends = self._published_appends = 0
-        self._scanned: object = None
-        self._steps = safactory.StepReader(settings.database, run_id, engine.sql) if settings.database else None
+        self._publisher = Publisher(engine.layout.root)
+        self._database = feeds.Database(engine, settings.database, run_id, self._warn) if settings.database else None
         self._generator = None
         if settings.on_start is not None:
             self._generator = Generator(
@@ -114,11 +105,11 @@ class Service:
 
     def _append(self, events: Sequence[Event]) -> None:
         def addressed(address: str) -> Sequence[Event]:
-            self._own_writer = bytes.fromhex(address.partition(":")[0])
+            self._requeues.own_writer = bytes.fromhex(address.partition(":")[0])
             return events
 
         self._engine.writer.append(addressed)
-        self._appends += 1
+        self._publisher.appends += 1
         self._ownership.check()
 
     def _note_moves(self, events: Sequence[Event]) -> None:
@@ -171,7 +162,8 @@ class Service:
         restart = str(request.get("restart_training")).lower() in ("true", "1")
         async with self._moving:
             await self._sound()
-            self._scan_at = 0.0
+            if self._database is not None:
+                self._database.hurry()
             await self._catch_up()
             if size is not None and self.settings.group_size not in (None, size):
                 self._log(f"warning: the trainer asks for groups of {size}, not {self.settings.group_size}")
@@ -254,12 +246,7 @@ class Service:
                 await self._sound()
                 await self._catch_up()
                 await self._store(self.buffer.expire())
-            if self._appends != self._published_appends and time.monotonic() >= self._publish_at:
-                began, appends = time.monotonic(), self._appends
-                self._publish_at = began + _LONGEST_REST_S  # Should it fail.
-                await asyncio.to_thread(publisher.publish, self._engine.layout.root)
-                self._published_appends = appends
-                self._publish_at = time.monotonic() + min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST_S)
+            if await self._publisher.publish_if_due():
                 self._warned.pop("store", None)
         except TrajstoreError as error:
             self.failed(error)
@@ -268,60 +255,29 @@ class Service:
 
     async def _catch_up(self) -> None:
         """Take in what others have done: batches that were requeued, and rows of the database."""
-        await asyncio.to_thread(self._read_tail)
-        while self._requeues:
+        await asyncio.to_thread(self._requeues.read)
+        while requeues := self._requeues.pending:
             await self._commit.synced()
-            items = await asyncio.to_thread(stored.requeued_items, self._engine, self._requeues[0])
-            event = self._requeues.pop(0)
+            items = await asyncio.to_thread(stored.requeued_items, self._engine, requeues[0])
+            event = requeues.pop(0)
             self.buffer.restore(items)
             self.buffer.apply(event)
             self._log(f"requeued the batch {event.batch}")
-        if self._steps is not None and time.monotonic() >= self._scan_at:
-            began = time.monotonic()
-            await self._read_database(self._steps)
-            spent = time.monotonic() - began
-            self._scan_at = time.monotonic() + _REST_FACTOR * spent if spent > 0.1 else 0.0
+        if self._database is not None:
+            await self._database.poll(self._store_rows)
 
-    def _read_tail(self) -> None:
-        try:
-            for frame in self._tail.frames():
-                if frame.header.writer != self._own_writer and not frame.header.flags & ZSTD:
-                    self._requeues += [
-                        event
-                        for event in frame.events()
-                        if isinstance(event, BatchMarked)
-                        and (event.run_id, event.mark) == (self.buffer.run_id, "requeued")
-                    ]
-        except OSError as error:
-            raise StorageError(f"cannot read the log in {self._engine.layout.log}: {error.strerror}") from error
-
-    async def _read_database(self, steps: safactory.StepReader) -> None:
-        path, now = os.path.realpath(self.settings.database or ""), time.time_ns()
-        try:
-            if not os.path.exists(path):  # The launcher makes it.
-                return
-            status = safactory.with_journal(path, status_of(path), always=True)
-            if status == self._scanned:
-                return
-            with contextlib.closing(steps.changes()) as pages:
-                while page := await asyncio.to_thread(next, pages, None):
-                    for event in page:
-                        self._last_ns = max(self._last_ns, event.time_ns)
-                        if event.key in self.buffer.items or self._left.get(event.key) is None:
-                            self.buffer.apply(event)
-                        if event.problem:
-                            self._warn("row", f"{path}: {event.problem}")
-                    await self._store(page)
-        except (OSError, InvalidValueError) as error:
-            self._warn("database", f"{path}: {error}")
-        else:
-            self._scanned = None if may_change_unseen(status, now) else status
+    async def _store_rows(self, rows: list[RolloutWritten]) -> None:
+        for event in rows:
+            self._last_ns = max(self._last_ns, event.time_ns)
+            if event.key in self.buffer.items or self._left.get(event.key) is None:
+                self.buffer.apply(event)
+        await self._store(rows)
 
     def close(self) -> None:
         self._commit.close()
         self._left.close()
-        if self._steps is not None:
-            self._steps.close()
+        if self._database is not None:
+            self._database.close()
 
 
 def _recorded(request: dict[str, Any]) -> str:

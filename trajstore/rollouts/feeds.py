@@ -1,0 +1,87 @@
+"""What reaches a buffer other than by a request: batches that others requeue, and the rows of a database."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from trajstore.errors import InvalidValueError, StorageError, reason
+from trajstore.events import BatchMarked, RolloutWritten
+from trajstore.ingest import safactory
+from trajstore.ingest.cloudai.folder import Status, may_change_unseen, status_of
+from trajstore.log.frames import ZSTD
+from trajstore.log.reader import LogReader
+from trajstore.query.engine import Engine
+
+_REST_FACTOR = 9  # Scanning a database takes about a tenth of the time.
+_BRIEF_SCAN_S = 0.1  # After which there is no rest.
+
+
+class Requeues:
+    """Those in the log beyond the projection's present position. They wait in `pending` until they are dealt with."""
+
+    def __init__(self, engine: Engine, run_id: str) -> None:
+        self.pending: list[BatchMarked] = []
+        self.own_writer = b""
+        self._run_id = run_id
+        self._log = engine.layout.log
+        self._tail = LogReader(self._log, engine.projection.position())
+
+    def read(self) -> None:
+        try:
+            for frame in self._tail.frames():
+                if frame.header.writer != self.own_writer and not frame.header.flags & ZSTD:
+                    self.pending += [
+                        event
+                        for event in frame.events()
+                        if isinstance(event, BatchMarked) and (event.run_id, event.mark) == (self._run_id, "requeued")
+                    ]
+        except OSError as error:
+            raise StorageError(f"cannot read the log in {self._log}: {reason(error)}") from error
+
+
+class Database:
+    """A SAfactory database, which need not exist yet. `warn` gets a topic and a message."""
+
+    def __init__(self, engine: Engine, path: Path, run_id: str, warn: Callable[[str, str], None]) -> None:
+        self._path = path
+        self._warn = warn
+        self._steps = safactory.StepReader(path, run_id, engine.sql)
+        self._scanned: Status | None = None
+        self._scan_at = 0.0
+
+    def hurry(self) -> None:
+        """The next `poll` looks, however long the last one took."""
+        self._scan_at = 0.0
+
+    async def poll(self, store: Callable[[list[RolloutWritten]], Awaitable[None]]) -> None:
+        """Give `store` the new and changed rows, a page at a time."""
+        if (began := time.monotonic()) >= self._scan_at:
+            await self._scan(store)
+            spent = time.monotonic() - began
+            self._scan_at = time.monotonic() + _REST_FACTOR * spent if spent > _BRIEF_SCAN_S else 0.0
+
+    async def _scan(self, store: Callable[[list[RolloutWritten]], Awaitable[None]]) -> None:
+        path, now = os.path.realpath(self._path), time.time_ns()
+        try:
+            if not os.path.exists(path):
+                return
+            status = safactory.with_journal(path, status_of(path), always=True)
+            if status == self._scanned:
+                return
+            with contextlib.closing(self._steps.changes()) as pages:
+                while page := await asyncio.to_thread(next, pages, None):
+                    for problem in filter(None, (event.problem for event in page)):
+                        self._warn("row", f"{path}: {problem}")
+                    await store(page)
+        except (OSError, InvalidValueError) as error:
+            self._warn("database", f"{path}: {error}")
+        else:
+            self._scanned = None if may_change_unseen(status, now) else status
+
+    def close(self) -> None:
+        self._steps.close()
