@@ -2,6 +2,7 @@
 
 import math
 import random
+import shutil
 import time
 from datetime import timedelta
 
@@ -102,6 +103,22 @@ def test_a_hit_from_memory_does_not_outlive_a_retraction(store, monkeypatch):
     assert run.find({"x": 1}).step == 1
     store.retract("a", reason="bad node")
     assert run.find({"x": 1}) is None
+
+
+@pytest.mark.parametrize("step", [1, None])
+def test_a_retraction_holds_for_a_trial_that_arrives_after_it(store, step):
+    """As during a merge, or when another host's segment is slow to show."""
+    with Store("elsewhere") as elsewhere:
+        add(elsewhere.trajectory("a", "s"), 1)
+        elsewhere.close()
+        recorded = set((elsewhere.path / "log").iterdir())
+        elsewhere.retract("a", step, reason="bad node")
+    run = store.trajectory("b", "s")
+    for segments in (set((elsewhere.path / "log").iterdir()) - recorded, recorded):
+        for segment in segments:
+            shutil.copy(segment, store.path / "log")
+        assert run.find({"x": 1}) is None
+    assert column(store, "SELECT retracted FROM trials") == [True]
 
 
 def test_a_large_scope_finds_each_of_its_trials_and_no_other(store):

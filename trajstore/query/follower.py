@@ -58,7 +58,7 @@ class Follower:
         self._runs: dict[str, RunSettings] = {}
         self._projected_runs: set[str] = set()
         self._projected_scopes: set[str] = set()
-        self._retracted_runs: set[str] = set()
+        self._retracted: set[tuple[str, int | None]] = set()  # Runs and trials, which may not have arrived yet.
         self._memos: dict[str, ScopeMemo] = {}
         self._tail_by_run: dict[str, list[Trial]] = {}
         self._tail_by_key: dict[tuple[str, Key], list[Trial]] = {}
@@ -162,7 +162,8 @@ class Follower:
     def _add_trial(self, event: Any) -> None:
         self._tail_length += 1
         insort(self._tail_by_run.setdefault(event.run_id, []), event, key=seniority)
-        if event.status == "ok" and event.settled and not event.cached and event.run_id not in self._retracted_runs:
+        retracted = (event.run_id, None) in self._retracted or (event.run_id, event.trial) in self._retracted
+        if event.status == "ok" and event.settled and not event.cached and not retracted:
             key = identity.key(event.action_digest, event.env_digest, event.components_digest)
             insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=seniority)
 
@@ -172,13 +173,12 @@ class Follower:
         self._reset()
         self._engine.projection.refresh()
         position = self._engine.projection.position()
-        for run_id, scope, direction, retracted in self._engine.rows(sql_file("known_runs")):
+        for run_id, scope, direction in self._engine.rows(sql_file("known_runs")):
             self._projected_scopes.add(scope)
             if direction is not None:
                 self._runs[run_id] = RunSettings(scope, direction)
                 self._projected_runs.add(run_id)
-            if retracted:
-                self._retracted_runs.add(run_id)
+        self._retracted = set(self._engine.rows("SELECT run_id, trial FROM internal.retracted"))
         self._reader = LogReader(self._engine.layout.log, position)
 
 
