@@ -4,6 +4,7 @@ import math
 import random
 import shutil
 import time
+from dataclasses import make_dataclass
 from datetime import timedelta
 
 import numpy as np
@@ -80,6 +81,12 @@ def test_every_repeat_of_a_hit_is_cached_whichever_handle_appends_it(store):
     run.find_many([{"x": 1}] * 3)
     assert [add(run, 1).cached, add(run, 1).cached, add(other, 1).cached] == [True, True, True]
     assert [add(run, 1, 2.0).cached, add(run, 1, cached=False).cached] == [False, False]
+
+
+def test_find_many_takes_one_dataclass_as_the_env_params_of_all(store):
+    run, env = store.trajectory("a"), make_dataclass("Env", ["seq"])(8)
+    entry = add(run, 1, env_params=env)
+    assert run.find_many([{"x": 1}, {"x": 2}], env_params=env) == [entry, None]
 
 
 def test_max_age_passes_over_old_samples(store, state, monkeypatch):

@@ -132,6 +132,12 @@ def test_trials_too_wide_for_the_memory_limit_are_exported_all_the_same(store, m
     assert len(json.loads(Path("out.jsonl").read_text())["observation"]) == 5_000_000
 
 
+def test_json_keeps_every_column_whatever_their_names():
+    printed = io.StringIO()
+    text_formats.write_json(printed, ["a", "a", "a_2"], [(1, 2, 3)], lines=True)
+    assert json.loads(printed.getvalue()) == {"a": 1, "a_2_2": 2, "a_2": 3}
+
+
 def test_an_empty_store_exports_its_columns(store):
     assert run_export(store, "parquet", "out").count == run_export(store, "csv", "out.csv").count == 0
     assert "reward" in pyarrow.dataset.dataset("out").schema.names

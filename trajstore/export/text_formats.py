@@ -50,8 +50,19 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else strict_json(value)
 
 
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A repeated name gets its column's number, and never another column's name."""
+    names: dict[str, None] = {}
+    for number, column in enumerate(columns, 1):
+        name = column
+        while name in names or (name != column and name in columns):
+            name = f"{name}_{number}"
+        names[name] = None
+    return list(names)
+
+
 def write_json(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, lines: bool) -> None:
-    names = [name if name not in columns[:index] else f"{name}_{index + 1}" for index, name in enumerate(columns)]
+    names = _distinct(columns)
     texts = (strict_json(dict(zip(names, row, strict=True))) for row in rows)
     if lines:
         file.writelines(f"{text}\n" for text in texts)

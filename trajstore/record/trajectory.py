@@ -146,9 +146,8 @@ class Trajectory(Sequence[Entry]):
     ) -> list[Entry | None]:
         """`find` for each action, with one look at the store. `env_params` is one for all, or one for each."""
         actions = list(actions)
-        envs = (
-            [env_params] * len(actions) if env_params is None or isinstance(env_params, Mapping) else list(env_params)
-        )
+        is_one = env_params is None or isinstance(env_params, Mapping) or values.fields_of(env_params) is not None
+        envs = [env_params] * len(actions) if is_one else list(env_params or ())
         if len(envs) != len(actions):
             raise InvalidValueError(f"got {len(actions)} actions but {len(envs)} env_params")
         keys = [self._key(action, env, identity_fields) for action, env in zip(actions, envs, strict=True)]

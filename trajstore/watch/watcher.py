@@ -200,9 +200,8 @@ class Watcher:
             return
         warnings = []
         try:
-            self._config = (
-                read_options(*self._config_options) or self._config
-            )  # A new run may come with a new scenario file.
+            # A new run may come with a new scenario file.
+            self._config = read_options(*self._config_options) or self._config
         except TrajstoreError as error:
             warnings.append(f"{error}; the configuration as last read is used")
         summary = IngestSummary()
