@@ -48,3 +48,10 @@ def test_opening_a_store_loads_no_heavy_package():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "trajstore.store" in loaded
     assert not {"duckdb", "pyarrow", "typer"} & set(loaded)
+
+
+def test_help_loads_nothing_of_the_store():
+    command = [sys.executable, "-X", "importtime", "-m", "trajstore", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "trajstore.cli.report" in imports
+    assert not {"duckdb", "pyarrow", "msgspec"} & set(imports)

@@ -1,12 +1,37 @@
 """An event-sourced trajectory store: one append-only log, queried with SQL."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from trajstore.errors import TrajstoreError
-from trajstore.record.components import EnvParamsSample, TrialResult
-from trajstore.record.entry import Entry
-from trajstore.record.episode import Episode
-from trajstore.record.team import Team
-from trajstore.record.trajectory import Trajectory
-from trajstore.store import Store
+
+if TYPE_CHECKING:
+    from trajstore.record.components import EnvParamsSample, TrialResult
+    from trajstore.record.entry import Entry
+    from trajstore.record.episode import Episode
+    from trajstore.record.team import Team
+    from trajstore.record.trajectory import Trajectory
+    from trajstore.store import Store
+else:
+    # Loaded on first use, since commands and helper processes import this package and need few of them.
+    _MODULES = {
+        "Entry": "record.entry",
+        "EnvParamsSample": "record.components",
+        "Episode": "record.episode",
+        "Store": "store",
+        "Team": "record.team",
+        "Trajectory": "record.trajectory",
+        "TrialResult": "record.components",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'trajstore' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"trajstore.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__
+
 
 __version__ = "0.1.0"
 __all__ = [

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
-from trajstore.query.engine import Engine
+from trajstore.query.engine import Engine, store_folder
 from trajstore.record import memoize, retraction
 from trajstore.record.agents.declaration import BackingFiles, Declaration, Declarations
 from trajstore.record.components import Components
@@ -37,10 +37,6 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def default_path() -> Path:
-    return Path(os.environ.get("TRAJSTORE_DIR") or ".trajstore")
-
-
 class Store:
     """A store in the folder `path`, else `TRAJSTORE_DIR`, else `./.trajstore`. It is created if need be.
 
@@ -48,7 +44,7 @@ class Store:
     """
 
     def __init__(self, path: PathLike | None = None) -> None:
-        self._engine = Engine((default_path() if path is None else Path(path)).expanduser())
+        self._engine = Engine(store_folder(path))
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         self._declarations = Declarations(self._engine)
 

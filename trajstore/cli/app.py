@@ -1,20 +1,23 @@
-"""The command group, and the options that commands share."""
+"""The command group, and the options that commands share.
+
+Every run imports all the commands' modules, so each command imports what it needs itself.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import trajstore
 from trajstore.cli.output import Format, tell
 from trajstore.errors import NotFoundError
-from trajstore.log.layout import Layout
-from trajstore.query.engine import Engine
-from trajstore.store import default_path
+
+if TYPE_CHECKING:
+    from trajstore.query.engine import Engine
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -44,13 +47,17 @@ def _group(
 
 def store_path(context: typer.Context, store: Path | None) -> Path:
     """`--store` may stand before or after the command."""
-    path: Path = store or context.obj or default_path()
-    return path.expanduser()
+    from trajstore.query.engine import store_folder
+
+    return store_folder(store or context.obj)
 
 
 @contextmanager
 def opened(context: typer.Context, store: Path | None, *, create: bool = False, warn: bool = True) -> Iterator[Engine]:
     """Only commands that write create a store, so that a mistyped path is not taken for an empty one."""
+    from trajstore.log.layout import Layout
+    from trajstore.query.engine import Engine
+
     path = store_path(context, store)
     if not create and not Layout(path).exists() and not (path.is_dir() and not any(path.iterdir())):
         raise NotFoundError(

@@ -9,13 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from trajstore import values
-from trajstore.cli import timeline
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, tell, tell_rest
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError
-from trajstore.query.engine import sql_file
-from trajstore.query.runs import find_run, list_runs
 from trajstore.report.wording import plural
 
 
@@ -60,6 +56,8 @@ def _duckdb_program() -> str:
 @app.command()
 def runs(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
     """List the runs, with their counts of trials or episodes, best rewards and cache scopes."""
+    from trajstore.query.runs import list_runs
+
     with opened(context, store) as engine:
         columns, rows = list_runs(engine)
     if form is Format.table:
@@ -90,6 +88,10 @@ def show(
     store: StoreOption = None,
 ) -> None:
     """Show one run with its trials or episodes, or one episode as a timeline."""
+    from trajstore.cli import timeline
+    from trajstore.query.engine import sql_file
+    from trajstore.query.runs import find_run
+
     with opened(context, store) as engine:
         try:
             key = [find_run(engine, run).run_id]
@@ -136,6 +138,7 @@ def lookup(
     Without --scope or --run, the trial is found if exactly one scope has it.
     """
     from trajstore.query.lookup import lookup as look_up
+    from trajstore.query.runs import find_run
 
     if scope is not None and run is not None:
         raise typer.BadParameter("give --scope or --run, not both")
@@ -157,6 +160,7 @@ def lookup(
 
 
 def _mapping(text: str, option: str) -> dict[str, Any]:
+    from trajstore import values
     from trajstore.ingest.literals import parse_literal
 
     try:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import enum
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_result, print_rows, rounded, tell
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.export.text_formats import inert, strict_json
-from trajstore.query.engine import Engine
-from trajstore.record.agents import drawing
-from trajstore.record.agents.graph import Component
-from trajstore.record.agents.registration import Stored
 from trajstore.report.wording import plural
+
+if TYPE_CHECKING:
+    from trajstore.query.engine import Engine
+    from trajstore.record.agents.graph import Component
+    from trajstore.record.agents.registration import Stored
 
 group = typer.Typer(rich_markup_mode=None)
 app.add_typer(group, name="components")
@@ -109,6 +109,11 @@ def show(
     store: StoreOption = None,
 ) -> None:
     """Show a component and all that it depends on, with cycles marked."""
+    import msgspec
+
+    from trajstore.record.agents import drawing
+    from trajstore.record.agents.registration import Stored
+
     with opened(context, store) as engine:
         stored = Stored(engine)
         found = _resolve(engine, stored, name)
@@ -140,6 +145,8 @@ def diff(
     store: StoreOption = None,
 ) -> None:
     """Show what differs between two agents; for two runs, also their hyperparameters and backing files."""
+    from trajstore.record.agents.registration import Stored
+
     with opened(context, store) as engine:
         stored = Stored(engine)
         sides = [_resolve(engine, stored, name) for name in (first, second)]
@@ -166,6 +173,8 @@ def history(
     store: StoreOption = None,
 ) -> None:
     """Show each version of a component, with the runs that used it and their lifetime totals."""
+    from trajstore.record.agents.registration import Stored
+
     with opened(context, store) as engine:
         ids = {"ids": list({one.id for one in Stored(engine).versions(name)})}
         versions = engine.records(_HISTORY, ids)

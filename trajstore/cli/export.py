@@ -11,7 +11,6 @@ from trajstore.cli.app import StoreOption, app, opened
 from trajstore.cli.output import tell
 from trajstore.export import formats
 from trajstore.export.formats import ExportFormat
-from trajstore.query.runs import select_runs
 from trajstore.report.wording import plural
 
 
@@ -34,6 +33,7 @@ def export(
 ) -> None:
     """Write runs or a query as Parquet, CSV, JSONL, trajectory files, TOML or a Minari dataset."""
     from trajstore.export.destination import Destination
+    from trajstore.query.runs import select_runs
 
     output = None if output is None or str(output) == "-" else output.expanduser()
     form = form or (ExportFormat.csv if output is None else ExportFormat.of(output))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from trajstore.cli.app import StoreOption, app, opened
+from trajstore.cli.app import StoreOption, app, opened, store_path
 from trajstore.cli.output import tell
 from trajstore.export.text_formats import inert
 from trajstore.report.wording import plural
@@ -97,7 +97,7 @@ def ingest(
             raise typer.BadParameter("- needs standard input, and cannot be combined with --ray", param_hint="PATH")
         paths = context.with_resource(standard_input.spooled(paths, sys.stdin.buffer))
     if dry_run:
-        return _dry_run(store or context.obj, paths or [], options, optuna or [], strict)
+        return _dry_run(store_path(context, store), paths or [], options, optuna or [], strict)
     started = time.monotonic()
     with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
         engine.projection.be_patient()  # Other shards may be publishing.
@@ -119,12 +119,12 @@ def ingest(
         raise typer.Exit(1)
 
 
-def _dry_run(store: Path | None, paths: list[Path], options: Options, storages: list[str], strict: bool) -> None:
+def _dry_run(store: Path, paths: list[Path], options: Options, storages: list[str], strict: bool) -> None:
     from trajstore.ingest.dry_run import plan
     from trajstore.ingest.summary import IngestSummary
 
     summary = IngestSummary()
-    root = Path(os.path.realpath(store or os.environ.get("TRAJSTORE_DIR") or ".trajstore"))
+    root = Path(os.path.realpath(store))
     for entry in plan(root, paths, options, storages, summary):
         facts = [] if entry.rows is None else [f"run {entry.run}", plural(entry.rows, "row")]
         facts += [plural(entry.bad_lines, "rejected line")] if entry.bad_lines else []

@@ -11,8 +11,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_rows, tell
 from trajstore.export.text_formats import strict_json
-from trajstore.report import comparison, episodes, model, text
-from trajstore.report.question import CONDITION, Question
+from trajstore.report import LARGE_RUN
 from trajstore.report.wording import plural
 
 _SHOWN_DIFFERENCES = 10
@@ -51,7 +50,7 @@ def report(
         bool | None,
         typer.Option(
             "--details/--no-details",
-            help=f"Per-configuration statistics, effects and importance. Default: up to {model.LARGE_RUN:,} trials.",
+            help=f"Per-configuration statistics, effects and importance. Default: up to {LARGE_RUN:,} trials.",
         ),
     ] = None,
     html: Annotated[
@@ -64,6 +63,9 @@ def report(
 
     For runs of episodes: learning curves, lengths, returns by role, the action mix and rejected calls.
     """
+    from trajstore.report import episodes, model, text
+    from trajstore.report.question import Question
+
     question = Question(
         runs or (), metric, direction, _conditions(where), top, _objectives(pareto), _prices(gpu_price), details
     )
@@ -116,6 +118,9 @@ def compare(
     store: StoreOption = None,
 ) -> None:
     """Match the trials of runs by identity: gains, regressions, and what only one tried."""
+    from trajstore.report import comparison, text
+    from trajstore.report.question import Question
+
     question = Question(runs, metric, direction, _conditions(where))
     with opened(context, store) as engine:
         found = comparison.compare(engine, question, top or (_SHOWN_DIFFERENCES if form is Format.table else None))
@@ -130,6 +135,8 @@ def compare(
 
 
 def _conditions(texts: list[str] | None) -> list[str]:
+    from trajstore.report.question import CONDITION
+
     for condition in texts or ():
         if not CONDITION.fullmatch(condition):
             raise typer.BadParameter(

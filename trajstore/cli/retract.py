@@ -8,7 +8,6 @@ import typer
 
 from trajstore.cli.app import StoreOption, app, opened
 from trajstore.export.text_formats import inert
-from trajstore.record import retraction
 
 
 @app.command()
@@ -22,6 +21,8 @@ def retract(
     store: StoreOption = None,
 ) -> None:
     """Withdraw a trial or a whole run from the cache and the rankings. It stays in the history."""
+    from trajstore.record import retraction
+
     if not undo and not (reason or "").strip():
         raise typer.BadParameter("say why, for whoever reads the history", param_hint="--reason")
     if step is not None and trial is not None:

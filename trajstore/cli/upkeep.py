@@ -11,9 +11,6 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_record, tell
 from trajstore.errors import StorageError
-from trajstore.log import packs
-from trajstore.log.layout import Layout
-from trajstore.log.verify import verify_log
 from trajstore.report.wording import plural
 
 
@@ -23,6 +20,8 @@ def verify(context: typer.Context, form: FormatOption = Format.table, store: Sto
 
     If the log is intact, the tables are checked too, and repaired from it.
     """
+    from trajstore.log.verify import verify_log
+
     with opened(context, store, warn=False) as engine:
         projection = engine.projection
         published = projection.published_position()
@@ -80,6 +79,9 @@ def merge(
     store: StoreOption = None,
 ) -> None:
     """Add the events of other stores that this one lacks. Any order and any repetition give the same result."""
+    from trajstore.log import packs
+    from trajstore.log.layout import Layout
+
     with opened(context, store, create=True) as engine:
         merged = packs.merge(engine.layout, [Layout(other) for other in others], engine.disk)
         engine.projection.publish()
@@ -90,6 +92,8 @@ def merge(
 @app.command()
 def compact(context: typer.Context, store: StoreOption = None) -> None:
     """Pack the finished log segments into a few files. Writers and readers may go on meanwhile."""
+    from trajstore.log import packs
+
     with opened(context, store, warn=False) as engine:
         engine.projection.publish()  # So that no reader needs a frame at the moment it moves.
         done = packs.compact(engine.layout, engine.disk)

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from trajstore.query.session import Parameters, Session
 
 
+def store_folder(given: str | os.PathLike[str] | None) -> Path:
+    return Path((os.environ.get("TRAJSTORE_DIR") or ".trajstore") if given is None else given).expanduser()
+
+
 class Engine:
     def __init__(self, root: Path, disk: Disk | None = None) -> None:
         self.layout = Layout(Path(os.path.realpath(root)))

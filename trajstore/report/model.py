@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from trajstore.query.engine import Engine
-from trajstore.report import agents, episodes, notes, rollouts
+from trajstore.report import LARGE_RUN, agents, episodes, notes, rollouts
 from trajstore.report.question import Question, Record, check_names, ids, matching, objective, sweeps
 
-LARGE_RUN = 20_000  # Above this many trials, whatever must read every action is left out or sampled.
 MOST_POINTS = 200  # Of a best-so-far curve or a Pareto front.
 METHODS = {
     "configurations": "mean over repeats and env_params, with a 95% Student's t interval; cache hits are not samples",

@@ -16,7 +16,7 @@ from pathlib import Path
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert, strict_json
 from trajstore.query.engine import Engine
-from trajstore.report import model, wording
+from trajstore.report import LARGE_RUN, model, wording
 from trajstore.report.model import RANKING, Draft
 from trajstore.report.question import Question, Record
 
@@ -38,7 +38,7 @@ def render(engine: Engine, question: Question) -> tuple[Record, str]:
     _add_default_fronts(draft)
     for run in runs:
         _add_wording(run)
-        run["effects_sampled"] = question.details is None and run["trials"] > model.LARGE_RUN
+        run["effects_sampled"] = question.details is None and run["trials"] > LARGE_RUN
     parts = {
         "style": _asset("page.css"),
         "script": "\n".join(
