@@ -1,12 +1,14 @@
 """Write the reference pages from the catalog's comments, the command line's help and docstrings: `make docs`."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import pkgutil
 import re
 from pathlib import Path
 
+import msgspec
 import typer
 
 import trajstore
@@ -15,7 +17,10 @@ from trajstore.cli.app import app
 from trajstore.ingest.registry import Registry
 from trajstore.ingest.summary import IngestSummary
 from trajstore.projection import catalog
+from trajstore.query.readback.episodes import EpisodeArrays
 from trajstore.query.result import Result
+from trajstore.record.agents.graph import Component
+from trajstore.record.team import Reply
 
 NOTICE = "<!-- Written by `make docs`. Edit {}, not this page. -->"
 
@@ -89,6 +94,12 @@ def signature(name, function):
     return f"{name}{inspect.Signature(parameters)}".replace("Ellipsis", "...")
 
 
+def field_names(cls):
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return cls.__struct_fields__ if issubclass(cls, msgspec.Struct) else getattr(cls, "_fields", ())
+
+
 def api_page():
     blocks = [
         NOTICE.format("the docstrings"),
@@ -96,11 +107,12 @@ def api_page():
         "The integrations are described with [episodes](episodes.md) and [CloudAI](cloudai.md).",
     ]
     exported = [getattr(trajstore, name) for name in trajstore.__all__ if name not in ("Store", "__version__")]
-    for cls in [trajstore.Store, *exported, Result, IngestSummary, Registry]:
+    for cls in [trajstore.Store, *exported, Reply, Result, EpisodeArrays, IngestSummary, Registry, Component]:
         blocks += [f"## {cls.__name__}", *map(prose, inspect.getdoc(cls).split("\n\n"))]
-        members = [(field.name, "") for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+        members = [(name, "") for name in field_names(cls) if not name.startswith("_")]
         for name, member in vars(cls).items() if cls is not IngestSummary else ():  # Its methods are for ingest itself.
-            if not name.startswith("_") and (isinstance(member, property) or inspect.isfunction(member)):
+            is_property = isinstance(member, property | functools.cached_property)
+            if not name.startswith("_") and (is_property or inspect.isfunction(member)):
                 members.append((signature(name, member) if callable(member) else name, member.__doc__ or ""))
         blocks += ["\n".join(f"- `{name}`{text and ': '}{prose(text)}" for name, text in members)] if members else []
     return blocks

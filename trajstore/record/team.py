@@ -30,7 +30,7 @@ class Team:
     def __init__(self, env: Any, roles: Roles, run: str, start: Callable[..., Episode]) -> None:
         if "joint" in roles.names:
             raise InvalidValueError("no role may be named 'joint': the state has the joint reward under that name")
-        self.env = env
+        self._env = env
         self._roles = roles
         self._run = run
         self._start = start
@@ -48,19 +48,20 @@ class Team:
     def reset(self, *, seed: int | None = None, **options: Any) -> dict[str, Any]:
         """Reset the environment with whichever arguments are given, start an episode, and return `observations`."""
         self._episode = None  # Whatever fails below, the episode before is not continued on a reset environment.
-        observation, info = outcome.of_reset(self.env.reset(**options, **({} if seed is None else {"seed": seed})))
+        observation, info = outcome.of_reset(self._env.reset(**options, **({} if seed is None else {"seed": seed})))
         self._episode = self._start(observation, seed=seed, info=info)
         self._forget(observation, values.plain(seed))
         return self.observations
 
     def step(self, role: str, action: Any) -> Reply:
+        """Let the role act, if it may, and give a `Reply`."""
         episode, role = self.episode, trial_values.label(role, "role")
         taken = values.plain(action, "action", tags=False)  # The environment may change the object.
         rejection = episode.refusal(role, taken)
         if rejection is not None:
             episode.step(agent=role, action=taken)
             return Reply(self._observation, 0.0, episode.finished, {}, rejection)
-        answer = self.env.step(action)
+        answer = self._env.step(action)
         try:
             result = outcome.of_step(answer)
             raw = trial_values.number(result.reward, "reward")
@@ -73,6 +74,10 @@ class Team:
         self._returns[role] += credit or 0.0
         self._history[role].append((episode.steps, taken, raw, credit))
         return Reply(result.observation, credit or 0.0, episode.finished, {} if result.info is None else result.info)
+
+    @property
+    def env(self) -> Any:
+        return self._env
 
     @property
     def episode(self) -> Episode:

@@ -32,7 +32,8 @@ class SourceFile(msgspec.Struct, frozen=True):
 class Component(msgspec.Struct, frozen=True, kw_only=True):
     """One version of a component. `kind` is the shape of its manifest, "reference", "release" or "typed".
 
-    The first of the `sources` defines the class. `resolved_id` is the registry's release that a reference means.
+    Each of the `sources` has a `path` and a `hash`, and the first defines the class. Each of the `dependencies` has
+    an `attribute`, a `name` and an `id`. `resolved_id` is the registry's release that a reference means.
     """
 
     id: str = ""
