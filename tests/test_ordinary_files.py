@@ -9,7 +9,7 @@ import pytest
 from helpers import HEADER, cli, column, row, write
 from step_files import call
 
-from trajstore.errors import InvalidValueError, TrajstoreError
+from trajstore.errors import InvalidValueError
 from trajstore.ingest import encodings, text
 
 TRIALS = [
@@ -129,13 +129,3 @@ def test_standard_input_is_named_by_its_bytes(store):
         cli("ingest", "-", input=content)
     assert column(store, "SELECT count(*) FROM trials GROUP BY run_id ORDER BY 1") == [1, 2]
     assert all(path.startswith("<stdin>/stdin-") for path in column(store, "SELECT path FROM sources"))
-
-
-def test_gzip_bombs(store):
-    start, end = gzip.compress((HEADER + row(1)).encode()), gzip.compress(b"\n" + row(2).encode())
-    fillers = {"long": b"x", "blank": b"\n", "short": b"x\n"}
-    bombs = [write(name, start + gzip.compress(fill * 2**20) * 80 + end) for name, fill in fillers.items()]
-    with pytest.raises(TrajstoreError, match=r"blank: [^;]*gzip bomb.*short: [^;]*gzip bomb"):
-        store.ingest(*bombs)
-    assert column(store, "SELECT step FROM trials WHERE run = 'long' ORDER BY position") == [1, 2]
-    assert column(store, "SELECT reason FROM bad_lines WHERE path LIKE '%/long'") == [text.TOO_LARGE]

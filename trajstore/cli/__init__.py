@@ -10,6 +10,8 @@ from trajstore.errors import TrajstoreError, reason
 
 def main() -> None:
     """An expected failure is one message and exit status 1, never a traceback."""
+    # Arrow's own allocator reserves a gigabyte at once, which counts against a `ulimit -v` or `ulimit -d`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from trajstore.cli import browse, components, export, ingest, report, retract, rollouts, upkeep, watch  # noqa: F401  Importing them registers their commands.
     from trajstore.cli.app import app
     from trajstore.cli.output import tell
@@ -23,6 +25,9 @@ def main() -> None:
             sys.stdout.flush()
     except TrajstoreError as error:
         tell(f"error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        tell("error: out of memory. What was stored is intact; run the command again with more")
         sys.exit(1)
     except OSError as error:
         if not isinstance(error, BrokenPipeError):

@@ -15,6 +15,7 @@ from trajstore.ingest.formats import flat_table, optuna_storage
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.literals import is_json
 from trajstore.ingest.sources import Source
+from trajstore.values import MAX_RECORD_BYTES
 
 _HEAD_LINES = 100
 _HEAD_BYTES = 1 << 24
@@ -121,7 +122,17 @@ def _head(path: Path) -> list[bytes]:
 def _head_of(pieces: Iterator[bytes]) -> list[bytes]:
     """The first lines; none if the only one may still be growing into a header."""
     head: list[bytes] = []
-    for chunk in text.chunks(pieces):
+
+    def within_reach() -> Iterator[bytes]:
+        """Once there is a line to go by, the end of an oversized one is not worth looking for."""
+        size = 0
+        for piece in pieces:
+            if size > MAX_RECORD_BYTES + _HEAD_BYTES and any(head):
+                return
+            size += len(piece)
+            yield piece
+
+    for chunk in text.chunks(within_reach()):
         head += chunk.lines[:_HEAD_LINES]
         if len(head) >= _HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
             break

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import json_array
+from trajstore.ingest import bombs, json_array
 from trajstore.ingest.encodings import decode as decode
 from trajstore.values import MAX_RECORD_BYTES, TOO_LARGE
 
@@ -32,7 +32,6 @@ _SPOOL = re.compile(rf"\A.*/{SPOOL_PREFIX}\w+(?=/|\Z)", re.DOTALL)
 _KEPT_OF_OVERSIZED = 1000
 _CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*+\r++[^\n]")
 _CR_BEFORE_RECORD = re.compile(rb"\r(?=[0-9{])")
-_FREE_LINES, _LINES_PER_GZIP_BYTE = 100_000, 10
 
 
 class Chunk(NamedTuple):
@@ -64,10 +63,12 @@ def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[byt
             head = read(HEAD_BYTES)
         pieces = _normalised(head, iter(partial(read, CHUNK_BYTES), b""))
         head = next(pieces)
+        if is_packed:
+            pieces = bombs.limit_bytes(pieces, file.tell)
         is_array = not as_document and json_array.begins(head)
         pieces = json_array.as_lines(head, pieces) if is_array else chain([head], pieces)
         if is_packed and not as_document:
-            pieces = _refusing_bombs(pieces, b"}\n" if is_array else b"\n", file.tell)
+            pieces = bombs.limit_lines(pieces, b"}\n" if is_array else b"\n", file.tell)
         yield pieces
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from error
@@ -84,19 +85,6 @@ def read_document(path: Path) -> str:
             if len(content) > MAX_RECORD_BYTES:
                 raise InvalidValueError(f"the document is {TOO_LARGE}")
     return decode(bytes(content))
-
-
-def _refusing_bombs(pieces: Iterator[bytes], line_end: bytes, compressed: Callable[[], int]) -> Iterator[bytes]:
-    """Each line costs time and a rejected one costs space, so a small file must not hold them by the billion."""
-    lines = 0
-    for piece in pieces:
-        lines += piece.count(line_end)
-        if lines > _FREE_LINES + _LINES_PER_GZIP_BYTE * compressed():
-            raise InvalidValueError(
-                f"the gzip data unpacks to more than {_LINES_PER_GZIP_BYTE} lines a byte, as a gzip bomb does; "
-                "if it is genuine, unpack it first"
-            )
-        yield piece
 
 
 def _normalised(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:

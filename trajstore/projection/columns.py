@@ -122,7 +122,5 @@ class _Stream:
 def incoming(connection: Connection, data: Any) -> Iterator[None]:
     """Make an Arrow table visible to SQL as `incoming`."""
     connection.register("incoming", _Stream(data))
-    try:
-        yield
-    finally:
-        connection.unregister("incoming")
+    yield  # After a failure the connection is closed, and unregistering would only hide the cause.
+    connection.unregister("incoming")
