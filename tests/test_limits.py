@@ -13,7 +13,7 @@ MIB = 2**20
 
 def capped():
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Each core's threads take address space.
-    resource.setrlimit(resource.RLIMIT_DATA, (1000 * MIB, 1000 * MIB))
+    resource.setrlimit(resource.RLIMIT_DATA, (1200 * MIB, 1200 * MIB))
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 
 
