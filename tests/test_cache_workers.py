@@ -14,6 +14,19 @@ run = trajstore.Store().trajectory("worker", "s")
 for line in sys.stdin:
     print(run.append(action={"x": int(line)}, reward=int(line), observation=[]).step, flush=True)
 """
+# Python's own handlers run first in a child, and any of them may set off a collection.
+COLLECTING_CHILD = """
+import gc, os, signal
+os.register_at_fork(after_in_child=lambda: (signal.alarm(20), gc.collect()))
+from trajstore.projection import database
+gc.disable()
+garbage = [database.connect(threads=2)]
+garbage.append(garbage)
+del garbage
+if not os.fork():
+    os._exit(0)
+print(os.wait()[1])
+"""
 
 
 def test_another_process_is_seen_at_once_and_a_kill_loses_nothing(store, state):
@@ -57,3 +70,7 @@ def test_forked_children_share_the_cache_and_keep_every_trial(store, state):
     assert [child.exitcode for child in children] == [0, 0]
     assert [hit.reward for hit in run.find_many([{"x": 1}, {"x": 2}])] == [1, 2]
     assert sorted(entry.reward for entry in store.trajectory("a")) == [0, 1, 2]
+
+
+def test_a_forked_child_does_not_close_a_database_that_its_parent_had_dropped():
+    assert subprocess.run([sys.executable, "-c", COLLECTING_CHILD], capture_output=True, text=True).stdout == "0\n"
