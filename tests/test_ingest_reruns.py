@@ -121,6 +121,18 @@ def test_a_rerun_that_appends_ends_like_one_ingest(store):
         assert snapshot(store) == snapshot(once)
 
 
+def test_a_further_row_of_a_copied_rerun_does_not_take_the_old_batch_job(store):
+    Sweep("results", system="single-sbatch").add({"x": 1}, 0.5)
+    Sweep("rerun", system="single-sbatch", ended=LATER).add({"x": 1}, 0.75).add({"x": 2}, 0.25, state="TIMEOUT")
+    store.ingest("results")
+    shutil.copytree("rerun", "results", dirs_exist_ok=True, ignore=shutil.ignore_patterns("slurm-job.toml"))
+    store.ingest("results")
+    assert hits(store) == set()
+    overwrite("slurm-job.toml")
+    store.ingest("results")
+    assert [facts[1::4] for facts in column(store, FACTS)] == [("ok", True), ("failed", True), ("failed", True)]
+
+
 def test_rows_without_a_folder_take_nothing_from_a_rerun(store):
     for results, options, state in (("results", {}, "FAILED"), ("rerun", {"ended": LATER}, "COMPLETED")):
         copied = Sweep(results, scenario="copied", **options).add({"x": 1}, 0.5, state=state)
@@ -131,6 +143,46 @@ def test_rows_without_a_folder_take_nothing_from_a_rerun(store):
     shutil.copytree("rerun", "results", dirs_exist_ok=True)
     store.ingest("results")
     assert column(store, "SELECT status FROM trials") == ["failed"] * 3
+
+
+def test_a_cached_failure_is_not_mended_by_the_job_of_a_rerun(store):
+    old = Sweep("results").add({"x": 1}, 0.5, state="FAILED").add({"x": 1}, 0.5, cached=True)
+    new = Sweep("rerun", ended=LATER).add({"x": 1}, 0.75).add({"x": 2}, 0.25)
+    store.ingest("results")
+    shutil.copytree(new.folder / "2", old.folder / "2")
+    store.ingest("results")
+    assert hits(store) == set()
+    shutil.copytree("rerun", "results", dirs_exist_ok=True)
+    store.ingest("results")
+    assert 0.5 not in [reward for _, reward, _, _ in hits(store)]
+
+
+def test_a_cached_row_keeps_its_sample_when_a_rerun_makes_it_a_folder(store):
+    Sweep("results").add({"x": 1}, 0.5, env={"s": 1}).add({"x": 1}, 0.5, env={"s": 1}, cached=True)
+    new = Sweep("rerun").add({"x": 1}, 0.5, env={"s": 1}).add({"x": 1}, 0.75, env={"s": 2})
+    store.ingest("results")
+    true = hits(store)
+    shutil.copytree(new.folder / "2", "results" / new.folder.relative_to("rerun") / "2")
+    store.ingest("results")
+    overwrite("metadata.csv")
+    store.ingest("results")
+    assert hits(store) == true
+
+
+def test_a_new_row_without_its_folder_does_not_trust_the_old_samples(store):
+    def sweep(results, reward):
+        return Sweep(results, "legacy", "standalone").add({"x": 1}, reward, env={"s": 1})
+
+    sweep("results", 0.5).add({"x": 1}, 0.5, env={"s": 1}, cached=True)
+    store.ingest("results", system="alpha")
+    new = sweep("rerun", 0.75).add({"x": 2}, 0.25, env={"s": 2})
+    true = hits(store) | ingested("new", new.root)
+    shutil.copytree("rerun", "results", dirs_exist_ok=True, ignore=shutil.ignore_patterns("2", "env.csv"))
+    store.ingest("results")
+    assert 0.25 not in [reward for _, reward, _, _ in hits(store)]
+    shutil.copytree("rerun", "results", dirs_exist_ok=True)
+    store.ingest("results")
+    assert hits(store) == true
 
 
 def test_sidecars_that_only_grow_or_are_saved_again_are_no_rerun(store):

@@ -19,7 +19,7 @@ from trajstore.ingest.cloudai import reruns
 from trajstore.ingest.cloudai.describe import OVERWRITTEN, describe
 from trajstore.ingest.cloudai.folder import Folder
 from trajstore.ingest.cloudai.join import Join
-from trajstore.ingest.cloudai.rows import Result, Row
+from trajstore.ingest.cloudai.rows import Row
 from trajstore.ingest.ledger import AnnotatedRow, Version
 from trajstore.ingest.reading import Reading, parse_block
 
@@ -34,24 +34,32 @@ def annotate(
     written_at = reading.source.path.stat().st_mtime_ns
     rows = list(_rows(reading))
     known = {row.facts.chain: row.facts for row in stored}
-    join = Join(source, rows, folder, known, _unbound(rows, stored, folder, written_at))
+    present = {row.chain for row in rows}
+    absent = [row for row in stored if row.facts.chain not in present]
+    inherited = {row.facts.chain for row in stored if row.generation != version.generation}
+    own, overwritten = present - inherited, inherited - present
 
-    present = [(row.step, row.result, join.facts[row.chain]) for row in rows]
-    absent = [row for row in stored if row.facts.chain not in join.facts]
-    contested = reruns.contested([*present, *_claims(absent)]) if absent else ()
+    # Rows that were copied in ahead of their folders were given the old jobs, and must let go of them. But a job's
+    # test-run.toml is written before its row, so one that is newer than the file may be yet another run's.
+    suspect = reruns.suspects(list(_claims(stored)), own, overwritten)
+    last = {row.step: row.chain for row in rows}
+    unbound = {chain for step, chain in last.items() if chain in suspect and folder.defined_at(step) <= written_at}
+    join = Join(source, rows, folder, known, unbound)
+
+    claims = [(row.step, row.result, join.facts[row.chain]) for row in rows]
+    suspect = reruns.suspects([*claims, *_claims(absent)], own, overwritten) if absent else set()
     for chain, facts in join.facts.items():
-        yield from _changed(replace(facts, disputed=True) if chain in contested else facts, known.get(chain))
+        yield from _changed(replace(facts, disputed=True) if chain in suspect else facts, known.get(chain))
     for row in absent:
         # Once a row is overwritten, a folder that contradicted it is explained: it is the rerun's.
-        disputed = row.facts.chain in contested or (row.facts.disputed and row.generation >= version.generation)
+        disputed = row.facts.chain in suspect or (row.facts.disputed and row.generation >= version.generation)
         yield from _changed(replace(row.facts, disputed=disputed), row.facts)
 
     # A stale copy lacks the version's later rows, but the description holds for them too.
-    inherited = {row.facts.chain for row in stored if row.generation != version.generation}
-    members = [facts for chain, facts in join.facts.items() if not (facts.disputed and chain in inherited)]
+    members = [facts for chain, facts in join.facts.items() if chain in own or not facts.disputed]
     members += [row.facts for row in absent if row.generation == version.generation]
     blank = SourceDescribed(time_ns=0, source=source, generation=version.generation, root=version.root)
-    reused = join.repeats_steps or any(facts.chain in contested for facts in members)
+    reused = join.repeats_steps or any(facts.chain in suspect for facts in members)
     description = describe(descriptions.get(version, blank), join, members, reused=reused)
     yield from _changed(description, descriptions.get(version))
     # Rows shared with an earlier version stay in it. Its other rows may have had other settings, so it gets no scope.
@@ -61,17 +69,7 @@ def annotate(
             yield from _changed(replace(unscoped, generation=earlier.generation, root=earlier.root), None)
 
 
-def _unbound(rows: list[Row], stored: list[AnnotatedRow], folder: Folder, written_at: int) -> set[int]:
-    """The rows that may have been copied in ahead of their own folder, and so been given another row's job.
-
-    A job's test-run.toml is written before its row. One that is newer than the file may be yet another run's.
-    """
-    contested = reruns.contested(_claims(stored))
-    last = {row.step: row.chain for row in rows}
-    return {chain for step, chain in last.items() if chain in contested and folder.defined_at(step) <= written_at}
-
-
-def _claims(stored: list[AnnotatedRow]) -> Iterator[tuple[int, Result, RowAnnotated]]:
+def _claims(stored: list[AnnotatedRow]) -> Iterator[reruns.Claim]:
     """A line that was cut short is no rival of the line that it became."""
     return ((row.step, row.result, row.facts) for row in stored if row.whole)
 

@@ -163,7 +163,10 @@ class Join:
             facts = self.facts[row.chain]
             key = (row.result, row.env_digest or facts.env_digest)
             if facts.has_folder:
-                originals.setdefault(key, facts)
+                original = originals.setdefault(key, facts)
+                if facts.job_state == "COMPLETED" and reruns.other_outcome(original, facts.job_state):
+                    # CloudAI caches failures too, so this is the failed row again, and the folder is a rerun's.
+                    self.facts[row.chain] = replace(facts, job_state=None)
             elif key in originals:
                 self.facts[row.chain] = replace(facts, copy_of=originals[key].chain, job_state=originals[key].job_state)
             else:

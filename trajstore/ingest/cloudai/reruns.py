@@ -8,7 +8,6 @@ something else about it or another result is bound to the same job.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from trajstore import values
 from trajstore.events import RowAnnotated
@@ -16,11 +15,24 @@ from trajstore.ingest.cloudai.env_files import same_text
 from trajstore.ingest.cloudai.folder import Job, Step
 from trajstore.ingest.cloudai.rows import Result
 
+Claim = tuple[int, Result, RowAnnotated]  # A row's step, its result and the facts that it was given.
 _UNFINISHED = {None, "PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING"}
 
 
-def contested(rows: Iterable[tuple[int, Result, RowAnnotated]]) -> set[int]:
-    """The chains of the rows, each given by its step, that share a test-run.toml or a job with another result."""
+def suspects(rows: list[Claim], own: set[int], overwritten: set[int]) -> set[int]:
+    """The chains of the rows that may have another row's facts. `own` are those that this version of the file added."""
+    found = _contested(rows)
+    if not found.isdisjoint(own) and not found.isdisjoint(overwritten):
+        return found | own  # The folders are behind the file, so any of the version's rows may have an old job.
+    if overwritten and any(facts.stamp for _, _, facts in rows):
+        # The sampled values may be the old run's too, and only a row's own test-run.toml would show it.
+        unchecked = (facts for _, _, facts in rows if facts.env_params and not facts.stamp and facts.copy_of is None)
+        return found | (own & {facts.chain for facts in unchecked})
+    return found
+
+
+def _contested(rows: list[Claim]) -> set[int]:
+    """The chains of the rows that share a test-run.toml or a job with another result."""
     claims: dict[object, dict[int, Result]] = defaultdict(dict)
     for step, result, facts in rows:
         if facts.stamp is not None:
@@ -59,9 +71,11 @@ def other_outcome(known: RowAnnotated, job_state: str | None) -> bool:
 
 
 def other_sample(known: RowAnnotated, offered: RowAnnotated, *, typed: bool) -> bool:
-    """Whether the sampled values are others. Unless they are `typed`, a later file may rightly change their types."""
-    if known.env_params is None or not known.env_sure or known.env_digest == offered.env_digest:
+    """Whether sure values are now others, or in doubt. Unless they are `typed`, their types may rightly change."""
+    if known.env_params is None or not known.env_sure:
         return False
+    if known.env_digest == offered.env_digest:
+        return not offered.env_sure
     return typed or not same_text(values.from_json(known.env_params), values.from_json(offered.env_params or "{}"))
 
 
