@@ -149,6 +149,18 @@ def test_ingesting_again_restores_rows_that_the_log_lost(store, harm):
     ]
 
 
+def test_ingesting_again_fills_a_hole_that_no_table_remembers(store):
+    for first in (1, 4):
+        add_rows(first, first + 2)
+        store.ingest("sweep")
+    store.close()
+    segments(store)[0].unlink()
+    shutil.rmtree(store.path / "tables")
+    assert steps(store) == [4, 5, 6]
+    assert store.ingest("sweep").new_rows == 3
+    assert store.sql("SELECT attempt, step FROM trials ORDER BY position").fetchall() == [(1, n) for n in range(1, 7)]
+
+
 def test_verify_brings_back_the_rows_of_a_restored_segment(store):
     add_rows(1, 3)
     store.ingest("sweep")

@@ -24,6 +24,13 @@ _ANNOTATIONS = f"""
         {", ".join(f"a.{name}" for name in RowAnnotated.__struct_fields__)}
     FROM internal.latest_annotations a JOIN internal.current_lines USING (source, chain)
 """
+_EXTENTS = """
+    SELECT source, max(extent), bool_or(ordinal > coalesce(reached, 0)) FROM (
+        SELECT source, ordinal, extent, max(extent) OVER earlier AS reached
+        FROM internal.reads WHERE {chosen}
+        WINDOW earlier AS (PARTITION BY source ORDER BY ordinal ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) GROUP BY source
+"""
 _DESCRIPTIONS = f"SELECT source, {', '.join(SourceDescribed.__struct_fields__)} FROM internal.latest_descriptions"
 
 
@@ -54,8 +61,10 @@ class Ledger:
     """`query` must see every event that this ingest has produced so far.
 
     Cursors and checks from before `trusted_after` are ignored: once the log is found damaged they may vouch for
-    rows that were lost, which a full comparison with the files brings back. With `only`, the ledger knows
-    about those sources alone. A `blank` one is for a store known to be empty, and starts without a query.
+    rows that were lost, which a full comparison with the files brings back. So are those of a source whose stored
+    lines have a hole. With `only`, the ledger knows about those sources alone.
+
+    A `blank` one is for a store known to be empty, and starts without a query.
     """
 
     def __init__(
@@ -77,23 +86,23 @@ class Ledger:
     def _read(self, only: Sequence[int] | None) -> None:
         query, trusted_after = self._query, self._trusted_after
         chosen = "true" if only is None else f"source IN ({', '.join(map(str, only)) or 'NULL'})"
-        self.signatures.update(
-            query(
-                "SELECT path, arg_max(signature, time_ns) FROM internal.checks "
-                f"WHERE time_ns > ? AND {chosen} GROUP BY path",
-                [trusted_after],
-            )
+        extents = query(_EXTENTS.format(chosen=chosen), [])
+        self._extents.update((source, extent) for source, extent, _ in extents)
+        holed = {source for source, _, has_hole in extents if has_hole}
+        checks = (
+            "SELECT path, arg_max(source, time_ns), arg_max(signature, time_ns) FROM internal.checks "
+            f"WHERE time_ns > ? AND {chosen} GROUP BY path"
         )
+        for path, source, signature in query(checks, [trusted_after]):
+            if source not in holed:
+                self.signatures[path] = signature
         decode = msgspec.msgpack.Decoder(Cursor).decode
         heads = (
             "SELECT source, generation, root, if(first_seen > ?, cursor, NULL) "
             f"FROM internal.versions WHERE NOT outgrown AND {chosen}"
         )
         for source, generation, root, cursor in query(heads, [trusted_after]):
-            self._heads[source][Version(generation, root)] = cursor and decode(cursor)
-        self._extents.update(
-            query(f"SELECT source, max(extent) FROM internal.reads WHERE {chosen} GROUP BY source", [])
-        )
+            self._heads[source][Version(generation, root)] = decode(cursor) if cursor and source not in holed else None
 
     @cached_property
     def settings(self) -> dict[tuple[str, str], str]:
