@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from statistics import median
 
 import data
 from harness import TRAJSTORE, Usage, report, report_growth, report_speedup, run_process
@@ -27,9 +28,19 @@ for path in pathlib.Path(sys.argv[1]).rglob("*.toml"):
 PANDAS_JSONL = "import sys, pandas; pandas.read_json(sys.argv[1] + '/trajectory.jsonl', lines=True)"
 
 
+def on_cached_files(results: Path, *command: object) -> Usage:
+    """Each side finds the files in the page cache, whichever runs first."""
+    for path in results.rglob("*"):
+        if path.is_file():
+            with open(path, "rb") as file:
+                while file.read(1 << 16):
+                    pass
+    return run_process(*command)
+
+
 def ingest(results: Path, rows: int) -> Usage:
     store = results.with_name("store")
-    usage = run_process(*TRAJSTORE, "ingest", results, "--store", store)
+    usage = on_cached_files(results, *TRAJSTORE, "ingest", results, "--store", store)
     with Store(store) as opened:
         assert opened.sql("SELECT count(*) FROM trials").fetchall() == [(rows,)]
     shutil.rmtree(store)
@@ -37,8 +48,14 @@ def ingest(results: Path, rows: int) -> Usage:
 
 
 def compare(work: str, results: Path, rows: int, baseline: str, target: float) -> Usage:
-    ours = ingest(results, rows)
-    theirs = run_process(sys.executable, "-c", baseline, results)
+    """The two take turns, three times."""
+    turns = [
+        (ingest(results, rows), on_cached_files(results, sys.executable, "-c", baseline, results)) for _ in range(3)
+    ]
+    ours, theirs = (
+        Usage(median(usage.seconds for usage in side), max(usage.peak_gb for usage in side))
+        for side in zip(*turns, strict=True)
+    )
     report_speedup(work, ours.seconds, theirs.seconds, "pandas", target)
     report_memory(work, ours, f"pandas: {theirs.peak_gb:.2f} GB")
     shutil.rmtree(results)
