@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
+from math import isclose
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -153,6 +154,12 @@ class Ledger:
                 f"{_LINES} WHERE source = ? AND ordinal >= ? AND ordinal < ?", [source, first, first + count]
             )
         return [StoredLine(row[1], row[2], Version(row[3], row[4]), row[5], row[6]) for row in rows]
+
+    def has_result(self, source: int, ordinal: int, step: int | None, action: bytes, reward: float | None) -> bool:
+        """Whether a stored line in that place has this step and action, and this reward but for rounding."""
+        query = "SELECT step, action_digest, reward FROM internal.current_lines WHERE source = ? AND ordinal = ?"
+        stored = [row[2] for row in self._query(query, [source, ordinal]) if row[:2] == (step, action)]
+        return any(isclose(other or 0.0, reward or 0.0, rel_tol=1e-8) for other in stored)
 
     def annotations(self, source: int) -> list[AnnotatedRow]:
         """Those of the lines that have not been superseded."""

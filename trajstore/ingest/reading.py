@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from trajstore import values
+from trajstore import identity, values
 from trajstore.events import Cursor, LinesRead, Rows
 from trajstore.ingest.blocks import Block, BlockReader, chain_id, fitting_cursor
 from trajstore.ingest.formats.protocol import Parser
@@ -84,6 +84,7 @@ class Reading:
         return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
 
     def _take(self, block: Block, reader: BlockReader, stored: list[StoredLine]) -> None:
+        newest = self._newest
         if stored:
             runs = [(key, len(list(group))) for key, group in groupby(self._place(block, stored))]
         else:
@@ -96,6 +97,9 @@ class Reading:
             self.passed.add(version)
             rows = parse_block(self.parser, block, start, end)
             good = count - len(rows.bad)
+            if is_new and version.generation > newest and self.parser.format.startswith("cloudai-"):
+                newest = version.generation
+                self._warn_if_saved_again(block, start, rows)
             if is_new:
                 position = self._position + good * block.finished
                 self._emit(block, start, end, rows, reader.cursor(position) if end == len(block.lines) else _NO_CURSOR)
@@ -108,6 +112,14 @@ class Reading:
                 self.new_rows += max(good - superseded, 0)
             self._position += good
             start = end
+
+    def _warn_if_saved_again(self, block: Block, index: int, rows: Rows) -> None:
+        first = (rows.step[0], rows.action_digest[: identity.DIGEST_SIZE], rows.reward[0])
+        if 0 not in rows.bad and self.ledger.has_result(self.source.id, block.ordinal + index, *first):
+            self.warnings.append(
+                f"line {block.numbers[index]}: a stored trial in other text, so a new attempt starts here; if the file "
+                "was only saved in another form, its trials now count twice unless a query picks one attempt"
+            )
 
     def _take_root(self, block: Block, index: int) -> None:
         if not self.version.root and block.finished:
