@@ -132,7 +132,7 @@ def test_a_row_is_unsettled_while_its_facts_are_missing_or_in_doubt(store):
     os.remove(sweep("no-env").folder / "metadata.csv")
     write(sweep("cut").folder / "metadata.csv", "step,env_params.seq\n1,a")
     write(sweep("contradicted").folder / "metadata.csv", "step,env_params.seq\n1,b\n")
-    write(sweep("renamed").folder / "metadata.csv", "step,env_params.SEQ\n1,a\n")
+    write(sweep("renamed").folder / "metadata.csv", "step,env_params.len\n1,a\n")
     dangling = Sweep("results", system="standalone", case="dangling").add({"x": 1}, 0.5, cached=True).folder / "env.csv"
     os.symlink("nowhere", dangling)
     summary = store.ingest("results")

@@ -4,8 +4,10 @@ import csv
 import gzip
 import io
 import json
+from pathlib import Path
 
 import pytest
+from cloudai_trees import Sweep
 from helpers import HEADER, cli, column, row, write
 from step_files import call
 
@@ -56,6 +58,10 @@ def test_every_form_gives_the_same_trials(store):
         "index": "," + header + "".join(f"{index},{line}" for index, line in enumerate(lines)),
         "title": "Résumé,,,\n,,,\n".encode("cp1252") + table().encode("cp1252"),
         "repeated": "".join(header + line for line in lines),
+        "joined": "".join(f"\ufeffsep=,\nTitle\n{header}{line}\ufeff{header.upper()}" for line in lines),
+        "joined-jsonl": b"".join(line.encode("utf-16") for line in JSONL.splitlines(keepends=True)),
+        "joined-arrays": f"{json.dumps(TRIALS[:1])}{json.dumps(TRIALS[1:2])}\n\ufeff{json.dumps(TRIALS[2:])}",
+        "cells-in-json": json.dumps([t | {"action": str(t["action"]), "observation": "[1.5]"} for t in TRIALS]),
     }
     store.ingest(*(write(name, content) for name, content in forms.items()))
     found = dict(
@@ -129,3 +135,100 @@ def test_standard_input_is_named_by_its_bytes(store):
         cli("ingest", "-", input=content)
     assert column(store, "SELECT count(*) FROM trials GROUP BY run_id ORDER BY 1") == [1, 2]
     assert all(path.startswith("<stdin>/stdin-") for path in column(store, "SELECT path FROM sources"))
+
+
+def test_rows_under_another_header_are_refused_however_they_arrive(store):
+    first, other = "step,action.a,action.b,reward\n", "step,action.b,action.a,reward\n"
+    parts = [first + "1,1,2,0.5\n", other + "2,4,3,0.5\n", "3,6,5,0.5\n", first[:9].upper(), first[9:] + "4,7,8,0.5\n"]
+    for part in parts:
+        store.ingest(write("grown.csv", part, "a"))
+    store.ingest(write("whole.csv", "".join(parts)))
+    assert column(store, "SELECT action FROM trials ORDER BY run, position") == ['{"a":1,"b":2}', '{"a":7,"b":8}'] * 2
+    assert column(store, "SELECT line FROM bad_lines WHERE reason LIKE '%header of line 3%' ORDER BY 1") == [4, 4, 5, 5]
+
+
+def test_flat_columns_keep_their_values(store):
+    header = "step,action.lr,action.on,action.gpus,reward\n"
+    summary = store.ingest(
+        write("clean.csv", header + "1,0.5,True,all,1.5\n"),
+        write("german.csv", header.replace(",", ";") + "1;0,5;TRUE;all;1,5\n"),
+        write("padded.csv", (header + "1,0.5,True,all,1.5\n").replace(",", " , ")),
+        write("text.csv", header.replace(",", "\t") + "1\t0.5\tTrue\t0,1\t1.5\n"),
+        write("unknown.csv", header + "1,0.5,TRUE, all,1.5\n"),
+    )
+    assert column(store, "SELECT action FROM trials ORDER BY run") == [
+        *['{"lr":0.5,"on":true,"gpus":"all"}'] * 3,
+        '{"lr":0.5,"on":true,"gpus":"0,1"}',
+        '{"lr":0.5,"on":"TRUE","gpus":" all"}',
+    ]
+    assert [(Path(path).name, "TRUE" in message) for path, message in summary.warnings] == [("unknown.csv", True)]
+
+
+def sweep(case):
+    return Sweep("results", case=case).add({"x": 1}, 1.0, env={"p": 0.5, "on": True, "f": 2.0, "size": "1G"})
+
+
+def test_a_tree_keeps_its_sidecars_in_every_form(store):
+    sweep("clean")
+    header = "step,env_params.p,env_params.on,env_params.f,env_params.size\n"
+    forms = {
+        "excel": header + "1,0.5,TRUE,2,1G\n",
+        "german": "sep=;\n" + header.replace(",", ";") + "1;0,5;TRUE;2;1G\n",
+        "padded": (header + "1,0.5,True,2.0,1G\n").replace(",", ", "),
+        "capitals": header.upper() + "1,0.5,True,2.0,1G\n",
+        "joined": "step,env_params.f\n\ufeff" + header + "1,0.5,True,2.0,1G\n",
+    }
+    for case, content in forms.items():
+        write(sweep(case).folder / "metadata.csv", content)
+    for path in list(sweep("names").folder.glob("*.csv")):
+        path.rename(path.with_name(path.name.upper()))
+    for path in [path for path in sweep("packed").folder.rglob("*") if path.is_file()]:
+        write(f"{path}.gz", gzip.compress(path.read_bytes()))
+        path.unlink()
+    summary = store.ingest("results")
+    assert (summary.bad_lines, summary.warnings) == (0, [])
+    found = store.sql("SELECT count(*), settled, env_params, identity, scope, elapsed_s FROM trials GROUP BY ALL")
+    assert [values[:3] for values in found.fetchall()] == [(8, True, '{"p":0.5,"on":true,"f":2.0,"size":"1G"}')]
+
+
+def test_a_respelled_sample_that_nothing_confirms_is_unsettled(store):
+    write("trajectory.csv", HEADER + row(1) + row(2))
+    write("metadata.csv", "step;env_params.p\n1;0,5\n2;8\n")
+    store.ingest("trajectory.csv")
+    found = store.sql("SELECT env_params, settled FROM trials ORDER BY step").fetchall()
+    assert found == [('{"p":0.5}', False), ('{"p":8}', True)]
+
+
+def test_a_renamed_file_is_found_in_a_folder_unless_it_is_a_copy(store):
+    for name in ("a/My Sweep (2).CSV", "b/trajectory.csv", "b/trajectory - Copy.csv", "c/trajectory.txt"):
+        write(f"in/{name}", table())
+    write("in/a/sweep.json", json.dumps(TRIALS))
+    write("in/a/rl.csv", "step,action,reward\n1,0,1.0\n")
+    write("in/c/env.csv", "step,env\n")
+    summary = store.ingest("in")
+    assert column(store, "SELECT run FROM runs ORDER BY 1") == ["My Sweep (2)", "b", "sweep", "trajectory"]
+    assert [(Path(path).name, "sidecar" in text) for path, text in summary.warnings] == [("trajectory.txt", True)]
+
+
+def test_saving_a_stored_file_again_adds_nothing_or_says_so(store):
+    store.ingest(write("a.csv", table()))
+    for name, content in saved_forms(table()).items():
+        assert name == "cp1252" or store.ingest(write("a.csv", content)).new_rows == 0
+    (warning,) = store.ingest(write("a.csv", table(delimiter=";"))).warnings
+    assert warning.message.startswith("line 2: a stored trial in other text")
+    assert store.ingest(write("a.csv", HEADER + row(1))).warnings == []
+
+
+@pytest.mark.parametrize("size", [9, 10, 31])
+def test_the_size_of_the_pieces_changes_no_line(monkeypatch, size):
+    def lines(path):
+        with text.open_text(path) as pieces:
+            return [line for chunk in text.chunks(pieces) for line in chunk.lines]
+
+    forms = [*saved_forms(table()).values(), ("😀" * 50).encode("utf-16")]
+    forms += [json.dumps(TRIALS * 3, indent=indent) * 2 for indent in (None, 2)]
+    files = [write(str(number), content) for number, content in enumerate(forms)]
+    expected = list(map(lines, files))
+    monkeypatch.setattr(text, "HEAD_BYTES", 70)
+    monkeypatch.setattr(text, "CHUNK_BYTES", size)
+    assert list(map(lines, files)) == expected

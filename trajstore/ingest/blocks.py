@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -60,6 +61,10 @@ def filler_in(lines: list[bytes], parser: Parser) -> set[int]:
     return {index for index, line in enumerate(lines) if _BRACE not in line and parser.is_filler(line)}
 
 
+def _begins(header: bytes, line: bytes) -> bool:
+    return header.lower().startswith(line.removeprefix(codecs.BOM_UTF8).lower()) or codecs.BOM_UTF8.startswith(line)
+
+
 def without(items: list[_T], indexes: set[int]) -> list[_T]:
     return [item for index, item in enumerate(items) if index not in indexes] if indexes else items
 
@@ -103,6 +108,8 @@ class BlockReader:
         self._witness = Utf8Witness()
         self._hasher = xxh3_128(source.salt)
         self._fingerprint: Callable[[bytes], bytes] | None = getattr(parser, "fingerprint", None)
+        self._agrees_with: Callable[[bytes], bool | None] | None = getattr(parser, "agrees_with", None)
+        self._other_header = 0  # The number of the line, while the lines are under it.
         self.size = self.offset = start.offset if start else 0
         self.line = start.line if start else 0
         self.ordinal = start.ordinal if start else 0
@@ -135,7 +142,8 @@ class BlockReader:
         lines = chunk.lines
         numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
         filler = filler_in(lines, self._parser)
-        if not chunk.finished and not self._fingerprint and self._parser.header.startswith(lines[0]):
+        foreign = self._under_other_headers(lines, filler)
+        if not chunk.finished and not self._fingerprint and _begins(self._parser.header, lines[0]):
             filler = {0}  # A repeated header that is still being written must not take a row's place.
         if not chunk.oversized:
             numbers, lines = without(numbers, filler), without(lines, filler)
@@ -149,8 +157,25 @@ class BlockReader:
             self.line += len(chunk.lines)
             self.ordinal += len(lines)
             self.chain = chains[-1] if chains else self.chain
-        block.damaged = self._witness.damaged(chunk.lines)
+        block.damaged = self._witness.damaged(chunk.lines) | foreign
         return block
+
+    def _under_other_headers(self, lines: list[bytes], filler: set[int]) -> dict[bytes, str]:
+        """The lines that follow a header with other columns, as in files that were joined, each with the reason."""
+        found: dict[bytes, str] = {}
+        agrees_with = self._agrees_with
+        if not agrees_with or not (self._other_header or any(agrees_with(lines[at]) is False for at in filler)):
+            return found
+        for index, line in enumerate(lines):
+            if index not in filler:
+                if self._other_header:
+                    found[line] = (
+                        f"it is under the header of line {self._other_header}, whose columns or delimiter differ "
+                        "from the first header's; put each table in a file of its own"
+                    )
+            elif (agrees := agrees_with(line)) is not None:
+                self._other_header = 0 if agrees else self.line + 1 + index
+        return found
 
     @property
     def warnings(self) -> list[str]:
@@ -159,7 +184,7 @@ class BlockReader:
     def cursor(self, position: int) -> Cursor:
         return Cursor(
             size=self.size,
-            digest=self._hasher.digest(),
+            digest=b"" if self._other_header else self._hasher.digest(),  # Resuming here would miss that header.
             offset=self.offset,
             line=self.line,
             ordinal=self.ordinal,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from trajstore.errors import InvalidValueError
@@ -12,9 +13,12 @@ from trajstore.ingest.encodings import decode
 from trajstore.ingest.literals import parse_literal
 
 DELIMITERS = ",;\t|"
+SPREADSHEET_WORDS = {"TRUE": True, "FALSE": False}
+_BLANK = b' \t"' + DELIMITERS.encode()
 _MOST_CELLS = 1_000_000
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _INDEX_COLUMN = re.compile(r"|unnamed: \d+")
 
@@ -71,6 +75,17 @@ def header_names(line: bytes, delimiter: str, known: Collection[str]) -> list[st
     return names
 
 
+def is_padded(header: bytes, delimiter: str) -> bool:
+    """Whether the names have spaces around them. If not, spaces around a cell's text are part of it."""
+    return any(name != name.strip() for name in split_cells(decode(header), delimiter) if name.strip())
+
+
+def is_filler(line: bytes, preamble: Collection[bytes]) -> bool:
+    """Whether the line is blank, Excel's `sep=;` or one of the `preamble`, perhaps as a joined file's first line."""
+    line = line.removeprefix(codecs.BOM_UTF8)
+    return line in preamble or line.strip(_BLANK) in (b"", b"sep=")
+
+
 def refuse_repeats(names: list[str], line_number: int) -> None:
     repeated = [name for name, count in Counter(names).items() if name and count > 1]
     if repeated:
@@ -99,6 +114,22 @@ def parse_number(cell: str, delimiter: str) -> object:
             raise InvalidValueError(f"the comma in {text!r} could mark decimals or thousands; write it with a point")
         text = text.replace(",", ".")
     return parse_literal(text) if text else None
+
+
+def has_decimal_commas(row: Iterable[str], delimiter: str) -> bool:
+    """Whether `0,5` in this row is a number. Beside a number with a decimal point it is text."""
+    return delimiter != "," and not any(map(_DECIMAL_POINT.fullmatch, row))
+
+
+def is_decimal_comma(cell: str) -> bool:
+    return _DECIMAL_COMMA.fullmatch(cell) is not None
+
+
+def saved_value(cell: str, delimiter: str, *, decimal_commas: bool) -> object:
+    """`guess_value`, and a spreadsheet's spellings too where the delimiter shows that the file was saved again."""
+    if delimiter != "," and cell in SPREADSHEET_WORDS:
+        return SPREADSHEET_WORDS[cell]
+    return parse_number(cell, delimiter) if decimal_commas and is_decimal_comma(cell) else guess_value(cell)
 
 
 def guess_value(cell: str) -> object:

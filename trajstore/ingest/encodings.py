@@ -18,9 +18,9 @@ _NOT_WINDOWS = re.compile(
 
 
 def decode(line: bytes) -> str:
-    """UTF-8, else Windows-1252 if nothing in the bytes suggests UTF-8."""
+    """UTF-8, else Windows-1252 if nothing in the bytes suggests UTF-8. Joined files have a BOM on later lines."""
     try:
-        return line.decode()
+        return line.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         if _NOT_WINDOWS.search(line):
             raise InvalidValueError(f"{_fault(error)}; save the file as UTF-8") from None

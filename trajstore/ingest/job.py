@@ -117,7 +117,7 @@ def discover(store: Path, paths: Sequence[Path], summary: IngestSummary) -> tupl
             files += inside
             continue
         real = sources.real_path(path)
-        owners = [real.with_name(name) for name in sources.TRAJECTORY_FILES if real.name in sources.ENV_FILES]
+        owners = [real.with_name(name) for name in sources.TRAJECTORY_FILES if sources.is_env_file(real.name)]
         owners = [owner for owner in owners if owner.exists()]  # A shell glob names sidecars too.
         if not owners:
             named[real] = path

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 _START = re.compile(rb'\s*+\[(\s*+)(\{(?:"\w{1,60}":)?)')
 _BETWEEN = re.compile(rb"[\s,\]]*+")
+_NEXT_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\[")
 _STRING = rb'(?:[^"\\\n]++|\\[^\n])*+'
 _IN_STRING = re.compile(_STRING)
 _IN_BRACKETS = re.compile(rb'(?:[^"{}\[\]\n]++|"%s"(?=[\s,:\]}]))*+' % _STRING)
@@ -43,7 +44,7 @@ class _Splitter:
         self._held = head[start.start(2) :]
         self._owed = head.count(b"\n", 0, start.start(2))  # Line ends read and not yet written.
         self._depth = 0
-        self._in_element = self._in_string = False
+        self._in_element = self._in_string = self._closed = False
         self._out: list[bytes] = []
 
     def feed(self, piece: bytes, lookahead: int) -> bytes:
@@ -63,7 +64,13 @@ class _Splitter:
     def _skip_gap(self, data: bytes, at: int, limit: int) -> int:
         end = _end(_BETWEEN, data, at, limit)
         self._owed += data.count(b"\n", at, end)
+        gap = data[at:end].rstrip()
+        self._closed = gap.endswith(b"]") if gap else self._closed
         self._in_element = end < limit
+        if self._in_element:
+            if self._closed and (joined := _NEXT_ARRAY.match(data, end)):  # Two files, one after the other.
+                end, self._in_element = joined.end(), False
+            self._closed = False
         if self._owed > 0:
             self._out.append(b"\n" * self._owed)
             self._owed = 0

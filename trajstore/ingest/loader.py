@@ -21,11 +21,16 @@ from trajstore.ingest.lookahead import Lookahead
 from trajstore.ingest.options import Options
 from trajstore.ingest.reading import Reading
 from trajstore.ingest.recognition import runs_in
-from trajstore.ingest.sources import Source
+from trajstore.ingest.sources import ENV_FILES, Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
 
 _ATTEMPTS = 3
+_NOT_JOINED = "the sidecar files beside it are not read; for that, name it trajectory.csv or trajectory.jsonl"
+
+
+def _has_sidecars(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (*ENV_FILES, "1/test-run.toml"))
 
 
 class Loader:
@@ -104,6 +109,8 @@ class Loader:
                 source = self._interpreted(file, source, parser)
             elif parser.kind == "trials" and file.options.direction:
                 self._set(source.run_id, "direction", file.options.direction)
+            if folder is None and parser.format.startswith("cloudai-") and _has_sidecars(file.path.parent):
+                self.summary.warnings.append(Notice(printable(file.path), _NOT_JOINED))
             readings.append(self._read(source, parser, folder))
         return bool(runs) and not any(reading.held_tail for reading in readings)
 

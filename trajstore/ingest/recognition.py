@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import documents, formats, other_tools, safactory, sources, text
-from trajstore.ingest.formats import flat_table, optuna_storage
+from trajstore.ingest.formats import flat_table, optuna_storage, trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.literals import is_json
 from trajstore.ingest.sources import Source
@@ -86,12 +86,28 @@ def is_result(path: str) -> bool:
             return True
         if any(resembles(start) and read(_head(file)) for resembles, read in formats.FOUND_IN_FOLDERS):
             return True
+        if _is_renamed_trajectory(file, start):
+            return True
     except (OSError, InvalidValueError):
-        return False
+        return sources.is_trajectory(name)
     try:
         return _as_document(sources.identify(file), start) is not None
     except (OSError, InvalidValueError):
         return True  # It looks like one of ours, so loading it says what is wrong with it.
+
+
+def _is_renamed_trajectory(file: Path, start: bytes) -> bool:
+    """Whether it has a CloudAI row. Beside a file of the usual name it is taken for a copy, which would double rows."""
+    named, start = sources.is_trajectory(file.name), start.lower()
+    if not (named or (b"action" in start and b"reward" in start)):
+        return False
+    if any(file.with_name(usual).exists() for usual in sources.TRAJECTORY_FILES):
+        return False
+    if named:
+        return True
+    head = _head(file)[:_HEAD_LINES]
+    parser = trajectory_csv.recognise(head) or trajectory_jsonl.recognise(head)
+    return parser is not None and any(line.strip() and not parser.parse([line]).bad for line in head)
 
 
 def is_manifest(path: Path) -> bool:

@@ -48,7 +48,15 @@ class Source(NamedTuple):
     @property
     def in_iteration_folder(self) -> bool:
         """Whether the files beside it are its sidecars."""
-        return self.path.name in TRAJECTORY_FILES
+        return is_trajectory(self.path.name)
+
+
+def is_trajectory(name: str) -> bool:
+    return name.lower() in TRAJECTORY_FILES
+
+
+def is_env_file(name: str) -> bool:
+    return name.lower().removesuffix(".gz") in ENV_FILES
 
 
 def size_of(source: Source) -> int:
@@ -151,4 +159,5 @@ def classify(entry: os.DirEntry[str]) -> Found | None:
 
 
 def is_candidate(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not name.startswith(".") and name not in ENV_FILES
+    plain = name.lower().removesuffix(".gz")
+    return (plain.endswith(_SUFFIXES) or plain == "trajectory.txt") and name[0] != "." and plain not in ENV_FILES

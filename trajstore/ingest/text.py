@@ -88,7 +88,7 @@ def read_document(path: Path) -> str:
 
 
 def _normalised(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    encoding = _utf16(head)
+    encoding = _wide_encoding(head)
     if encoding:
         decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
         head = decoder.decode(head).encode(errors="surrogatepass")
@@ -112,7 +112,9 @@ def _with_lf(pieces: Iterator[bytes], only_cr: bool) -> Iterator[bytes]:
         yield b"\n" if only_cr else held
 
 
-def _utf16(head: bytes) -> str | None:
+def _wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        raise InvalidValueError("it is UTF-32; save the file as UTF-8")
     if head.startswith(codecs.BOM_UTF16_LE) or (len(head) >= 8 and all(head[:8:2]) and not any(head[1:8:2])):
         return "utf-16-le"
     if head.startswith(codecs.BOM_UTF16_BE) or (len(head) >= 8 and all(head[1:8:2]) and not any(head[:8:2])):

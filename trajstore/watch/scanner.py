@@ -24,7 +24,7 @@ from trajstore.ingest.text import printable
 ACTIVE_ITEMS = 400
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
 _WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
-_SIDECARS = frozenset((*sources.ENV_FILES, "test-run.toml", "slurm-job.toml", *other_tools.COMPANION_NAMES))
+_SIDECARS = frozenset(("test-run.toml", "slurm-job.toml", *other_tools.COMPANION_NAMES))
 _GONE: Status = (-1, 0, 0, 0)
 
 
@@ -176,7 +176,7 @@ class Scanner:
                 if (found := sources.classify(entry)) is not None:
                     children.add(found.path)
                     has_links |= found.path != entry.path
-                elif entry.name in _SIDECARS or (entry.name.startswith("node-") and entry.name.endswith(".toml")):
+                elif _is_sidecar(entry.name.removesuffix(".gz")):
                     children.add(entry.path)
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     dangling.add(entry.path)  # It may lead to a mount that is away.
@@ -196,7 +196,7 @@ class Scanner:
         self._sources.setdefault(folder, set()).add(path)
         run = os.path.dirname(os.path.dirname(folder)) if os.path.basename(folder).isdecimal() else folder
         covered = folder in self._children and run in self._children and folder not in self._link_holders
-        if covered or name not in sources.TRAJECTORY_FILES:
+        if covered or not sources.is_trajectory(name):
             self._outliers.pop(path, None)
         else:
             self._outliers.setdefault(path, 0)
@@ -259,9 +259,7 @@ class Scanner:
             return  # It is no other file's sidecar.
         folder = path if path in self._children else parent
         for _ in range(3):  # A node's file is in <iteration>/<step>/metadata.
-            owners = self._sources.get(folder, set()).intersection(
-                os.path.join(folder, owner) for owner in sources.TRAJECTORY_FILES if folder in self._sources
-            )
+            owners = [file for file in self._sources.get(folder, ()) if sources.is_trajectory(os.path.basename(file))]
             if owners:
                 yield from owners
                 break
@@ -270,6 +268,10 @@ class Scanner:
             for case in self._children.get(parent if name == "slurm-job.toml" else os.path.dirname(parent), ()):
                 for iteration in self._children.get(case, ()):
                     yield from self._sources.get(iteration, ())
+
+
+def _is_sidecar(name: str) -> bool:
+    return name in _SIDECARS or sources.is_env_file(name) or (name.startswith("node-") and name.endswith(".toml"))
 
 
 def _activate(active: dict[str, int], path: str, changed_at: int) -> None:

@@ -49,6 +49,35 @@ class EnvFile:
     bad_lines: list[dict[str, Any]] = field(default_factory=list)
 
 
+class _Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    padded: bool
+
+    def row(self, line: bytes) -> dict[str, str]:
+        row = cells.split_row(text.decode(line), self.delimiter, len(self.names))
+        return dict(zip(self.names, map(str.strip, row) if self.padded else row, strict=True))
+
+
+class _Row(NamedTuple):
+    step: int
+    cells: dict[str, str]
+    finished: bool
+    delimiter: str
+    decimal_commas: bool
+
+    def guess(self, name: str) -> Any:
+        try:
+            return cells.saved_value(self.cells[name], self.delimiter, decimal_commas=self.decimal_commas)
+        except InvalidValueError:
+            return self.cells[name]
+
+    def is_ambiguous(self, name: str) -> bool:
+        """Whether the cell may be text, or a spreadsheet's spelling of something else."""
+        cell = self.cells[name]
+        return cell in cells.SPREADSHEET_WORDS or (self.decimal_commas and cells.is_decimal_comma(cell))
+
+
 def read_env_file(path: Path, applied: Applied) -> EnvFile:
     result = EnvFile()
     lines = _lines(path)
@@ -56,19 +85,23 @@ def read_env_file(path: Path, applied: Applied) -> EnvFile:
     if found is None:
         result.declares_env = True  # The file is being written, and CloudAI only writes it for sampled values.
         return result
-    header, delimiter, names = found
-    result.declares_env = any(name == "env" or name.startswith(_PREFIX) for name in names)
-    result.typed = "env" in names
+    header, titles = found
+    result.declares_env = any(name == "env" or name.startswith(_PREFIX) for name in header.names)
+    result.typed = "env" in header.names
 
-    untyped: list[tuple[int, dict[str, str], bool]] = []
+    untyped: list[_Row] = []
     for number, line, finished, oversized in lines:
         try:
             if oversized:
                 raise InvalidValueError(values.TOO_LARGE)
-            if line == header or not line.strip(b' \t"' + delimiter.encode()):
+            if cells.is_filler(line, titles):
                 continue
-            row = dict(zip(names, cells.split_row(text.decode(line), delimiter, len(names)), strict=True))
-            step = cells.parse_number(row.pop("step"), delimiter)
+            if not line[:1].isdigit() and (later := _header(number, line)):  # Files that were joined.
+                header = later
+                continue
+            row = header.row(line)
+            commas = cells.has_decimal_commas(row.values(), header.delimiter)
+            step = cells.parse_number(row.pop("step"), header.delimiter)
             if type(step) is float and step.is_integer():
                 step = int(step)
             if type(step) is not int:
@@ -79,17 +112,17 @@ def read_env_file(path: Path, applied: Applied) -> EnvFile:
                     raise InvalidValueError(f"env: expected a mapping, found {row['env'][:40]!r}")
                 result.samples[step].append(Sample(env, _fits(env, applied.arguments.get(step, {})), {}))
             else:
-                untyped.append((step, row, finished))
+                untyped.append(_Row(step, _as_declared(row, applied.declared), finished, header.delimiter, commas))
         except InvalidValueError as error:
             result.bad_lines.append({"line": number, "reason": str(error), "text": text.printable(line)})
 
     types = _Types(untyped, applied)
-    for step, row, finished in untyped:
-        typed = {name: types.value(step, name, cell) for name, cell in row.items() if name.startswith(_PREFIX)}
+    for one in untyped:
+        typed = {name: types.value(one, name) for name in one.cells if name.startswith(_PREFIX)}
         env = _nested({name.removeprefix(_PREFIX): value for name, (value, _) in typed.items()}, applied.declared)
-        extra = {name: cells.guess_value(cell) for name, cell in row.items() if name and name not in typed}
+        extra = {name: one.guess(name) for name in one.cells if name and name not in typed}
         sure = all(sure for _, sure in typed.values()) and applied.declared <= env.keys()
-        result.samples[step].append(Sample(env, sure, extra, finished))
+        result.samples[one.step].append(Sample(env, sure, extra, one.finished))
     return result
 
 
@@ -113,22 +146,54 @@ def _equal(one: object, other: object) -> bool:
     return one == other or repr(one) == repr(other)  # By repr, NaN equals NaN.
 
 
-def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[bytes, str, list[str]] | None:
-    """The header's text, delimiter and names, after any titles. None if the first line is not finished."""
+def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[_Header, set[bytes]] | None:
+    """The header and the titles above it. None if the first line is not finished."""
     head: list[tuple[int, bytes]] = []
     for number, line, finished, _ in islice(lines, _HEAD_LINES):
         if not finished and not head:
             return None
         head.append((number, line))
-        for delimiter in cells.DELIMITERS:
-            names = cells.header_names(line, delimiter, ("step", "env", "env_params"))
-            if "step" in names and len(names) > 1:
-                cells.refuse_repeats(names, number)
-                return line, delimiter, names
+        if header := _header(number, line):
+            return header, {title for _, title in head[:-1] if not title[:1].isdigit()}
     if not head:
         return None
     number, line = head[0]
     raise InvalidValueError(f"line {number}: expected a header with a step column, found {text.printable(line[:80])!r}")
+
+
+def _header(number: int, line: bytes) -> _Header | None:
+    for delimiter in cells.DELIMITERS if b"step" in line.lower() else ():
+        names = cells.header_names(line, delimiter, ("step", "env", "env_params"))
+        if "step" in names and len(names) > 1:
+            cells.refuse_repeats(names, number)
+            return _Header(names, delimiter, cells.is_padded(line, delimiter))
+    return None
+
+
+def _as_declared(row: dict[str, str], declared: set[str]) -> dict[str, str]:
+    """The row under the declared names, where its own differ from them only in case."""
+    missing = {(_PREFIX + name).lower(): _PREFIX + name for name in declared if _PREFIX + name not in row}
+    if not missing:
+        return row
+    renamed = {
+        name if name.removeprefix(_PREFIX) in declared else missing.get(name.lower(), name): cell
+        for name, cell in row.items()
+    }
+    return renamed if len(renamed) == len(row) else row
+
+
+def _spells(cell: str, value: Any) -> bool:
+    """Whether the cell is the value as `str` writes it, or as a spreadsheet or pandas then saves that."""
+    written = "" if value is None else str(value)
+    if cell == written:
+        return True
+    if cell in cells.SPREADSHEET_WORDS:
+        return cell == written.upper()
+    if type(value) not in (int, float):
+        return False
+    number = cells.guess_value(cell.replace(",", "."))
+    rounded = float(f"{value:.15g}") if type(value) is float else value
+    return type(number) in (int, float) and number in (value, rounded)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes, bool, bool]]:
@@ -142,28 +207,30 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes, bool, bool]]:
 
 
 class _Types:
-    def __init__(self, rows: list[tuple[int, dict[str, str], bool]], applied: Applied) -> None:
+    def __init__(self, rows: list[_Row], applied: Applied) -> None:
         self._applied = applied
         self._own: dict[tuple[int, str, str], Any] = {}
         self._seen: dict[tuple[str, str], dict[bytes, Any]] = defaultdict(dict)
         self._is_text: dict[str, set[bool]] = defaultdict(set)
-        for step, row, _ in rows:
+        for step, row, *_ in rows:
             arguments = applied.arguments.get(step)
             for name, cell in row.items() if arguments is not None else ():
                 value = (arguments or {}).get(name.removeprefix(_PREFIX))  # TOML leaves None out.
-                if cell == ("" if value is None else str(value)):
+                if _spells(cell, value):
                     self._own[step, name, cell] = self._seen[name, cell][values.canonical(value)] = value
                     self._is_text[name].add(type(value) is str)
 
-    def value(self, step: int, name: str, cell: str) -> tuple[Any, bool]:
+    def value(self, row: _Row, name: str) -> tuple[Any, bool]:
+        step, cell = row.step, row.cells[name]
         if (step, name, cell) in self._own:
             return self._own[step, name, cell], True
         contradicted = name.removeprefix(_PREFIX) in self._applied.arguments.get(step, ())
         seen = self._seen.get((name, cell))
         if seen:
             return next(iter(seen.values())), len(seen) == 1 and not contradicted
-        guess = cell if self._is_text[name] == {True} else cells.guess_value(cell)
-        return guess, not contradicted and (not self._applied.exists or type(cells.guess_value(cell)) is str)
+        guess = cell if self._is_text[name] == {True} else row.guess(name)
+        doubted = contradicted or row.is_ambiguous(name)
+        return guess, not doubted and (not self._applied.exists or type(cells.guess_value(cell)) is str)
 
 
 def _nested(flat: dict[str, Any], declared: set[str]) -> dict[str, Any]:

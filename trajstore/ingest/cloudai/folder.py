@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.cloudai.definition import Definition
 from trajstore.ingest.cloudai.toml_files import get, number, parse_toml, read_text
-from trajstore.ingest.sources import ENV_FILES, local_time_ns
+from trajstore.ingest.sources import ENV_FILES, is_env_file, local_time_ns
 from trajstore.log.reader import clock_tick_ns
 
 Status = tuple[int, int, int, int]
@@ -89,13 +89,16 @@ class Folder:
         self._prefix = f"{path}/"
         self._listed_at = time.time_ns()
         self._node_files: dict[str, str] = {}
+        self._packed_files: dict[str, str] = {}
         names = set()
         with os.scandir(path) as entries:
             for entry in entries:
                 names.add(entry.name)
                 if _is_step(entry.name) and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                     self.steps[int(entry.name)] = entry.name
-        self.env_file = next((path / name for name in ENV_FILES if name in names), None)
+        self._packed = any(name.endswith(".gz") for name in names)  # As after `gzip -r`.
+        env_files = [name for name in ENV_FILES if name in names] or sorted(filter(is_env_file, names))
+        self.env_file = path / env_files[0] if env_files else None
         if self.env_file:
             self._note(self.env_file.name)
         for name in self.steps.values():
@@ -110,6 +113,8 @@ class Folder:
         except OSError as error:
             if not isinstance(error, FileNotFoundError | NotADirectoryError) or os.path.islink(self._prefix + name):
                 self.files[name] = (0, 0, 0, 0)  # It is there, so rows wait for it. Reading it reports the cause.
+            elif self._packed and os.path.exists(packed := f"{self._prefix}{name}.gz"):
+                self.files[name], self._packed_files[name] = status_of(packed), packed
 
     def _note_slurm_files(self, folder: str) -> None:
         self._note(f"{folder}/slurm-job.toml")
@@ -117,6 +122,7 @@ class Folder:
             names = os.listdir(f"{self._prefix}{folder}/metadata")
         except OSError:
             return
+        names = [name.removesuffix(".gz") for name in names] if self._packed else names
         nodes = [name for name in names if name.startswith("node-") and name.endswith(".toml")]
         if nodes:
             self._node_files[folder] = f"{folder}/metadata/{min(nodes)}"
@@ -152,7 +158,7 @@ class Folder:
         status = self.files.get(name)
         if status is None:
             return None
-        path = self._prefix + name
+        path = self._packed_files.get(name, self._prefix + name)
         try:
             return (_converted if may_change_unseen(status, self._listed_at) else _remembered)(convert, path, status)
         except (OSError, InvalidValueError) as error:

@@ -13,7 +13,8 @@ class Parser(Protocol):
     """A format with one record per line.
 
     One whose files get rewritten may also have `fingerprint(line)`: the bytes by which a line is known again. Its
-    `is_filler` is asked about every line. Any may have a `note`, which is said to the user as a warning.
+    `is_filler` is asked about every line. Any may have a `note`, which is said to the user as a warning. One with
+    a header may have `agrees_with(filler)`, which is false for a later header under which it would misread the lines.
     """
 
     @property

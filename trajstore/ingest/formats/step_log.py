@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +25,7 @@ class StepLogParser:
     header = b""
 
     def is_filler(self, line: bytes) -> bool:
-        return not line.strip()
+        return not line.removeprefix(codecs.BOM_UTF8).strip()
 
     def parse(self, lines: list[bytes]) -> Rows:
         return build_rows(lines, _record)

@@ -7,6 +7,7 @@ between values but not in a string, so a rewrite that lands inside a string make
 
 from __future__ import annotations
 
+import copy
 import re
 from functools import cache, lru_cache
 from io import BytesIO
@@ -113,6 +114,7 @@ _bulk = cache(_Bulk)
 class CsvParser:
     format = "cloudai-csv"
     kind = "trials"
+    note: str | None = None
 
     def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
         self.header = preamble[-1]
@@ -121,29 +123,51 @@ class CsvParser:
         self._flat = {name: name.partition(".")[::2] for name in names if name.partition(".")[0] in groups}
         self._delimiter = delimiter
         self._preamble = set(preamble)
-        self._blank = b' \t"' + delimiter.encode()
+        self._padded = cells.is_padded(self.header, delimiter)
         self._bulk = _bulk(tuple(names)) if delimiter == "," and set(names) <= set(FIELD_TYPES) else None
 
     def is_filler(self, line: bytes) -> bool:
-        return line in self._preamble or not line.strip(self._blank)
+        if line[:1].isdigit():
+            return line in self._preamble
+        return line in self._preamble or cells.is_filler(line, self._preamble) or _columns(line) is not None
+
+    def agrees_with(self, filler: bytes) -> bool | None:
+        """Whether a header further down has the same columns in the same places. None if the line is no header."""
+        if filler == self.header:
+            return True
+        found = _columns(filler)
+        return None if found is None else found == (self._names, self._delimiter)
+
+    def for_head(self, lines: list[bytes]) -> CsvParser:
+        """This parser, with a note if the first rows of flat columns look changed in a way that cannot be undone."""
+        if not self._flat:
+            return self
+        noted = copy.copy(self)
+        if self.header.isupper():
+            noted.note = "the header is in capitals, and the names after its dots are taken as they are written"
+        elif self._delimiter == "," and any(re.search(rb'(?:^|,)[ "]*(?:TRUE|FALSE)[ "]*(?:,|$)', x) for x in lines):
+            noted.note = "TRUE and FALSE are read as text; if a spreadsheet wrote them, change them to True and False"
+        return noted
 
     def parse(self, lines: list[bytes]) -> Rows:
         return build_rows(lines, self._bulk.decode(lines) if self._bulk else [None] * len(lines), self.fields)
 
     def fields(self, line: bytes) -> dict[str, Any]:
         row = cells.split_row(text.decode(line), self._delimiter, len(self._names))
+        row = [cell.strip() for cell in row] if self._padded else row
+        commas = cells.has_decimal_commas(row, self._delimiter)
         fields: dict[str, Any] = {}
         for name, cell in zip(self._names, row, strict=True):
             try:
-                if name in ("step", "reward"):
+                if name in ("step", "reward") or (name == "observation" and commas and cells.is_decimal_comma(cell)):
                     fields[name] = cells.parse_number(cell, self._delimiter)
                 elif name in FIELD_TYPES:
                     fields[name] = parse_literal(cell) if cell.strip() else None
                 elif name in self._flat:
                     group, key = self._flat[name]
-                    fields.setdefault(group, {})[key] = cells.guess_value(cell)
+                    fields.setdefault(group, {})[key] = cells.saved_value(cell, self._delimiter, decimal_commas=commas)
                 elif name:
-                    fields[name] = cells.guess_value(cell)
+                    fields[name] = cells.saved_value(cell, self._delimiter, decimal_commas=commas)
             except InvalidValueError as error:
                 raise InvalidValueError(f"{name}: {error}") from None
         return fields
@@ -154,8 +178,21 @@ class CsvParser:
 
 def recognise(head: list[bytes]) -> Parser | None:
     for index, line in enumerate(head):
-        if b"{" not in line and b"reward" in line.lower() and (parser := _parser_after(*head[: index + 1])):
-            return parser
+        if _may_be_header(line) and (parser := _parser_after(*head[: index + 1])):
+            return parser.for_head(head[index + 1 :])
+    return None
+
+
+def _may_be_header(line: bytes) -> bool:
+    return b"{" not in line and b"reward" in line.lower()
+
+
+def _columns(line: bytes) -> tuple[list[str], str] | None:
+    """The names and the delimiter, if the line is a header."""
+    for delimiter in cells.DELIMITERS if _may_be_header(line) else ():
+        names = cells.header_names(line, delimiter, FIELD_TYPES)
+        if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
+            return names, delimiter
     return None
 
 
@@ -163,11 +200,10 @@ def recognise(head: list[bytes]) -> Parser | None:
 def _parser_after(*lines: bytes) -> CsvParser | None:
     """If the last of a file's first lines is a header."""
     *above, header = lines
-    for delimiter in cells.DELIMITERS:
-        names = cells.header_names(header, delimiter, FIELD_TYPES)
-        if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
-            cells.refuse_repeats(names, len(lines))
-            # A line above the header is a title only if it could not be a row or the torn start of one.
-            titles = [line for line in above if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", line)]
-            return CsvParser(names, delimiter, [*titles, header])
-    return None
+    found = _columns(header)
+    if found is None:
+        return None
+    cells.refuse_repeats(found[0], len(lines))
+    # A line above the header is a title only if it could not be a row or the torn start of one.
+    titles = [line for line in above if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", line)]
+    return CsvParser(*found, [*titles, header])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from trajstore.events import Rows
 from trajstore.ingest import text
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.trial_rows import FIELD_TYPES, build_rows, decode_each
-from trajstore.ingest.literals import parse_json
+from trajstore.ingest.literals import parse_json, parse_literal
 
 _Record = msgspec.defstruct(
     "_Record",
@@ -32,7 +33,7 @@ class JsonlParser:
     header = b""
 
     def is_filler(self, line: bytes) -> bool:
-        return not line.strip()
+        return not line.removeprefix(codecs.BOM_UTF8).strip()
 
     def parse(self, lines: list[bytes]) -> Rows:
         return build_rows(lines, decode_each(_decode, lines), self.fields)
@@ -41,12 +42,24 @@ class JsonlParser:
         record = parse_json(text.decode(line))
         if not isinstance(record, dict):
             raise InvalidValueError(f"expected a JSON object, found {text.printable(line[:40])!r}")
+        if type(record.get("action")) is str and record["action"].startswith("{"):
+            _read_cells(record)
         if line.count(b"[") + line.count(b"{") >= values.MAX_DEPTH:
             return {name: values.plain(value, name) for name, value in record.items()}
         return record
 
     def is_whole(self, line: bytes) -> bool:
         return True
+
+
+def _read_cells(record: dict[str, Any]) -> None:
+    """A trajectory.csv that pandas turned into JSON still has the text of its cells."""
+    for name in ("action", "observation", "env_params"):
+        if type(record.get(name)) is str:
+            try:
+                record[name] = parse_literal(record[name])
+            except InvalidValueError as error:
+                raise InvalidValueError(f"{name}: {error}") from None
 
 
 PARSER = JsonlParser()
