@@ -232,6 +232,14 @@ def ray_results(*results):
     return "".join(json.dumps(result | usual | result | {"training_iteration": n}) + "\n" for n, result in results)
 
 
+def test_a_report_on_a_ray_trial_has_its_true_runtime_and_no_advice_for_cloudai(shared):
+    results = [(n, {"reward": n, "time_this_iter_s": 10.0, "time_total_s": 10.0 * n}) for n in (1, 2, 3)]
+    shared.ingest(write("timed/result.json", ray_results(*results)))
+    (run,) = json.loads(cli("report", "timed", "--store", shared.path, "--format", "json").stdout)["runs"]
+    assert (run["savings"]["observed_runtime_sec"], run["missing"]) == (30.0, [])
+    assert ["not repeats" in note for note in run["notes"]] == [True]
+
+
 def test_a_ray_trial_that_goes_on_or_is_perturbed_is_no_hit(shared):
     path = write("later/resumed/result.json", ray_results((1, {"loss": 0.5, "done": True})))
     perturbed = {"loss": 0.2, "done": True, "config": {"lr": 0.3}}

@@ -8,11 +8,13 @@ from trajstore.report.question import Record
 from trajstore.report.wording import number, settings
 
 _CONFIG = "run `trajstore ingest PATH --config DIR` with CloudAI's configuration folder"
+_OVER_TIME = ("ray-", "sb3-progress")  # The formats whose rows follow one model as it trains.
 
 
-def missing(run: Record) -> Iterator[str]:
+def missing(run: Record, source_format: str | None) -> Iterator[str]:
+    """Nothing for another tool's results, to which none of these can be added."""
     found = run["savings"]
-    if not run["trials"]:
+    if not run["trials"] or (source_format and not source_format.startswith("cloudai")):
         return
     lacking = [
         name
@@ -31,13 +33,16 @@ def missing(run: Record) -> Iterator[str]:
         yield f"Money saved needs a price for {found['gpu']}: give --gpu-price NAME=USD."
 
 
-def cautions(run: Record) -> Iterator[str]:
+def cautions(run: Record, source_format: str | None) -> Iterator[str]:
     if not run["trials"]:
         yield "The run has no trials yet."
     elif run["best"] is None:
         yield f"No trial can be ranked: none is ok, has a number for {run['metric']} and meets every condition."
     leaders = run["configurations"]
     if not leaders or not run["has_repeats"]:
+        return
+    if source_format and source_format.startswith(_OVER_TIME):
+        yield "These rows are stages of one training run, not repeats, so the intervals say nothing about its noise."
         return
     first = leaders[0]
     if run["best"] and not first["has_best_trial"]:

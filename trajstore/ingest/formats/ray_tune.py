@@ -114,7 +114,7 @@ def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | 
             extra={name: value for name, value in row.items() if name in _BOOKKEEPING}
             | ({} if known or config is None else {"config": config}),
             final=known and row.get("done") is True,
-            elapsed_s=tables.seconds(row.get("time_total_s")),
+            elapsed_s=tables.seconds(row.get("time_this_iter_s")),  # Not the running total: reports add these up.
             ended_at=tables.nanoseconds(tables.seconds(row.get("timestamp"))),
         )
 
