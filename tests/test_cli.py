@@ -89,3 +89,9 @@ def test_version():
 def test_a_missing_store_is_reported_and_not_created(tmp_path):
     assert "there is no store at .trajstore" in cli("runs", status=1).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_url_given_as_a_path_points_to_the_option_and_is_not_repeated():
+    message = cli("ingest", "postgresql://me:secret@localhost/studies", status=2).stderr
+    assert "--optuna URL" in message
+    assert "secret" not in message

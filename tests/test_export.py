@@ -204,3 +204,10 @@ def test_the_command(source):
     assert [json.loads(line)["x"] for line in Path("a.JSONL").read_text().splitlines()] == [1, 2, 3, 4, 5]
     assert "did you mean 'states'" in cli(*command, "statez", status=1).stderr
     assert "give --format" in cli(*command, "-o", "out", status=2).stderr
+
+
+def test_a_run_of_episodes_is_not_left_out_silently(store):
+    with store.episode("played", observation=0) as episode:
+        episode.step(action=1, reward=1.0, observation=1, terminated=True)
+    store.flush()
+    assert "--query 'from steps'" in cli("export", "played").stderr

@@ -29,6 +29,11 @@ class InvalidTypeError(TrajstoreError, TypeError):
     """A value or a component has a type that cannot be stored."""
 
 
+def needs_extra(what: str, package: str | None, extra: str) -> TrajstoreError:
+    """The error for an optional package that is not installed."""
+    return TrajstoreError(f"{what} needs {package}: run `pip install '.[{extra}]'` in trajstore's source folder")
+
+
 def reason(error: BaseException) -> str:
     """The cause of an error in a few words, without errno or a repeated path."""
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import trajstore
 from trajstore.cli.output import Format, tell
@@ -19,7 +20,18 @@ from trajstore.errors import NotFoundError
 if TYPE_CHECKING:
     from trajstore.query.engine import Engine
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """List each command with its whole first sentence, which would otherwise be cut to fit one line."""
+        for command in self.commands.values():
+            command.short_help = command.get_short_help_str(limit=200)
+        super().format_commands(ctx, formatter)
+
+
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 StoreOption = Annotated[
     Path | None, typer.Option("--store", metavar="DIR", help="The store. Default: $TRAJSTORE_DIR, else ./.trajstore.")

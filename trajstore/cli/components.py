@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trajstore.cli.app import FormatOption, StoreOption, app, opened
+from trajstore.cli.app import Commands, FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_result, print_rows, rounded, tell
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.export.text_formats import inert, strict_json
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from trajstore.record.agents.graph import Component
     from trajstore.record.agents.registration import Stored
 
-group = typer.Typer(rich_markup_mode=None)
+group = typer.Typer(cls=Commands, rich_markup_mode=None)
 app.add_typer(group, name="components")
 
 _SHORT = 12

@@ -13,7 +13,7 @@ import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_rows, tell
-from trajstore.errors import TrajstoreError
+from trajstore.errors import needs_extra
 from trajstore.report.wording import plural
 
 _MOST = 1 << 31
@@ -76,9 +76,7 @@ def serve(
     try:
         from trajstore.rollouts import server
     except ModuleNotFoundError as error:
-        raise TrajstoreError(
-            f"serve needs {error.name}; install trajstore with the extra `serve`: pip install 'PATH[serve]'"
-        ) from error
+        raise needs_extra("serve", error.name, "serve") from error
 
     flags: dict[str, Any] = {
         "host": host,

@@ -59,7 +59,17 @@ class Outcome:
 
 
 def export(request: Request) -> Outcome:
-    return _WRITERS[request.form](request)
+    outcome = _WRITERS[request.form](request)
+    if request.runs and request.form is not ExportFormat.minari:
+        chosen = {run.run_id for run in request.runs}
+        if any(
+            run_id in chosen for (run_id,) in request.engine.rows("SELECT run_id FROM runs WHERE kind = 'episodes'")
+        ):
+            outcome.notes.append(
+                "episodes are not trials and were left out; use --query 'from episodes', --query 'from steps' "
+                "or --format minari"
+            )
+    return outcome
 
 
 def _selection(request: Request) -> Selection:

@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from trajstore import values
-from trajstore.errors import InvalidValueError, NotFoundError, TrajstoreError
+from trajstore.errors import InvalidValueError, NotFoundError, needs_extra
 from trajstore.export.destination import Destination
 from trajstore.query.engine import Engine
-from trajstore.query.readback.arrays import stack
-from trajstore.query.readback.episodes import EpisodeArrays, read_episodes
 
 try:
     import h5py  # noqa: F401
@@ -27,8 +25,10 @@ try:
     from minari.dataset.minari_storage import MinariStorage
 
     from trajstore.integrations.spaces import rebuild
+    from trajstore.query.readback.arrays import stack
+    from trajstore.query.readback.episodes import EpisodeArrays, read_episodes
 except ImportError as error:
-    raise TrajstoreError(f"this export needs {error.name}: pip install 'minari[hdf5]' pillow") from None
+    raise needs_extra("this export", error.name, "minari") from None
 
 _ENVS = """
 SELECT DISTINCT ON (1) metadata ->> 'env_key', metadata -> 'env' FROM internal.all_episodes
@@ -63,9 +63,12 @@ class MinariExport:
                 for episode in chain([first], episodes):
                     own = self._spaces(episode)
                     if own is not both and own != both:
+                        advice = "export fewer runs, or select with --query"
+                        if episode.episode_id == first.episode_id:
+                            advice = "`Store.read_episodes` gives each agent's arrays"
                         raise InvalidValueError(
                             f"episodes {_name(first)} and {_name(episode)} have different spaces, "
-                            "and a Minari dataset has one pair; export fewer runs, or select with --query"
+                            f"and a Minari dataset has one pair; {advice}"
                         )
                     specs.add(self._env(episode).get("spec"))
                     yield self._buffer(episode, *both)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from trajstore.errors import TrajstoreError
+from trajstore.errors import TrajstoreError, needs_extra
 from trajstore.ingest.shares import RETRIES, Share, Workers, load_share
 from trajstore.ingest.summary import IngestSummary
 
@@ -21,7 +21,7 @@ def ray_workers(address: str) -> Iterator[Workers]:
     try:
         import ray
     except ImportError:
-        raise TrajstoreError('--ray needs Ray: run `pip install ".[ray]"` in the trajstore folder') from None
+        raise needs_extra("--ray", "Ray", "ray") from None
     try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError) as error:

@@ -39,6 +39,9 @@ class Roles:
             text = values.to_json(values.plain(table, tags=False)) if isinstance(table, Mapping) else None
             content = json.loads(text or Path(where).read_bytes())  # As JSON, the action 0 is the key "0".
             self._table = msgspec.convert(content, _Table)
+        except msgspec.ValidationError as error:
+            shape = '{"roles": {ROLE: {ACTION: {"scale": 1, "min": 0, "max": 1}}}}'
+            raise InvalidValueError(f"{where}: {error}; a roles table has the shape {shape}") from None
         except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise InvalidValueError(f"{where}: {reason(error)}") from None
         if "" in self._table.roles:
