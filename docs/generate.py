@@ -58,6 +58,12 @@ def views_page():
     ]
 
 
+def plain(usage):
+    """An argument as manuals write it, without Python's types or doubled brackets and dots."""
+    usage = re.sub(r" <(str|list\[\w+\])>$|[{}]", "", usage).replace("<int range>", "N")
+    return re.sub(r"^\[(\[.*\]\.*)\]\.*$", r"\1", usage).replace("......", "...").replace("...]...", "]...")
+
+
 def commands_page():
     for module in pkgutil.iter_modules(trajstore.cli.__path__):
         importlib.import_module(f"trajstore.cli.{module.name}")
@@ -73,11 +79,11 @@ def commands_page():
     for name, command in sorted(commands.items()):
         context = command.context_class(command, info_name=name)
         records = [param.get_help_record(context) for param in command.params if param.name != "store"]
-        blocks += [f"## {name}", f"    trajstore {name} {' '.join(command.collect_usage_pieces(context))}"]
+        blocks += [f"## {name}", f"    trajstore {name} {' '.join(map(plain, command.collect_usage_pieces(context)))}"]
         blocks += map(prose, command.help.split("\n\n"))
         blocks += table(
             "Argument",
-            [(usage.removesuffix(" <list[str]>").replace("|", r"\|"), text) for usage, text in filter(None, records)],
+            [(plain(usage).replace("|", r"\|"), text) for usage, text in filter(None, records)],
         )
     return blocks
 
