@@ -132,7 +132,7 @@ def test_a_ray_cluster_survives_a_killed_worker(store, results, plain, kill, ray
 
 def test_a_worker_that_does_not_see_the_store_creates_none():
     with closing(Engine(Path("store"))) as engine:
-        share = shares.Share(Path("elsewhere"), engine.layout.store_id(), [], 0)
+        share = shares.Share(Path("elsewhere"), engine.layout.store_id(), [], 0, False)
     with pytest.raises(StorageError, match="does not see the store"):
         shares.load_share(share)
     assert not share.store.exists()

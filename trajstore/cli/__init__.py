@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -22,6 +23,7 @@ def main() -> None:
         try:
             app(prog_name="trajstore")
         finally:
+            gc.freeze()  # Or the interpreter goes through every object once more as it exits.
             sys.stdout.flush()
     except TrajstoreError as error:
         tell(f"error: {error}")

@@ -67,7 +67,10 @@ def ingest(
         bool, typer.Option("--dry-run", help="Say what would be read, and as what; write nothing.")
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any line or file could not be read.")] = False,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Spread the files over N local processes.")] = 1,
+    jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Spread the files over N local processes. Default: as they repay it."),
+    ] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Load only part I of N, as one task of a Slurm array.")
     ] = None,
@@ -81,7 +84,8 @@ def ingest(
     With --config and no PATH, describe the stored runs of those scenarios. With --roles and no PATH, score all stored
     step logs by that table.
     """
-    from trajstore.ingest import job, standard_input
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # PyArrow loads NumPy, which starts a busy thread per core.
+    from trajstore.ingest import job, shares, standard_input
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
 
@@ -92,7 +96,7 @@ def ingest(
         raise typer.BadParameter(
             "a URL is no file or folder; for an Optuna storage, give --optuna URL", param_hint="PATH"
         )
-    if jobs > 1 and ray is not None:
+    if jobs not in (None, 1) and ray is not None:
         raise typer.BadParameter("give --jobs or --ray, not both")
     part = None if shard is None else _parse_shard(shard)
     table = None if roles is None else Roles(roles)
@@ -104,7 +108,11 @@ def ingest(
     if dry_run:
         return _dry_run(store_path(context, store), paths or [], options, optuna or [], strict)
     started = time.monotonic()
-    with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
+    with (
+        _workers(jobs or 1, ray) as workers,
+        opened(context, store, create=True) as engine,
+        _progress_bar() as progress,
+    ):
         engine.projection.be_patient()  # Other shards may be publishing.
         summary = job.ingest(
             engine,
@@ -115,6 +123,7 @@ def ingest(
             roles=table,
             shard=part,
             workers=workers,
+            spare_workers=None if jobs else shares.spare_workers(),
             options=options,
             storages=optuna or [],
         )

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from trajstore.errors import reason
-from trajstore.ingest import other_tools, shares, sources, verdict
+from trajstore.ingest import other_tools, shares, sources, spread, verdict
 from trajstore.ingest.cloudai.config import read_options
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.recognition import is_result
@@ -18,6 +18,11 @@ from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
 from trajstore.query.engine import Engine
 from trajstore.record.roles import Roles
+
+_NOTHING_FOUND = (
+    "no trajectory.csv, trajectory.jsonl or step log in this folder, and no other tool's results; "
+    "a table of your own is read if you name the file and its --reward column"
+)
 
 
 def ingest(
@@ -30,6 +35,7 @@ def ingest(
     roles: Roles | None = None,
     shard: tuple[int, int] | None = None,
     workers: shares.Workers | None = None,
+    spare_workers: shares.Workers | None = None,
     options: Options = NO_OPTIONS,
     storages: Sequence[str] = (),
 ) -> IngestSummary:
@@ -43,20 +49,16 @@ def ingest(
         found = [source._replace(options=options) for source in [*found, *remote]]
         if shard is not None:
             found = [source for source in found if shares.in_shard(source, *shard)]
-        total = sum(map(sources.size_of, found)) if progress else 0
-        advance = (lambda done: progress(min(done, total), total)) if progress else None
-        if workers and found:
-            _load_elsewhere(engine, workers, shares.divide(engine.layout, found, workers.count()), summary, advance)
-        else:
-            session.parse_ahead(found)
-            summary.add(shares.load_sources(session, found, advance))
+        all_new = all(map(session.is_new_trajectory, found))
+        spread.load(engine, session, found, summary, progress, workers, spare_workers)
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()
         if roles is not None:
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
     found += verdict.studies(engine, found)
-    verdict.count_bad_lines(engine, found, summary)
+    if summary.bad_lines or summary.bad_sidecars or not all_new:
+        verdict.count_bad_lines(engine, found, summary)
     named_sources = list({source.path: source for source in found if source.path in named}.values())
     summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]
     return summary
@@ -71,22 +73,6 @@ def _published(engine: Engine) -> Iterator[None]:
         else:
             thread.submit(engine.projection.prepare_catalog)  # If it fails, the publish does that work itself.
         yield
-        engine.projection.publish()
-
-
-def _load_elsewhere(
-    engine: Engine,
-    workers: shares.Workers,
-    divided: list[shares.Share],
-    summary: IngestSummary,
-    advance: Callable[[int], None] | None,
-) -> None:
-    done = 0
-    for share, result in workers.run(divided):
-        summary.add(result)
-        done += share.size
-        if advance:
-            advance(done)
         engine.projection.publish()
 
 
@@ -111,9 +97,7 @@ def discover(store: Path, paths: Sequence[Path], summary: IngestSummary) -> tupl
             if not inside and len(summary.problems) > problems:
                 summary.failed.append(printable(path))
             elif not inside:
-                summary.warnings.append(
-                    Notice(printable(path), "no trajectory.csv, trajectory.jsonl or step log in this folder")
-                )
+                summary.warnings.append(Notice(printable(path), _NOTHING_FOUND))
             files += inside
             continue
         real = sources.real_path(path)

@@ -42,9 +42,12 @@ def _key(parser: Parser, lines: list[bytes]) -> bytes:
     return xxh3_128_digest(b"\n".join([parser.format.encode(), parser.header, *lines]))
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def spare_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores - 1, _MOST_HELPERS)
+    return min(cores() - 1, _MOST_HELPERS)
 
 
 class _Helper:

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from trajstore.events import Event, LinesRead
+from trajstore.events import Event, LinesRead, SourceDescribed
 from trajstore.ingest import lookahead, registry, safactory
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.cloudai.config import Config
 from trajstore.ingest.cloudai.configure import configure
 from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.loader import Loader
+from trajstore.ingest.publisher import Publisher
 from trajstore.ingest.recognition import is_manifest
 from trajstore.ingest.roles import assign, misfits
 from trajstore.ingest.sources import Source, size_of
@@ -28,17 +29,24 @@ class IngestSession:
     """After a `StorageError` the session is spent: a new one reads from the store what was really written.
 
     With `hold_tail`, half-written last lines wait. Without `publish`, the caller sees to publishing.
+    With `only_new`, the caller knows that the store has nothing of the sources, and it is not asked.
     """
 
-    def __init__(self, engine: Engine, *, hold_tail: bool = False, publish: bool = True) -> None:
+    def __init__(
+        self, engine: Engine, *, hold_tail: bool = False, publish: bool = True, only_new: bool = False
+    ) -> None:
         self._engine = engine
         self._hold_tail = hold_tail
-        self._batches = Batches(engine.writer, engine.projection if publish else None)
+        self._only_new = only_new
+        self._publisher = Publisher(engine.projection) if publish else None
+        self._batches = Batches(engine.writer, self._publisher)
         self._lookahead = lookahead.Lookahead()
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return self._read_ledger(None) if self._engine.layout.has_events() else Ledger(self._query, 0, blank=True)
+        if self._only_new or not self._engine.layout.has_events():
+            return Ledger(self._query, 0, blank=True)
+        return self._read_ledger(None)
 
     def _read_ledger(self, only: Sequence[int] | None) -> Ledger:
         self._engine.projection.refresh()
@@ -56,9 +64,12 @@ class IngestSession:
     def expect(self, sources: Sequence[Source]) -> None:
         self._ledger.expect(source.id for source in sources)
 
+    def is_new_trajectory(self, source: Source) -> bool:
+        return source.in_iteration_folder and not self._ledger.heads(source.id)
+
     def parse_ahead(self, sources: Sequence[Source]) -> None:
         """Put spare cores to work on those of the sources that are new trajectory files, if they are large enough."""
-        new = [source for source in sources if source.in_iteration_folder and not self._ledger.heads(source.id)]
+        new = [source for source in sources if self.is_new_trajectory(source)]
         new = [source for source in new if not any(source.options._replace(direction=None))]
         if sum(map(size_of, new)) >= lookahead.WORTHWHILE_BYTES:
             self._lookahead = lookahead.Lookahead([source.path for source in new], lookahead.spare_cores())
@@ -78,6 +89,8 @@ class IngestSession:
                         summary.first_bad_lines.append(Notice(event.path, f"line {event.lines[index]}: {cause}"))
                 if progress:
                     progress(event.cursor.size)
+            elif isinstance(event, SourceDescribed) and event.bad_lines:
+                summary.bad_sidecars += 1
 
         if safactory.is_database(source):
             return safactory.load(self._engine, source.path, summary)
@@ -104,11 +117,15 @@ class IngestSession:
     def flush(self) -> None:
         """Put everything loaded so far on disk."""
         self._batches.flush()
+        if self._publisher:
+            self._publisher.stop()
 
     def close(self) -> None:
         self._lookahead.close()
         self._batches.close()
         self._engine.writer.close()
+        if self._publisher:
+            self._publisher.close()
 
 
 @contextmanager

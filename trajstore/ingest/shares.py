@@ -8,9 +8,10 @@ from __future__ import annotations
 import heapq
 import multiprocessing
 import os
+import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from trajstore.errors import StorageError, TrajstoreError
+from trajstore.ingest.lookahead import cores
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import IngestSummary
@@ -26,6 +28,7 @@ from trajstore.query.engine import Engine
 
 RETRIES = 3
 _SHARES_PER_WORKER = 3
+_MOST_SPARE_WORKERS = 3
 _BYTES_PER_FILE = 20_000  # What opening a file and looking for its sidecars costs, in bytes that could be parsed.
 
 
@@ -34,6 +37,7 @@ class Share(NamedTuple):
     store_id: str
     sources: list[Source]
     size: int
+    is_new: bool  # The store has nothing of these sources, so the worker needs no query.
 
 
 class Workers(Protocol):
@@ -48,27 +52,28 @@ def in_shard(source: Source, index: int, count: int) -> bool:
     return int(source.run_id, 16) % count == index % count
 
 
-def divide(layout: Layout, sources: Sequence[Source], workers: int) -> list[Share]:
+def divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, is_new: bool) -> list[Share]:
     runs: dict[str, list[Source]] = defaultdict(list)
-    for source in sources:
+    for source in sizes:
         runs[source.run_id].append(source)
-    sized = sorted(((sum(map(size_of, files)), files) for files in runs.values()), key=lambda run: -run[0])
+    sized = sorted(((sum(map(sizes.__getitem__, files)), files) for files in runs.values()), key=lambda run: -run[0])
     members: list[list[Source]] = [[] for _ in range(min(len(runs), workers * _SHARES_PER_WORKER))]
     loads = [(0, 0, index) for index in range(len(members))]
     for size, files in sized:
         cost, total, index = loads[0]
         members[index] += files
         heapq.heapreplace(loads, (cost + size + _BYTES_PER_FILE, total + size, index))
+    store_id = layout.store_id()
     return [
-        Share(layout.root, layout.store_id(), members[index], size) for _, size, index in sorted(loads, reverse=True)
+        Share(layout.root, store_id, members[index], size, is_new) for _, size, index in sorted(loads, reverse=True)
     ]
 
 
 def load_sources(
-    session: IngestSession, sources: Sequence[Source], progress: Callable[[int], None] | None = None
+    session: IngestSession, sources: Sequence[Source], progress: Callable[[int], None] | None = None, done: int = 0
 ) -> IngestSummary:
-    """`progress` is told how many bytes are done."""
-    summary, done = IngestSummary(), 0
+    """`progress` is told how many bytes are done, counting from `done`."""
+    summary = IngestSummary()
     session.expect(sources)
     for source in sources:
         session.load(source, summary, progress and (lambda size, before=done: progress(before + size)))  # type: ignore[misc]
@@ -87,14 +92,18 @@ def load_share(share: Share) -> IngestSummary:
             "the store and the results must be on a filesystem that every node has at the same path"
         )
     with closing(Engine(share.store)) as engine:
-        engine.projection.be_patient()
-        with closing(IngestSession(engine, publish=False)) as session:
+        if not share.is_new:
+            engine.projection.be_patient()
+        with closing(IngestSession(engine, publish=False, only_new=share.is_new)) as session:
             return load_sources(session, share.sources)
 
 
 class LocalWorkers:
-    def __init__(self, jobs: int) -> None:
+    """`unneeded` names modules that the workers are kept from importing."""
+
+    def __init__(self, jobs: int, unneeded: Sequence[str] = ()) -> None:
         self._jobs = jobs
+        self._unneeded = unneeded
 
     def count(self) -> int:
         return self._jobs
@@ -104,7 +113,7 @@ class LocalWorkers:
         for _ in range(1 + RETRIES):
             # Spawned, not forked: this process has DuckDB's threads.
             pool = ProcessPoolExecutor(
-                min(self._jobs, len(remaining)), multiprocessing.get_context("spawn"), _end_with_parent
+                min(self._jobs, len(remaining)), multiprocessing.get_context("spawn"), _start_worker, (self._unneeded,)
             )
             try:
                 futures = {pool.submit(load_share, share): number for number, share in remaining.items()}
@@ -117,6 +126,18 @@ class LocalWorkers:
             finally:
                 pool.shutdown(cancel_futures=True)
         raise TrajstoreError("worker processes keep dying, perhaps for lack of memory; ingest again with fewer --jobs")
+
+
+def spare_workers() -> LocalWorkers | None:
+    """One for each core, up to as many as one projector can keep up with."""
+    jobs = min(cores(), _MOST_SPARE_WORKERS)
+    return LocalWorkers(jobs, ["numpy"]) if jobs > 1 else None  # PyArrow would load it, for a third of their start.
+
+
+def _start_worker(unneeded: Sequence[str]) -> None:
+    for name in unneeded:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    _end_with_parent()
 
 
 def _end_with_parent() -> None:

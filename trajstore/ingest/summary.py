@@ -31,6 +31,7 @@ class IngestSummary:
     new_rows: int = 0
     new_steps: int = 0  # Those of the new rows that belong to episodes.
     bad_lines: int = 0
+    bad_sidecars: int = 0  # Runs whose sidecars were read and have rejected lines.
     configured_runs: int = 0
     new_components: int = 0
     manifests: list[str] = field(default_factory=list)
