@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from cloudai_trees import GENERATIONS, Sweep
-from helpers import COMMAND, cli, snapshot, write
+from helpers import COMMAND, HEADER, cli, row, snapshot, write
 
 from trajstore import Store
 from trajstore.errors import StorageError
@@ -110,6 +110,20 @@ def test_local_jobs_survive_a_killed_worker(store, results, plain, kill):
     assert done.stdout.startswith("12 files")
     assert "1 rejected line" in done.stdout
     assert snapshot(store) == plain
+
+
+@pytest.mark.skipif(shares.cores() < 2, reason="one core")
+def test_a_crowd_of_files_goes_to_workers_unasked(store, results, kill):
+    for number in range(200):
+        write(f"crowd/sweep_2026-01-01_00-00-00/case{number}/0/trajectory.csv", HEADER + row(1) + row(number + 2))
+    write("stale/sweep_2026-01-01_00-00-00/case7/0/trajectory.csv", HEADER + row(1) + row(5))
+    paths = ["crowd", "stale", results]
+    assert "1 rejected line" in cli("ingest", *paths).stdout
+    assert not kill.exists()
+    assert len(list(store.path.glob("log/*.seg"))) > 2
+    with Store("alone") as alone:
+        alone.ingest(*paths)
+        assert snapshot(store) == snapshot(alone)
 
 
 def test_shards_at_once_create_the_store_and_a_killed_one_is_run_again(results, plain, kill):

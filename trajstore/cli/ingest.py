@@ -85,7 +85,7 @@ def ingest(
     step logs by that table.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # PyArrow loads NumPy, which starts a busy thread per core.
-    from trajstore.ingest import job, shares, standard_input
+    from trajstore.ingest import job, standard_input
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
 
@@ -123,7 +123,7 @@ def ingest(
             roles=table,
             shard=part,
             workers=workers,
-            spare_workers=None if jobs else shares.spare_workers(),
+            may_spawn=jobs is None,
             options=options,
             storages=optuna or [],
         )

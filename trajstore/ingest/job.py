@@ -35,7 +35,7 @@ def ingest(
     roles: Roles | None = None,
     shard: tuple[int, int] | None = None,
     workers: shares.Workers | None = None,
-    spare_workers: shares.Workers | None = None,
+    may_spawn: bool = False,
     options: Options = NO_OPTIONS,
     storages: Sequence[str] = (),
 ) -> IngestSummary:
@@ -50,7 +50,7 @@ def ingest(
         if shard is not None:
             found = [source for source in found if shares.in_shard(source, *shard)]
         all_new = all(map(session.is_new_trajectory, found))
-        spread.load(engine, session, found, summary, progress, workers, spare_workers)
+        spread.load(engine, session, found, summary, progress, workers, may_spawn=may_spawn)
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()

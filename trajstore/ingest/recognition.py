@@ -43,7 +43,9 @@ def runs_in(source: Source) -> list[tuple[Source, Parser]]:
         if (runs := other_tools.as_table(source, head)) is not None:
             return runs
         advice = flat_table.advice(head(), source.options)
-        raise (InvalidValueError(f"{error}. {advice}") if advice else error) from None
+        if advice is None:
+            raise
+        raise InvalidValueError(advice if source.options.reward else f"{error}. {advice}") from None
     if found and found[1].kind == "trials" and source.options.reward not in (None, "reward"):
         return other_tools.as_table(source, head) or [found]
     return [found] if found else []

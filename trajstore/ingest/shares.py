@@ -131,6 +131,10 @@ class LocalWorkers:
 def spare_workers() -> LocalWorkers | None:
     """One for each core, up to as many as one projector can keep up with."""
     jobs = min(cores(), _MOST_SPARE_WORKERS)
+    try:
+        multiprocessing.get_context("spawn").Lock()
+    except (ImportError, OSError):  # A container without /dev/shm, or no more processes are allowed.
+        return None
     return LocalWorkers(jobs, ["numpy"]) if jobs > 1 else None  # PyArrow would load it, for a third of their start.
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 
@@ -23,27 +24,32 @@ def load(
     summary: IngestSummary,
     progress: Callable[[int, int], None] | None,
     workers: shares.Workers | None,
-    spare_workers: shares.Workers | None,
+    *,
+    may_spawn: bool,
 ) -> None:
-    """`workers` get every file. `spare_workers` get only a crowd of new files too small to be parsed ahead."""
+    """`workers` get every file. With `may_spawn`, local ones get a crowd of new files too small to be parsed ahead.
+
+    A library may not do that unasked: a spawned process imports its parent's main module.
+    """
     total = sum(map(size_of, found)) if progress else 0
     advance = (lambda done: progress(min(done, total), total)) if progress else None
-    sent, done = _to_send(session, found, workers, spare_workers), 0
-    if sent and (team := workers or spare_workers):
-        divided = shares.divide(engine.layout, sent, team.count(), is_new=all(map(session.is_new_trajectory, sent)))
-        done = _load_elsewhere(engine, team, divided, summary, advance)
+    copies = Counter(source.id for source in found)  # A second copy of a file is compared with the first, by queries.
+    new = [source for source in found if copies[source.id] == 1 and session.is_new_trajectory(source)]
+    sent, done, is_new = {}, 0, len(new) == len(found)
+    if workers:
+        sent = {source: size_of(source) for source in found}
+    elif may_spawn and (crowd := _crowd(new)) and (workers := shares.spare_workers()):
+        sent, is_new = crowd, True
+    if workers and sent:
+        divided = shares.divide(engine.layout, sent, workers.count(), is_new=is_new)
+        done = _load_elsewhere(engine, workers, divided, summary, advance)
     rest = [source for source in found if source not in sent]
     session.parse_ahead(rest)
     summary.add(shares.load_sources(session, rest, advance, done))
 
 
-def _to_send(
-    session: IngestSession, found: list[Source], workers: shares.Workers | None, spare_workers: shares.Workers | None
-) -> dict[Source, int]:
+def _crowd(new: list[Source]) -> dict[Source, int]:
     """With their sizes."""
-    if workers:
-        return {source: size_of(source) for source in found}
-    new = filter(session.is_new_trajectory, found) if spare_workers else ()
     small = {source: size for source in new if (size := size_of(source)) < WORTHWHILE_BYTES}
     return small if len(small) >= _CROWD else {}
 

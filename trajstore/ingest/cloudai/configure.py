@@ -14,7 +14,9 @@ from trajstore.ingest.sources import scenario_and_case
 
 _FIELDS = ("system", "gpus_per_node", "space", "space_size", "env_declared")
 _RUNS = f"""
-    SELECT r.run_id, r.run, r.workload, t.action, c.time_ns, {", ".join(f"c.{name}" for name in _FIELDS)}
+    SELECT r.run_id, r.run, r.workload, t.action, c.time_ns,
+        r.run_id IN (SELECT run_id FROM internal.files WHERE format LIKE 'cloudai-%'),
+        {", ".join(f"c.{name}" for name in _FIELDS)}
     FROM runs r
     LEFT JOIN (SELECT run_id, arg_max(action, attempt) AS action FROM internal.ingested_trials GROUP BY run_id) t
         USING (run_id)
@@ -31,7 +33,7 @@ def configure(
 
     With None, a run that already has another system keeps it: scenario names are no proof of origin.
     """
-    for run_id, run, workload, action, stored_at, *stored in query(_RUNS, []):
+    for run_id, run, workload, action, stored_at, is_cloudai, *stored in query(_RUNS, []):
         cases = config.cases.get(scenario_and_case(run) or ("", ""), [])
         if run_id not in run_ids if run_ids is not None else not cases or stored[0] not in (None, config.system):
             continue
@@ -40,7 +42,8 @@ def configure(
             fitting = [case for case in cases if _fits(case, workload, action)]
             if not fitting:
                 cause = "its case has another workload or other parameters" if cases else "no scenario has this case"
-                warn(run, f"--config does not describe this run ({cause}), so it was not applied")
+                if is_cloudai:
+                    warn(run, f"--config does not describe this run ({cause}), so it was not applied")
                 fields = {"system": config.named_system}
             elif any(case != fitting[0] for case in fitting):
                 warn(run, "several files in --config describe this run differently, so its parameter space is unknown")

@@ -51,7 +51,7 @@ def advice(head: list[bytes], options: Options) -> str | None:
     table = tables.find(head[:10], lambda names: len(names) > 1 and all(map(str.isprintable, names)))
     if table is None:
         return None
-    missing = f"It has no column {options.reward!r}. " if options.reward else ""
+    missing = f"it has no column {options.reward!r}. " if options.reward else ""
     return (
         f"{missing}As a table, {_listed(table.names)}. "
         "To load a table of trials, name them with --reward COLUMN [--step COLUMN] [--param COLUMN]..."
