@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint schemas docs
+.PHONY: demo test lint schemas docs catalog
 
 demo: $(VENV)/has-shell
 	$(BIN)/trajstore --store demo ingest examples/results --config examples/config
@@ -21,6 +21,9 @@ lint: $(VENV)/has-lint
 
 docs: $(VENV)/has-shell
 	$(BIN)/python docs/generate.py
+
+catalog: $(VENV)/has-shell
+	$(BIN)/python -m trajstore.projection.catalog_file
 
 schemas: $(VENV)/has-shell
 	$(BIN)/python schemas/generate.py

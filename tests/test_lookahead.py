@@ -25,7 +25,7 @@ def test_helpers_do_the_parsing_and_the_views_are_the_same(results, store, monke
         alone.ingest(results)
         expected = snapshot(alone, ("trials", "bad_lines"))
     monkeypatch.setattr(lookahead, "WORTHWHILE_BYTES", 0)
-    monkeypatch.setattr(lookahead, "spare_cores", lambda: 2)
+    monkeypatch.setattr(lookahead, "helper_count", lambda: 2)
     parsed_here, real = [], trial_rows.identity.digests_of_json
     monkeypatch.setattr(trial_rows.identity, "digests_of_json", lambda items: parsed_here.extend(items) or real(items))
     store.ingest(results)

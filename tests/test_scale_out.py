@@ -16,6 +16,7 @@ from helpers import COMMAND, HEADER, cli, row, snapshot, write
 from trajstore import Store
 from trajstore.errors import StorageError
 from trajstore.ingest import shares
+from trajstore.ingest.lookahead import cores
 from trajstore.query.engine import Engine
 
 # Loaded by every Python process that has its folder on PYTHONPATH. For each file in the folder that KILLS names,
@@ -112,7 +113,7 @@ def test_local_jobs_survive_a_killed_worker(store, results, plain, kill):
     assert snapshot(store) == plain
 
 
-@pytest.mark.skipif(shares.cores() < 2, reason="one core")
+@pytest.mark.skipif(cores() < 2, reason="one core")
 def test_a_crowd_of_files_goes_to_workers_unasked(store, results, kill):
     for number in range(200):
         write(f"crowd/sweep_2026-01-01_00-00-00/case{number}/0/trajectory.csv", HEADER + row(1) + row(number + 2))

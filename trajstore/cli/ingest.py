@@ -158,7 +158,7 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 
 def _workers(jobs: int, ray: str | None) -> AbstractContextManager[Workers | None]:
-    from trajstore.ingest.shares import LocalWorkers
+    from trajstore.ingest.local_workers import LocalWorkers
     from trajstore.integrations.ray_workers import ray_workers
 
     return nullcontext(LocalWorkers(jobs) if jobs > 1 else None) if ray is None else ray_workers(ray)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from trajstore.errors import reason
 from trajstore.ingest import other_tools, shares, sources, spread, verdict
 from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.local_workers import SpareWorkers
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.session import IngestSession
@@ -39,23 +39,30 @@ def ingest(
     options: Options = NO_OPTIONS,
     storages: Sequence[str] = (),
 ) -> IngestSummary:
-    """`progress` is told the bytes done and the bytes in all. `shard` is an index and a count."""
+    """`progress` is told the bytes done and the bytes in all. `shard` is an index and a count.
+
+    A library must not give `may_spawn` unasked: a spawned process imports its parent's main module.
+    """
     summary = IngestSummary()
     config = read_options(config_folder, system)
     files, remote = other_tools.split_storages(storages)
-    with _published(engine), closing(IngestSession(engine)) as session:
-        found, named = discover(engine.layout.root, [*paths, *files], summary)
+    is_empty = not engine.layout.has_events()
+    if not is_empty:
+        engine.projection.publish()
+    with closing(SpareWorkers(allowed=may_spawn and not workers)) as spare, closing(IngestSession(engine)) as session:
+        found, named = discover(engine.layout.root, [*paths, *files], summary, spare.start_for if is_empty else None)
         named |= {source.path: source.path for source in remote}
         found = [source._replace(options=options) for source in [*found, *remote]]
         if shard is not None:
             found = [source for source in found if shares.in_shard(source, *shard)]
         all_new = all(map(session.is_new_trajectory, found))
-        spread.load(engine, session, found, summary, progress, workers, may_spawn=may_spawn)
+        spread.load(engine, session, found, summary, progress, workers, spare)
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()
         if roles is not None:
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
+    engine.projection.publish()
     found += verdict.studies(engine, found)
     if summary.bad_lines or summary.bad_sidecars or not all_new:
         verdict.count_bad_lines(engine, found, summary)
@@ -64,20 +71,13 @@ def ingest(
     return summary
 
 
-@contextmanager
-def _published(engine: Engine) -> Iterator[None]:
-    """Publish before and after. A new store has nothing to publish yet, and its catalog is made meanwhile."""
-    with ThreadPoolExecutor(1, "trajstore-catalog") as thread:
-        if engine.layout.has_events():
-            engine.projection.publish()
-        else:
-            thread.submit(engine.projection.prepare_catalog)  # If it fails, the publish does that work itself.
-        yield
-        engine.projection.publish()
+def discover(
+    store: Path, paths: Sequence[Path], summary: IngestSummary, on_count: Callable[[int], object] | None = None
+) -> tuple[list[Source], dict[Path, Path]]:
+    """Every source once, and the real paths of the files that were named outright.
 
-
-def discover(store: Path, paths: Sequence[Path], summary: IngestSummary) -> tuple[list[Source], dict[Path, Path]]:
-    """Every source once, and the real paths of the files that were named outright."""
+    `on_count` hears how many files the folders have given so far.
+    """
 
     def problem(path: Path, error: OSError) -> None:
         summary.problems.append(Notice(printable(path), reason(error)))
@@ -92,13 +92,16 @@ def discover(store: Path, paths: Sequence[Path], summary: IngestSummary) -> tupl
             summary.failed.append(printable(path))
             continue
         if path.is_dir():
-            problems = len(summary.problems)
-            inside = [file for file in sources.walk([path], store, problem) if is_result(str(file))]
-            if not inside and len(summary.problems) > problems:
+            problems, before = len(summary.problems), len(files)
+            for file in sources.walk([path], store, problem):
+                if is_result(str(file)):
+                    files.append(file)
+                    if on_count:
+                        on_count(len(files))
+            if len(files) == before and len(summary.problems) > problems:
                 summary.failed.append(printable(path))
-            elif not inside:
+            elif len(files) == before:
                 summary.warnings.append(Notice(printable(path), _NOTHING_FOUND))
-            files += inside
             continue
         real = sources.real_path(path)
         owners = [real.with_name(name) for name in sources.TRAJECTORY_FILES if sources.is_env_file(real.name)]

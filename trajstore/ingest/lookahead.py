@@ -46,8 +46,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spare_cores() -> int:
-    return min(cores() - 1, _MOST_HELPERS)
+def helper_count() -> int:
+    return min(cores(), _MOST_HELPERS) if cores() > 1 else 0
+
+
+def give_way() -> None:
+    """For a process that feeds a projector. If that fell behind, it would end the ingest alone, on one core."""
+    with contextlib.suppress(OSError):
+        os.nice(5)
 
 
 class _Helper:
@@ -136,6 +142,7 @@ def _chunks(path: Path) -> Iterator[tuple[Parser, list[bytes]]]:
 
 
 def main() -> None:
+    give_way()
     gc.set_threshold(100_000)
     paths, index, count = msgspec.msgpack.decode(sys.stdin.buffer.read())
     with open(sys.stdout.fileno(), "wb") as output:

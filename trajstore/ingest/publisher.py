@@ -9,10 +9,8 @@ from __future__ import annotations
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from trajstore.projection.projection import Projection
+from trajstore.query.engine import Engine
 
 _FOLLOW_SECONDS = 2.5
 _POLL_SECONDS = 0.05
@@ -21,8 +19,8 @@ _POLL_SECONDS = 0.05
 class Publisher:
     """Failures are not reported: a lasting one shows in the caller's final publish."""
 
-    def __init__(self, projection: Projection) -> None:
-        self._projection = projection
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._thread = ThreadPoolExecutor(1, "trajstore-publish")
         self._work: Future[None] | None = None
         self._stopped = threading.Event()
@@ -50,7 +48,7 @@ class Publisher:
             last_look = self._stopped.wait(_POLL_SECONDS)
             return True
 
-        self._projection.publish(more=more)
+        self._engine.projection.publish(more=more)
 
     def stop(self) -> None:
         """Let the publication end with what the log holds now."""

@@ -38,7 +38,7 @@ class IngestSession:
         self._engine = engine
         self._hold_tail = hold_tail
         self._only_new = only_new
-        self._publisher = Publisher(engine.projection) if publish else None
+        self._publisher = Publisher(engine) if publish else None
         self._batches = Batches(engine.writer, self._publisher)
         self._lookahead = lookahead.Lookahead()
 
@@ -72,7 +72,7 @@ class IngestSession:
         new = [source for source in sources if self.is_new_trajectory(source)]
         new = [source for source in new if not any(source.options._replace(direction=None))]
         if sum(map(size_of, new)) >= lookahead.WORTHWHILE_BYTES:
-            self._lookahead = lookahead.Lookahead([source.path for source in new], lookahead.spare_cores())
+            self._lookahead = lookahead.Lookahead([source.path for source in new], lookahead.helper_count())
 
     def has_lines(self, source: Source) -> bool:
         return self._ledger.extent(source.id) > 0

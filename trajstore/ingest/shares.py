@@ -6,20 +6,14 @@ All files of a run go to one share. Loading a share twice adds nothing, so a dea
 from __future__ import annotations
 
 import heapq
-import multiprocessing
 import os
-import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from trajstore.errors import StorageError, TrajstoreError
-from trajstore.ingest.lookahead import cores
+from trajstore.errors import StorageError
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import IngestSummary
@@ -28,7 +22,6 @@ from trajstore.query.engine import Engine
 
 RETRIES = 3
 _SHARES_PER_WORKER = 3
-_MOST_SPARE_WORKERS = 3
 _BYTES_PER_FILE = 20_000  # What opening a file and looking for its sidecars costs, in bytes that could be parsed.
 
 
@@ -96,61 +89,3 @@ def load_share(share: Share) -> IngestSummary:
             engine.projection.be_patient()
         with closing(IngestSession(engine, publish=False, only_new=share.is_new)) as session:
             return load_sources(session, share.sources)
-
-
-class LocalWorkers:
-    """`unneeded` names modules that the workers are kept from importing."""
-
-    def __init__(self, jobs: int, unneeded: Sequence[str] = ()) -> None:
-        self._jobs = jobs
-        self._unneeded = unneeded
-
-    def count(self) -> int:
-        return self._jobs
-
-    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
-        remaining = dict(enumerate(shares))
-        for _ in range(1 + RETRIES):
-            # Spawned, not forked: this process has DuckDB's threads.
-            pool = ProcessPoolExecutor(
-                min(self._jobs, len(remaining)), multiprocessing.get_context("spawn"), _start_worker, (self._unneeded,)
-            )
-            try:
-                futures = {pool.submit(load_share, share): number for number, share in remaining.items()}
-                for future in as_completed(futures):
-                    summary = future.result()
-                    yield remaining.pop(futures[future]), summary
-                return
-            except BrokenProcessPool:
-                continue
-            finally:
-                pool.shutdown(cancel_futures=True)
-        raise TrajstoreError("worker processes keep dying, perhaps for lack of memory; ingest again with fewer --jobs")
-
-
-def spare_workers() -> LocalWorkers | None:
-    """One for each core, up to as many as one projector can keep up with."""
-    jobs = min(cores(), _MOST_SPARE_WORKERS)
-    try:
-        multiprocessing.get_context("spawn").Lock()
-    except (ImportError, OSError):  # A container without /dev/shm, or no more processes are allowed.
-        return None
-    return LocalWorkers(jobs, ["numpy"]) if jobs > 1 else None  # PyArrow would load it, for a third of their start.
-
-
-def _start_worker(unneeded: Sequence[str]) -> None:
-    for name in unneeded:
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    _end_with_parent()
-
-
-def _end_with_parent() -> None:
-    """Or the workers of an ingest that was killed would wait for more work for ever."""
-    parent = multiprocessing.parent_process()
-
-    def wait() -> None:
-        if parent is not None:
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()

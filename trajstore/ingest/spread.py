@@ -7,14 +7,13 @@ from collections.abc import Callable
 from contextlib import closing
 
 from trajstore.ingest import shares
+from trajstore.ingest.local_workers import SpareWorkers
 from trajstore.ingest.lookahead import WORTHWHILE_BYTES
 from trajstore.ingest.publisher import Publisher
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import IngestSummary
 from trajstore.query.engine import Engine
-
-_CROWD = 200  # Fewer files do not repay starting the workers.
 
 
 def load(
@@ -24,13 +23,9 @@ def load(
     summary: IngestSummary,
     progress: Callable[[int, int], None] | None,
     workers: shares.Workers | None,
-    *,
-    may_spawn: bool,
+    spare: SpareWorkers,
 ) -> None:
-    """`workers` get every file. With `may_spawn`, local ones get a crowd of new files too small to be parsed ahead.
-
-    A library may not do that unasked: a spawned process imports its parent's main module.
-    """
+    """`workers` get every file. The `spare` ones get only a crowd of new files too small to be parsed ahead."""
     total = sum(map(size_of, found)) if progress else 0
     advance = (lambda done: progress(min(done, total), total)) if progress else None
     copies = Counter(source.id for source in found)  # A second copy of a file is compared with the first, by queries.
@@ -38,20 +33,16 @@ def load(
     sent, done, is_new = {}, 0, len(new) == len(found)
     if workers:
         sent = {source: size_of(source) for source in found}
-    elif may_spawn and (crowd := _crowd(new)) and (workers := shares.spare_workers()):
-        sent, is_new = crowd, True
+    elif spare.count() > 1:
+        small = {source: size for source in new if (size := size_of(source)) < WORTHWHILE_BYTES}
+        if spare.start_for(len(small)):
+            workers, sent, is_new = spare, small, True
     if workers and sent:
         divided = shares.divide(engine.layout, sent, workers.count(), is_new=is_new)
         done = _load_elsewhere(engine, workers, divided, summary, advance)
     rest = [source for source in found if source not in sent]
     session.parse_ahead(rest)
     summary.add(shares.load_sources(session, rest, advance, done))
-
-
-def _crowd(new: list[Source]) -> dict[Source, int]:
-    """With their sizes."""
-    small = {source: size for source in new if (size := size_of(source)) < WORTHWHILE_BYTES}
-    return small if len(small) >= _CROWD else {}
 
 
 def _load_elsewhere(
@@ -63,7 +54,7 @@ def _load_elsewhere(
 ) -> int:
     """Returns the bytes done. Workers that query the store need the lock, so then it is held as little as possible."""
     done = 0
-    with closing(Publisher(engine.projection)) as publisher:
+    with closing(Publisher(engine)) as publisher:
         if divided[0].is_new:
             publisher.start(repeat=True)
         for share, result in workers.run(divided):

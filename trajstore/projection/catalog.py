@@ -1,4 +1,4 @@
-"""The views and macros, and `store.duckdb`, the file that holds them for the DuckDB shell.
+"""The views and macros.
 
 Each is one file in `views/`, named like it. The comment that opens the file is its comment in the shell, and a
 comment that ends a line describes the column named just before it. Helpers are in the schema `internal`.
@@ -7,20 +7,14 @@ comment that ends a line describes the column named just before it. Helpers are 
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from hashlib import blake2b
 from pathlib import Path
 
-from trajstore.log.disk import Disk, draft_for
-from trajstore.log.layout import Layout
 from trajstore.projection import database, migrations
 from trajstore.projection.database import Connection, literal
 
 _FOLDER = Path(__file__).with_name("views")
-_STAMP = "catalog.stamp"
-_templates: dict[bytes, bytes] = {}
 _COLUMN_COMMENT = re.compile(r"(\w+)\"?,? +-- (.*)")
 _REFERENCE = re.compile(r"(?:internal\"?\.\"?)?\w+")
 
@@ -62,21 +56,23 @@ def create(connection: Connection, names: Iterable[str], existing: set[str]) -> 
         connection.execute(code if code.startswith("CREATE") else f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {code}")
 
 
-def create_all(connection: Connection, source: Callable[[str], str]) -> None:
-    """Create everything, with comments. `source` gives the query for each table of the slots.
+def create_all(connection: Connection, source: Callable[[str], str] | None) -> None:
+    """Create everything, with comments. `source` gives the query for each table of the slots, or they stay stand-ins.
 
     Creating a view or macro binds all that lies beneath it, which would take seconds in all. So each internal view
     is first an empty stand-in with the right columns, and becomes real once everything above it has been created.
     """
 
     def stand_in(name: str, columns: Iterable[Sequence[str]]) -> None:
-        connection.execute(f"CREATE OR REPLACE VIEW {name} AS {_nulls(columns)}")
+        nulls = ", ".join(f"NULL::{kind} AS {database.identifier(column)}" for column, kind, *_ in columns)
+        connection.execute(f"CREATE OR REPLACE VIEW {name} AS SELECT {nulls}")
 
     connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
     real = {}
     for table, columns in migrations.tables().items():
         stand_in(f"internal.{table}", columns.items())
-        real[f"internal.{table}"] = source(table)
+        if source:
+            real[f"internal.{table}"] = source(table)
     for name in _in_order(definitions(), set()):
         code = _code(name)
         if code.startswith("CREATE"):
@@ -89,10 +85,6 @@ def create_all(connection: Connection, source: Callable[[str], str]) -> None:
     _add_comments(connection)
     for name, code in reversed(real.items()):
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
-
-
-def _nulls(columns: Iterable[Sequence[str]]) -> str:
-    return "SELECT " + ", ".join(f"NULL::{kind} AS {database.identifier(column)}" for column, kind, *_ in columns)
 
 
 def live(tables: Path) -> Callable[[str], str]:
@@ -121,58 +113,3 @@ def _add_comments(connection: Connection) -> None:
                     for column, comment in column_comments(name).items()
                 ]
     connection.execute(";".join(statements))
-
-
-def is_current(layout: Layout) -> bool:
-    """Whether `store.duckdb` exists and was made from these views for this place.
-
-    A shell may have it locked, so it is never opened: a stamp beside the slots says what it was made from.
-    """
-    try:
-        return (layout.tables / _STAMP).read_bytes() == _stamp(layout.tables, layout.catalog)
-    except FileNotFoundError:
-        return False
-
-
-def _stamp(tables: Path, file: Path) -> bytes:
-    return b"%s %d" % (_fingerprint(tables), file.stat().st_ino)
-
-
-@cache
-def _fingerprint(tables: Path) -> bytes:
-    return blake2b(repr((str(tables), definitions(), migrations.script())).encode()).hexdigest().encode()
-
-
-def prepare() -> None:
-    """Do the part of `write_file` that needs no store, which is most of it."""
-    with tempfile.TemporaryDirectory(prefix="trajstore-") as folder:
-        _template(Path(folder, "catalog"))
-
-
-def _template(scratch: Path) -> bytes:
-    """A catalog over empty tables. A process makes it once."""
-    key = _fingerprint(Path())
-    if key not in _templates:
-        with database.connect(threads=1) as connection:
-            database.attach_for_writing(connection, scratch, "store")
-            create_all(connection, lambda table: _nulls(migrations.tables()[table].items()))
-            database.finish_writing(connection, "store")
-        _templates[key] = scratch.read_bytes()
-    return _templates[key]
-
-
-def write_file(layout: Layout, disk: Disk) -> None:
-    draft, source = draft_for(layout.tables / "catalog"), live(layout.tables)
-    try:
-        draft.write_bytes(_template(draft))
-        with database.connect(threads=1) as connection:
-            database.attach_for_writing(connection, draft, "store")
-            for table in migrations.tables():
-                connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
-            database.finish_writing(connection, "store")
-        stamp = _stamp(layout.tables, draft)
-        disk.remove(layout.catalog.with_suffix(".duckdb.wal"))  # It belongs to the file being replaced.
-        disk.publish(draft, layout.catalog)
-        disk.replace_content(layout.tables / _STAMP, stamp)
-    finally:
-        disk.remove(draft)

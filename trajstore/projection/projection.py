@@ -24,7 +24,7 @@ from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.segment import Damage
-from trajstore.projection import catalog, slots
+from trajstore.projection import catalog_file, slots
 from trajstore.projection.lock import locked
 from trajstore.projection.projector import Projector
 
@@ -39,7 +39,6 @@ class Projection:
         self._layout = layout
         self._disk = disk
         self._mutex = threading.RLock()
-        self._making_catalog = threading.Lock()
         self._lock_file = layout.root / "projector.lock"
         self._shared = Projector(layout, layout.tables, disk, self._lock_file)
         self._private: Projector | None = None
@@ -57,20 +56,15 @@ class Projection:
             self._shared.refresh(wait_s, more)
             self._current = self._shared
             try:
-                if not catalog.is_current(self._layout):
-                    with self._making_catalog, locked(self._lock_file, wait_s) as exclusive:
+                if not catalog_file.is_current(self._layout):
+                    with locked(self._lock_file, wait_s) as exclusive:
                         remove_abandoned_drafts(self._layout.tables, self._disk, locked=exclusive)
-                        catalog.write_file(self._layout, self._disk)
+                        catalog_file.write(self._layout, self._disk)
             except (OSError, duckdb.Error) as error:
                 raise StorageError(f"cannot write {self._layout.catalog}: {reason(error)}") from error
 
-    def prepare_catalog(self) -> None:
-        """For a spare thread: get ready for a first publish, without holding up the slots."""
-        with self._making_catalog:
-            catalog.prepare()
-
     def catalog_is_current(self) -> bool:
-        return catalog.is_current(self._layout)
+        return catalog_file.is_current(self._layout)
 
     def refresh(self) -> Path:
         """Catch up with the log. Returns the folder whose slots to query."""

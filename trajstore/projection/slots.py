@@ -23,7 +23,8 @@ from trajstore.log.position import Entry
 from trajstore.projection import database, migrations
 from trajstore.projection.database import Connection
 
-MAX_ROWS = 491_520  # Four of DuckDB's row groups.
+_ROW_GROUP = 122_880  # DuckDB's.
+MAX_ROWS = 4 * _ROW_GROUP
 MAX_BYTES = 96 << 20
 
 _NAME = re.compile(r"\d{6,}\.duckdb")
@@ -109,6 +110,9 @@ class Draft:
     row_count: int = 0
     byte_count: int = 0
 
+    def __post_init__(self) -> None:
+        self._rows_before = self.row_count
+
     @classmethod
     def open(cls, connection: Connection, disk: Disk, folder: Path, slots: list[Slot], store_id: str) -> Draft:
         last = slots[-1] if slots else None
@@ -164,6 +168,9 @@ class Draft:
             self.connection.execute(
                 "DELETE FROM progress WHERE rowid NOT IN (SELECT max(rowid) FROM progress GROUP BY name)"
             )
+        # Merging row groups tidies up after small additions. After a large one it would compress them all again.
+        is_large = self.row_count - self._rows_before >= _ROW_GROUP
+        self.connection.execute("SET max_vacuum_tasks = 0" if is_large else "RESET max_vacuum_tasks")
         self.connection.execute("COMMIT")
         database.finish_writing(self.connection, "draft")
         return slot

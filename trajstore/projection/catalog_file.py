@@ -1,0 +1,84 @@
+"""`store.duckdb`, the file that holds the views and macros for the DuckDB shell.
+
+Stores' catalogs differ only in the views of the tables, and creating the rest takes half a second. So the package
+ships a template, which `make catalog` generates from `views/`. If that is out of date, it is not used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import zlib
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+
+from trajstore.log.disk import Disk, draft_for
+from trajstore.log.layout import Layout
+from trajstore.projection import catalog, database, migrations
+
+TEMPLATE = Path(__file__).with_name("catalog.template")  # Its fingerprint, then the database compressed with zlib.
+_STAMP = "catalog.stamp"
+
+
+def is_current(layout: Layout) -> bool:
+    """Whether `store.duckdb` exists and was made from these views for this place.
+
+    A shell may have it locked, so it is never opened: a stamp beside the slots says what it was made from.
+    """
+    try:
+        return (layout.tables / _STAMP).read_bytes() == _stamp(layout.tables, layout.catalog)
+    except FileNotFoundError:
+        return False
+
+
+def _stamp(tables: Path, file: Path) -> bytes:
+    return b"%s %d" % (_fingerprint(tables), file.stat().st_ino)
+
+
+@cache
+def _fingerprint(tables: Path) -> bytes:
+    return blake2b(repr((str(tables), catalog.definitions(), migrations.script())).encode()).hexdigest().encode()
+
+
+def template() -> bytes | None:
+    """The shipped catalog over stand-in tables, if it was made from these views."""
+    with contextlib.suppress(OSError, zlib.error):
+        content, fingerprint = TEMPLATE.read_bytes(), _fingerprint(Path())
+        if content.startswith(fingerprint):
+            return zlib.decompress(content[len(fingerprint) :])
+    return None
+
+
+def write(layout: Layout, disk: Disk) -> None:
+    draft, source = draft_for(layout.tables / "catalog"), catalog.live(layout.tables)
+    try:
+        if content := template():
+            draft.write_bytes(content)
+        with database.connect(threads=1) as connection:
+            database.attach_for_writing(connection, draft, "store")
+            if content:
+                for table in migrations.tables():
+                    connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
+            else:
+                catalog.create_all(connection, source)
+            database.finish_writing(connection, "store")
+        stamp = _stamp(layout.tables, draft)
+        disk.remove(layout.catalog.with_suffix(".duckdb.wal"))  # It belongs to the file being replaced.
+        disk.publish(draft, layout.catalog)
+        disk.replace_content(layout.tables / _STAMP, stamp)
+    finally:
+        disk.remove(draft)
+
+
+def generate_template() -> None:
+    with tempfile.TemporaryDirectory() as folder, database.connect() as connection:
+        path = Path(folder, "catalog")
+        database.attach_for_writing(connection, path, "store")
+        catalog.create_all(connection, None)
+        database.finish_writing(connection, "store")
+        TEMPLATE.write_bytes(_fingerprint(Path()) + zlib.compress(path.read_bytes(), 9))
+
+
+if __name__ == "__main__":
+    generate_template()
