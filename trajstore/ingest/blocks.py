@@ -66,7 +66,9 @@ def _begins(header: bytes, line: bytes) -> bool:
 
 
 def without(items: list[_T], indexes: set[int]) -> list[_T]:
-    return [item for index, item in enumerate(items) if index not in indexes] if indexes else items
+    if max(indexes, default=-1) < len(indexes):  # None, or only the first ones, as a header is.
+        return items[len(indexes) :]
+    return [item for index, item in enumerate(items) if index not in indexes]
 
 
 def chain_id(chain: bytes) -> int:

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
 from trajstore.errors import TrajstoreError
-from trajstore.ingest.lookahead import cores, give_way
+from trajstore.ingest.lookahead import become_feeder, cores
 from trajstore.ingest.shares import RETRIES, Share, load_share
 from trajstore.ingest.summary import IngestSummary
 
@@ -78,7 +78,7 @@ class SpareWorkers(LocalWorkers):
 def _start_worker(unneeded: Sequence[str]) -> None:
     for name in unneeded:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    give_way()
+    become_feeder()
     _end_with_parent()
 
 

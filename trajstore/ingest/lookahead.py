@@ -50,8 +50,12 @@ def helper_count() -> int:
     return min(cores(), _MOST_HELPERS) if cores() > 1 else 0
 
 
-def give_way() -> None:
-    """For a process that feeds a projector. If that fell behind, it would end the ingest alone, on one core."""
+def become_feeder() -> None:
+    """Set up a process that only parses for a projector.
+
+    It gives way, because a projector that fell behind would end the ingest alone, on one core.
+    """
+    gc.set_threshold(100_000)
     with contextlib.suppress(OSError):
         os.nice(5)
 
@@ -142,8 +146,7 @@ def _chunks(path: Path) -> Iterator[tuple[Parser, list[bytes]]]:
 
 
 def main() -> None:
-    give_way()
-    gc.set_threshold(100_000)
+    become_feeder()
     paths, index, count = msgspec.msgpack.decode(sys.stdin.buffer.read())
     with open(sys.stdout.fileno(), "wb") as output:
         for file, path in enumerate(paths):
