@@ -127,7 +127,6 @@ def long_run(folder: Path, steps: int) -> tuple[Usage, Usage]:
 
 
 def memory(folder: Path, steps: int) -> None:
-    """A child's peak is at least this process's own, so this runs before JAX is loaded, and never loads DuckDB."""
     small, large = long_run(folder, steps // 10), long_run(folder, steps)
     for work, less, more in zip(("Record", "Project"), small, large, strict=True):
         ratio, against = more.peak_gb / less.peak_gb, f"a tenth of them: {less.peak_gb:.2f} GB"

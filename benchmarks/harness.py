@@ -1,6 +1,6 @@
 """Measuring and reporting. Every figure is a ratio of two measurements from the same run."""
 
-import os
+import re
 import subprocess
 import sys
 import threading
@@ -19,22 +19,32 @@ class Usage:
 
 
 def run_process(*command: object) -> Usage:
-    """Wall time of a whole process, and the peak memory of it and its children together."""
+    """Wall time of a whole process, and the peak memory of it and its children together.
+
+    Memory is sampled, because the system's own figure for a child starts from its parent's size.
+    """
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     done, peaks = threading.Event(), [0]
 
     def sample() -> None:
         while not done.wait(0.05):
-            peaks.append(_resident_kb(process.pid))
+            peaks.append(max(_resident_kb(process.pid), _own_peak_kb(process.pid)))
 
     threading.Thread(target=sample).start()
-    _, status, usage = os.wait4(process.pid, 0)
+    status = process.wait()
     seconds = time.perf_counter() - started
     done.set()
     if status:
         raise SystemExit(f"failed: {command}")
-    return Usage(seconds, max(usage.ru_maxrss, *peaks) * 1024 / 1e9)
+    return Usage(seconds, max(peaks) * 1024 / 1e9)
+
+
+def _own_peak_kb(pid: int) -> int:
+    try:
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())))
+    except OSError:
+        return 0
 
 
 def _resident_kb(pid: int) -> int:

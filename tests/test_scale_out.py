@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from cloudai_trees import GENERATIONS, Sweep
 from helpers import COMMAND, HEADER, cli, row, snapshot, write
+from watching import until
 
 from trajstore import Store
 from trajstore.errors import StorageError
@@ -125,6 +126,18 @@ def test_a_crowd_of_files_goes_to_workers_unasked(store, results, kill):
     with Store("alone") as alone:
         alone.ingest(*paths)
         assert snapshot(store) == snapshot(alone)
+
+
+def test_ctrl_c_ends_the_workers_at_once_and_quietly(store):
+    for number in range(6):
+        write(f"slow/{number}/trajectory.csv", HEADER + "".join(row(step, x=(step, 1)) for step in range(30_000)))
+    command = [*COMMAND, "ingest", "slow", "--jobs", "2"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as ingest:
+        until(lambda: len(list(store.path.glob("log/*.seg"))) >= 2)
+        os.killpg(ingest.pid, signal.SIGINT)
+        assert "Traceback" not in ingest.communicate(timeout=60)[1]
+    assert ingest.returncode == 130
+    assert len(list(store.path.glob("log/*.seg"))) <= 4
 
 
 def test_shards_at_once_create_the_store_and_a_killed_one_is_run_again(results, plain, kill):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ class LocalWorkers:
         self._jobs = jobs
         self._unneeded = unneeded
         self._pool: ProcessPoolExecutor | None = None
+        self._other_children = set(multiprocessing.active_children())
 
     def count(self) -> int:
         return self._jobs
@@ -47,6 +49,10 @@ class LocalWorkers:
                 return
             except BrokenProcessPool:
                 continue
+            except BaseException:  # Workers may be killed at any point, so an interrupted ingest need not wait.
+                for process in set(multiprocessing.active_children()) - self._other_children:
+                    process.kill()
+                raise
             finally:
                 self.close()
         raise TrajstoreError("worker processes keep dying, perhaps for lack of memory; ingest again with fewer --jobs")
@@ -78,6 +84,7 @@ class SpareWorkers(LocalWorkers):
 def _start_worker(unneeded: Sequence[str]) -> None:
     for name in unneeded:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent.
     become_feeder()
     _end_with_parent()
 

@@ -1,7 +1,8 @@
 """Projecting on a second thread while an ingest goes on.
 
 Each publication copies the last slot and rewrites its last row group, so one that has begun goes on taking new frames
-for a while. It holds the lock meanwhile, and readers wait for it.
+for a while. It holds the lock meanwhile, and readers wait for it. It never waits for the lock itself: the holder
+publishes our frames too, and a hundred shards in a queue would keep a reader out for minutes.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from trajstore.errors import StorageError
 from trajstore.query.engine import Engine
 
 _FOLLOW_SECONDS = 2.5
@@ -35,7 +37,10 @@ class Publisher:
 
     def _repeat(self) -> None:
         while not self._stopped.wait(_POLL_SECONDS):
-            self._publish()
+            try:
+                self._publish()
+            except StorageError:
+                self._stopped.wait(_FOLLOW_SECONDS)
 
     def _publish(self) -> None:
         deadline = time.monotonic() + _FOLLOW_SECONDS
@@ -48,7 +53,7 @@ class Publisher:
             last_look = self._stopped.wait(_POLL_SECONDS)
             return True
 
-        self._engine.projection.publish(more=more)
+        self._engine.projection.publish(0, more)
 
     def stop(self) -> None:
         """Let the publication end with what the log holds now."""

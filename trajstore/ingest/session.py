@@ -92,10 +92,10 @@ class IngestSession:
             elif isinstance(event, SourceDescribed) and event.bad_lines:
                 summary.bad_sidecars += 1
 
-        if safactory.is_database(source):
-            return safactory.load(self._engine, source.path, summary)
-        if is_manifest(source.path):
-            registry.load(self._engine, source.path, summary)
+        other = safactory if safactory.is_database(source) else registry if is_manifest(source.path) else None
+        if other is not None:
+            self.flush()  # They query the store, and would wait for a publication that is waiting for more.
+            other.load(self._engine, source.path, summary)
             return
         with _rare_collections():
             Loader(self._ledger, emit, summary, self._lookahead, hold_tail=self._hold_tail).load(source)

@@ -22,6 +22,7 @@ from trajstore.query.engine import Engine
 
 RETRIES = 3
 _SHARES_PER_WORKER = 3
+_FILES_PER_SHARE = 800  # Progress is shown share by share.
 _BYTES_PER_FILE = 20_000  # What opening a file and looking for its sidecars costs, in bytes that could be parsed.
 
 
@@ -50,7 +51,8 @@ def divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, is_new:
     for source in sizes:
         runs[source.run_id].append(source)
     sized = sorted(((sum(map(sizes.__getitem__, files)), files) for files in runs.values()), key=lambda run: -run[0])
-    members: list[list[Source]] = [[] for _ in range(min(len(runs), workers * _SHARES_PER_WORKER))]
+    count = max(workers * _SHARES_PER_WORKER, len(sizes) // _FILES_PER_SHARE)
+    members: list[list[Source]] = [[] for _ in range(min(len(runs), count))]
     loads = [(0, 0, index) for index in range(len(members))]
     for size, files in sized:
         cost, total, index = loads[0]
