@@ -74,9 +74,12 @@ class Projector:
 
     def close(self) -> None:
         """Drop all state that was not published."""
-        connection, self._connection = self._connection, None
         self._listing, self._known, self._slots = None, {}, []
         self.reader = LogReader(self._log, Position())
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
         if connection is not None:
             with contextlib.suppress(duckdb.Error):
                 connection.close()
@@ -142,6 +145,8 @@ class Projector:
                 raise
             finally:
                 draft.discard()
+            if self._slots[-1].sealed:
+                self._disconnect()  # Or the memory that DuckDB holds on to grows with every slot.
 
     def _frames(self, more: Callable[[], bool] | None) -> Iterator[Frame]:
         yield from self.reader.frames()
