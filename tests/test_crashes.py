@@ -22,12 +22,12 @@ DYING_INGEST = """
 import os, signal, sys
 from trajstore.ingest import batches, job
 from trajstore.log.disk import Disk
-from trajstore.projection import slots
+from trajstore.projection import projector, slots
 from trajstore.query.engine import Engine
 from pathlib import Path
 
 operation, left = sys.argv[1], int(sys.argv[2])
-batches._FRAME_BYTES, slots.MAX_ROWS = 1, 5
+batches._FRAME_BYTES, projector._BATCH_BYTES, slots.MAX_ROWS = 1, 1, 5
 
 def dying(self, *arguments):
     global left
