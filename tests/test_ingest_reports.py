@@ -91,3 +91,11 @@ def test_exit_codes_and_summary():
     cli("ingest", "a.csv", "--strict", status=1)
     assert "nothing readable in missing" in cli("ingest", "missing", status=1).stderr
     cli("ingest", status=2)
+
+
+def test_a_first_ingest_counts_a_bad_line_that_only_a_sidecar_has(store):
+    write("sweep/trajectory.csv", HEADER + row(1))
+    write("sweep/env.csv", 'step,env\n1,"{\'seq\': 8}"\n2,"{torn\n')
+    summary = store.ingest("sweep")
+    assert summary.bad_lines == 1
+    assert summary.first_bad_lines[0].path.endswith("env.csv")

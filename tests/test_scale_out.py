@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -132,7 +133,10 @@ def test_ctrl_c_ends_the_workers_at_once_and_quietly(store):
     for number in range(6):
         write(f"slow/{number}/trajectory.csv", HEADER + "".join(row(step, x=(step, 1)) for step in range(30_000)))
     command = [*COMMAND, "ingest", "slow", "--jobs", "2"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as ingest:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A job in a shell's background ignores it.
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
+    ) as ingest:
         until(lambda: len(list(store.path.glob("log/*.seg"))) >= 2)
         os.killpg(ingest.pid, signal.SIGINT)
         assert "Traceback" not in ingest.communicate(timeout=60)[1]

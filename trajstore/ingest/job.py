@@ -64,7 +64,7 @@ def ingest(
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
     engine.projection.publish()
     found += verdict.studies(engine, found)
-    if summary.bad_lines or summary.bad_sidecars or not all_new:
+    if summary.bad_lines or summary._bad_sidecars or not all_new:
         verdict.count_bad_lines(engine, found, summary)
     named_sources = list({source.path: source for source in found if source.path in named}.values())
     summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]

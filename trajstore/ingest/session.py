@@ -90,7 +90,7 @@ class IngestSession:
                 if progress:
                     progress(event.cursor.size)
             elif isinstance(event, SourceDescribed) and event.bad_lines:
-                summary.bad_sidecars += 1
+                summary._bad_sidecars += 1
 
         other = safactory if safactory.is_database(source) else registry if is_manifest(source.path) else None
         if other is not None:

@@ -31,7 +31,6 @@ class IngestSummary:
     new_rows: int = 0
     new_steps: int = 0  # Those of the new rows that belong to episodes.
     bad_lines: int = 0
-    bad_sidecars: int = 0  # Runs whose sidecars were read and have rejected lines.
     configured_runs: int = 0
     new_components: int = 0
     manifests: list[str] = field(default_factory=list)
@@ -39,6 +38,7 @@ class IngestSummary:
     problems: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+    _bad_sidecars: int = field(default=0, repr=False)  # For the ingest itself: runs whose sidecars have bad lines.
 
     def add(self, other: IngestSummary) -> None:
         for name, value in vars(other).items():
