@@ -52,7 +52,7 @@ def _entries(file: Source, path: str, summary: IngestSummary) -> Iterator[Planne
     else:
         runs = recognition.runs_in(file)
         if not runs:
-            summary.warnings.append(Notice(path, "the file is empty, or ends within its header"))
+            summary.warnings.append(Notice(path, recognition.NO_RUNS))
         for source, parser in runs:
             lines = bad = 0
             for block in BlockReader(source, parser):

@@ -20,7 +20,7 @@ from trajstore.ingest.ledger import Ledger
 from trajstore.ingest.lookahead import Lookahead
 from trajstore.ingest.options import Options
 from trajstore.ingest.reading import Reading
-from trajstore.ingest.recognition import runs_in
+from trajstore.ingest.recognition import NO_RUNS, runs_in
 from trajstore.ingest.sources import ENV_FILES, Source
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
@@ -73,7 +73,7 @@ class Loader:
             return
         # The status is taken before any content, so a change during the reading shows at the next look.
         started = time.time_ns()
-        files = {source.path.name: status_of(str(source.path))}
+        files = {source.path.name: status_of(source.path)}
         folder = Folder(source.path.parent, self._problem) if source.in_iteration_folder else None
         files |= folder.files if folder else {}
         if folder is None:
@@ -99,7 +99,7 @@ class Loader:
         """Whether the file was read to its end."""
         runs = runs_in(file)
         if not runs:
-            self.summary.warnings.append(Notice(printable(file.path), "the file is empty, or ends within its header"))
+            self.summary.warnings.append(Notice(printable(file.path), NO_RUNS))
         self._ledger.include(source.id for source, _ in runs)
         readings = []
         for source, parser in runs:

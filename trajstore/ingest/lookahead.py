@@ -27,7 +27,6 @@ from trajstore.ingest.blocks import filler_in, without
 from trajstore.ingest.formats.protocol import Parser
 
 WORTHWHILE_BYTES = 8 << 20
-_HEAD_LINES = 100
 _MOST_HELPERS = 3
 _PIPE_BYTES = 1 << 20
 
@@ -140,7 +139,7 @@ def _chunks(path: Path) -> Iterator[tuple[Parser, list[bytes]]]:
     with contextlib.suppress(OSError, TrajstoreError), text.open_text(path) as pieces:
         for chunk in text.chunks(pieces):
             if chunk.finished and not chunk.oversized and any(map(bytes.strip, chunk.lines)):
-                parser = parser or formats.recognise(chunk.lines[:_HEAD_LINES], path.name)
+                parser = parser or formats.recognise(chunk.lines[: text.HEAD_LINES], path.name)
                 if lines := without(chunk.lines, filler_in(chunk.lines, parser)):
                     yield parser, lines
 

@@ -17,7 +17,7 @@ from trajstore.ingest.literals import is_json
 from trajstore.ingest.sources import Source
 from trajstore.values import MAX_RECORD_BYTES
 
-_HEAD_LINES = 100
+NO_RUNS = "the file is empty, or ends within its header"
 _HEAD_BYTES = 1 << 24
 _MANIFEST_SIGNS = [
     (rb"\bclass_name\W? *[:=]", rb"\bfile_path\W? *[:=]"),
@@ -107,7 +107,7 @@ def _is_renamed_trajectory(file: Path, start: bytes) -> bool:
         return False
     if named:
         return True
-    head = _head(file)[:_HEAD_LINES]
+    head = _head(file)[: text.HEAD_LINES]
     parser = trajectory_csv.recognise(head) or trajectory_jsonl.recognise(head)
     return parser is not None and any(line.strip() and not parser.parse([line]).bad for line in head)
 
@@ -151,8 +151,8 @@ def _head_of(pieces: Iterator[bytes]) -> list[bytes]:
             yield piece
 
     for chunk in text.chunks(within_reach()):
-        head += chunk.lines[:_HEAD_LINES]
-        if len(head) >= _HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
+        head += chunk.lines[: text.HEAD_LINES]
+        if len(head) >= text.HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
             break
         if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
             return []

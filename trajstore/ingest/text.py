@@ -27,6 +27,7 @@ from trajstore.values import MAX_RECORD_BYTES, TOO_LARGE
 
 CHUNK_BYTES = 120 << 10  # What a chunk decodes to fits a core's cache, and glibc maps no memory for one.
 HEAD_BYTES = 1 << 16
+HEAD_LINES = 100  # A header is looked for among so many.
 SPOOL_PREFIX = "trajstore-stdin-"
 _SPOOL = re.compile(rf"\A.*/{SPOOL_PREFIX}\w+(?=/|\Z)", re.DOTALL)
 _KEPT_OF_OVERSIZED = 1000

@@ -59,8 +59,8 @@ def flags(one_byte_each: bytearray) -> Any:
     return _from_buffers(pa.bool_(), len(one_byte_each), None, _bits(one_byte_each))
 
 
-def integers(data: bytes | array[int]) -> Any:
-    return _from_buffers(pa.int64(), memoryview(data).nbytes // 8, None, data)
+def integers(data: bytes) -> Any:
+    return _from_buffers(pa.int64(), len(data) // 8, None, data)
 
 
 def blobs(data: bytes, count: int) -> Any:

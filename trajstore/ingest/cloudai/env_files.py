@@ -20,7 +20,6 @@ from trajstore.ingest.cloudai.toml_files import flatten
 from trajstore.ingest.literals import parse_literal
 
 _PREFIX = "env_params."
-_HEAD_LINES = 100
 
 
 class Sample(NamedTuple):
@@ -149,7 +148,7 @@ def _equal(one: object, other: object) -> bool:
 def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[_Header, set[bytes]] | None:
     """The header and the titles above it. None if the first line is not finished."""
     head: list[tuple[int, bytes]] = []
-    for number, line, finished, _ in islice(lines, _HEAD_LINES):
+    for number, line, finished, _ in islice(lines, text.HEAD_LINES):
         if not finished and not head:
             return None
         head.append((number, line))

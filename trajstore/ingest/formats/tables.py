@@ -24,8 +24,6 @@ from trajstore.ingest.literals import parse_json
 
 Row = dict[str, Any]
 _NO_COLUMN = re.compile(r"|unnamed: \d+", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,\d+(?:[eE][-+]?\d+)?\s*")
-_DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
 # As spreadsheets, R and databases write them.
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL"})
@@ -90,11 +88,10 @@ class Csv:
 
     def row(self, line: bytes) -> Row:
         row: Row = self._cells(line)
-        # Beside a number with a decimal point, `64,64` is text.
-        commas = self.delimiter != "," and not any(map(_DECIMAL_POINT.fullmatch, row.values()))
+        commas = cells.has_decimal_commas(row.values(), self.delimiter)
         for name, cell in row.items():
             if name not in self.texts:
-                row[name] = self.number(cell, name) if commas and _DECIMAL_COMMA.fullmatch(cell) else _value(cell)
+                row[name] = self.number(cell, name) if commas and cells.is_decimal_comma(cell.strip()) else _value(cell)
         return row
 
     def number(self, value: Any, name: str) -> Any:
@@ -104,7 +101,7 @@ class Csv:
         if value.strip() in _MISSING:
             return None
         try:
-            return cells.parse_number(value, self.delimiter) if _DECIMAL_COMMA.fullmatch(value) else value
+            return cells.parse_number(value, self.delimiter) if cells.is_decimal_comma(value.strip()) else value
         except InvalidValueError as error:
             raise InvalidValueError(f"{name}: {error}") from None
 
