@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -173,7 +174,17 @@ class Draft:
         self.connection.execute("SET max_vacuum_tasks = 0" if is_large else "RESET max_vacuum_tasks")
         self.connection.execute("COMMIT")
         database.finish_writing(self.connection, "draft")
+        self._keep_tail()
         return slot
+
+    def _keep_tail(self) -> None:
+        """A shell may read the header of the slot that is being replaced, and then the blocks of this one.
+
+        A checkpoint overwrites none of the blocks of the version before it, but cuts them off the end of the file.
+        """
+        with contextlib.suppress(FileNotFoundError), open(self.target, "rb") as base, open(self.path, "ab") as draft:
+            base.seek(draft.tell())
+            shutil.copyfileobj(base, draft)
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):
