@@ -39,7 +39,7 @@ def dying(self, *arguments):
     return getattr(Disk, operation)(self, *arguments)
 
 disk = type("DyingDisk", (Disk,), {operation: dying})()
-job.ingest(Engine(Path(".trajstore"), disk), [Path(sys.argv[3])], None, None, None)
+job.ingest(Engine(Path(".trajstore"), disk), [Path(sys.argv[3])])
 """
 
 

@@ -7,7 +7,7 @@ import sys
 from helpers import PROJECT
 
 ROWS = [
-    {"errors", "values", "identity", "events"},
+    {"errors", "values", "identity", "credentials", "labels", "events"},
     {"log"},
     {"projection"},
     {"query"},

@@ -39,6 +39,7 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     JSON columns hold one value per line of text, and an empty line for none. Digests are concatenated.
     Mappings are keyed by index into the columns. An empty column stands for no value in any row.
     `facts` is the JSON of what another tool says about its trial: see the view internal.current_lines.
+    Trials are `masked` if credentials were looked for in them, which earlier versions did not do.
     """
 
     step: list[int | None] = []
@@ -52,6 +53,7 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     facts: bytes = b""
     exact: dict[int, bytes] = {}
     bad: dict[int, tuple[str, str]] = {}
+    masked: bool = False
 
 
 class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
@@ -97,6 +99,7 @@ class SourceDescribed(_Event, tag="source_described", frozen=True, kw_only=True)
 
     `settings` is the JSON of everything in the scope but the system, or None with the cause in `note`.
     `metric_names` is a JSON list, and so is `bad_lines`, which has the sidecars' unreadable lines.
+    `job_source` is that of the rows which gave the settings: see `RowAnnotated`.
     """
 
     source: int
@@ -112,13 +115,20 @@ class SourceDescribed(_Event, tag="source_described", frozen=True, kw_only=True)
     settings_digest: str | None = None
     note: str | None = None
     bad_lines: str | None = None
+    reward_function: str | None = None
+    job_source: str | None = None
 
 
 class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     """What the sidecar files say about the row whose chain is `chain`. The latest holds.
 
     `copy_of` is the chain of the row that an upstream cache hit repeats. `stamp` has the size, hash and modification
-    time of the test-run.toml that was read. The facts are `disputed` while they may be those of another row's job.
+    time of the test-run.toml that was read. The facts are `disputed` while they may be those of another row's job,
+    and `unproven` while Slurm's records do not show how this row's job went. `job_stamps` is a MessagePack map with the
+    stamps of the job's other files.
+
+    `config` is the JSON of all that the step's files say ran, and `job_digest` its hash. `job_source` is "script" if a
+    job script was among those files, else "definition". Earlier versions wrote none of the three.
     """
 
     source: int
@@ -138,10 +148,22 @@ class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     settings_digest: str | None = None
     stamp: bytes | None = None
     disputed: bool = False
+    job_digest: str | None = None
+    job_source: str | None = None
+    config: str | None = None
+    path: str | None = None
+    job_id: int | None = None
+    node_info: str | None = None
+    job_stamps: bytes | None = None
+    unproven: bool = False
 
 
 class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
-    """The user supplied what a run's results lack. For each field, the latest value given holds."""
+    """The user supplied what a run's results lack. For each field, the latest value given holds.
+
+    `labels` is as `labels.parse` spells them. `job_settings` is the JSON of what CloudAI's system and scenario files
+    say about a job, which stands in for a job script that the results lack.
+    """
 
     run_id: str
     system: str | None = None
@@ -152,6 +174,8 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     direction: str | None = None
     read_options: str | None = None
     roles_id: str | None = None
+    labels: str | None = None
+    job_settings: str | None = None
 
 
 class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
@@ -186,6 +210,7 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     `extra` is the JSON of its components' fields and `components` their type names, separated by commas.
     `exact` is the MessagePack of all four JSON fields if JSON lost something. A digest is None for an empty part.
     A trial that is not `settled` has a result that could not be vouched for, and is never a hit.
+    Only a CloudAI trial has a `job_key` and a `config` here; those of others follow from their scope and identity.
     """
 
     run_id: str
@@ -213,6 +238,12 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     job_state: str | None = None
     nodes: int | None = None
     gpu: str | None = None
+    job_key: str | None = None
+    config: str | None = None
+    reward_function: str | None = None
+    path: str | None = None
+    job_id: int | None = None
+    node_info: str | None = None
 
     # As the view internal.recorded_trials derives them, so that an event can stand in for a row of it.
     order_within: ClassVar[int] = 0
@@ -224,6 +255,20 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     @property
     def measured_at(self) -> int:
         return self.time_ns
+
+
+class TrialCompleted(_Event, tag="trial_completed", frozen=True, kw_only=True):
+    """The folder of a CloudAI trial that an earlier version recorded has shown which job it ran. The latest holds."""
+
+    trial: int
+    scope: str
+    job_key: str | None = None
+    config: str | None = None
+    reward_function: str | None = None
+    path: str | None = None
+    job_id: int | None = None
+    node_info: str | None = None
+    nodes: int | None = None
 
 
 class ComponentRegistered(_Event, tag="component_registered", frozen=True, kw_only=True):
@@ -263,13 +308,17 @@ class RunDeclared(_Event, tag="run_declared", frozen=True, kw_only=True):
 
 
 class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
-    """A trial, or with no `trial` a whole run, was withdrawn or (`undo`) restored. The latest word holds."""
+    """A trial, or with no `trial` a whole run, was withdrawn or (`undo`) restored. The latest word holds.
+
+    With `cache_only` it is no longer reused, but stays in the rankings.
+    """
 
     run_id: str
     trial: int | None = None
     reason: str | None = None
     undo: bool = False
     author: str | None = None
+    cache_only: bool = False
 
 
 class RolesDeclared(_Event, tag="roles_declared", frozen=True, kw_only=True):
@@ -387,6 +436,7 @@ Event = (
     | RunOpened
     | WriterSeen
     | TrialRecorded
+    | TrialCompleted
     | ComponentRegistered
     | RunDeclared
     | Retracted

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
+from trajstore.labels import parse as parse_labels
 from trajstore.query.engine import Engine, store_folder
 from trajstore.record import memoize, retraction
 from trajstore.record.agents.declaration import BackingFiles, Declaration, Declarations
@@ -195,9 +196,13 @@ class Store:
         trial_id: str | None = None,
         reason: str | None = None,
         undo: bool = False,
+        cache_only: bool = False,
     ) -> None:
-        """Withdraw one trial, or the whole run, from the cache and the rankings of every process; or `undo` that."""
-        retraction.retract(self._engine, run, step, trial_id, reason, undo=undo)
+        """Withdraw one trial, or the whole run, from the cache and the rankings of every process; or `undo` that.
+
+        With `cache_only` it is no longer reused, but stays in reports and comparisons.
+        """
+        retraction.retract(self._engine, run, step, trial_id, reason, undo=undo, cache_only=cache_only)
 
     def ingest(
         self,
@@ -210,22 +215,25 @@ class Store:
         params: Iterable[str] | None = None,
         direction: str | None = None,
         optuna: str | None = None,
+        labels: Iterable[str] = (),
     ) -> IngestSummary:
         """Load result files and trees, as `trajstore ingest` does. Loading the same rows again adds nothing.
 
         `reward`, `step` and `params` name the columns of a flat table. `direction` is "maximize" or "minimize", for
-        files that hold none. `optuna` is the URL of an Optuna storage.
+        files that hold none. `optuna` is the URL of an Optuna storage. `labels`, such as "driver=570", join the
+        job keys of the runs.
 
         Raises `TrajstoreError`, after loading the rest, if a path is missing or a named file gave nothing readable.
         """
+        from trajstore.ingest.cloudai.config import ConfigOptions
         from trajstore.ingest.job import ingest
         from trajstore.ingest.options import Options
 
         flat = [Path(path) for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
         table = None if roles is None else Roles(roles)
         options, storages = Options.given(reward, step, params, direction), [optuna] if optuna else []
-        folder = None if config is None else Path(config)
-        summary = ingest(self._engine, flat, folder, system, roles=table, options=options, storages=storages)
+        given = ConfigOptions(None if config is None else Path(config), system, parse_labels(labels))
+        summary = ingest(self._engine, flat, given, roles=table, options=options, storages=storages)
         self._declarations.forget()
         summary.raise_if_failed()
         return summary

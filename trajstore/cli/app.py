@@ -15,7 +15,7 @@ from typer.core import TyperGroup
 
 import trajstore
 from trajstore.cli.output import Format, tell
-from trajstore.errors import NotFoundError
+from trajstore.errors import InvalidValueError, NotFoundError
 
 if TYPE_CHECKING:
     from trajstore.query.engine import Engine
@@ -37,6 +37,21 @@ StoreOption = Annotated[
     Path | None, typer.Option("--store", metavar="DIR", help="The store. Default: $TRAJSTORE_DIR, else ./.trajstore.")
 ]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the data.")]
+LabelOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label", metavar="KEY=VALUE", help="A label that joins the job key, such as driver=570. Repeatable."
+    ),
+]
+
+
+def labels_of(given: list[str] | None) -> str:
+    from trajstore import labels
+
+    try:
+        return labels.parse(given or ())
+    except InvalidValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--label") from None
 
 
 def _print_version(asked: bool) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from trajstore.cli.app import StoreOption, app, opened, store_path
+from trajstore.cli.app import LabelOption, StoreOption, app, labels_of, opened, store_path
 from trajstore.cli.output import tell
 from trajstore.export.text_formats import inert
 from trajstore.report.wording import plural
@@ -55,6 +55,10 @@ def ingest(
     ] = None,
     config: ConfigOption = None,
     system: SystemOption = None,
+    label: LabelOption = None,
+    relabel: Annotated[
+        bool, typer.Option("--relabel", help="Replace the labels that the runs have, instead of keeping them.")
+    ] = False,
     roles: RolesOption = None,
     reward: RewardOption = None,
     step: StepOption = None,
@@ -86,6 +90,7 @@ def ingest(
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # PyArrow loads NumPy, which starts a busy thread per core.
     from trajstore.ingest import job, standard_input
+    from trajstore.ingest.cloudai.config import ConfigOptions
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
 
@@ -101,6 +106,7 @@ def ingest(
     part = None if shard is None else _parse_shard(shard)
     table = None if roles is None else Roles(roles)
     options = Options.given(reward, step, param, direction)
+    described = ConfigOptions(config, system, labels_of(label), relabel)
     if paths and standard_input.DASH in paths:
         if ray is not None or sys.stdin is None:
             raise typer.BadParameter("- needs standard input, and cannot be combined with --ray", param_hint="PATH")
@@ -117,8 +123,7 @@ def ingest(
         summary = job.ingest(
             engine,
             paths or [],
-            config,
-            system,
+            described,
             progress,
             roles=table,
             shard=part,

@@ -18,6 +18,9 @@ def retract(
     trial: Annotated[str | None, typer.Option(metavar="ID", help="Only the trial with this trial_id.")] = None,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why: a bad node, a wrong driver.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Restore what was withdrawn.")] = False,
+    cache_only: Annotated[
+        bool, typer.Option("--cache-only", help="Only stop reuse; the results stay in reports and comparisons.")
+    ] = False,
     store: StoreOption = None,
 ) -> None:
     """Withdraw a trial or a whole run from the cache and the rankings. It stays in the history."""
@@ -28,4 +31,4 @@ def retract(
     if step is not None and trial is not None:
         raise typer.BadParameter("give --step or --trial, not both")
     with opened(context, store) as engine:
-        print(inert(retraction.retract(engine, run, step, trial, reason, undo=undo)))
+        print(inert(retraction.retract(engine, run, step, trial, reason, undo=undo, cache_only=cache_only)))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trajstore.cli.app import StoreOption, app, opened
+from trajstore.cli.app import LabelOption, StoreOption, app, labels_of, opened
 from trajstore.cli.ingest import (
     ConfigOption,
     DirectionOption,
@@ -45,6 +45,7 @@ def watch(
     ] = True,
     config: ConfigOption = None,
     system: SystemOption = None,
+    label: LabelOption = None,
     roles: RolesOption = None,
     reward: RewardOption = None,
     step: StepOption = None,
@@ -63,6 +64,7 @@ def watch(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    from trajstore.ingest.cloudai.config import ConfigOptions
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
     from trajstore.watch.watcher import Watcher
@@ -75,8 +77,7 @@ def watch(
             display,
             interval=interval,
             notifications=notify,
-            config=config,
-            system=system,
+            config=ConfigOptions(config, system, labels_of(label)),
             roles=table,
             options=Options.given(reward, step, param, direction),
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trajstore.errors import reason
 from trajstore.ingest import other_tools, shares, sources, spread, verdict
-from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.cloudai.config import NO_CONFIG, ConfigOptions
 from trajstore.ingest.local_workers import SpareWorkers
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.recognition import is_result
@@ -28,8 +28,7 @@ _NOTHING_FOUND = (
 def ingest(
     engine: Engine,
     paths: Sequence[Path],
-    config_folder: Path | None = None,
-    system: str | None = None,
+    given: ConfigOptions = NO_CONFIG,
     progress: Callable[[int, int], None] | None = None,
     *,
     roles: Roles | None = None,
@@ -44,7 +43,7 @@ def ingest(
     A library must not give `may_spawn` unasked: a spawned process imports its parent's main module.
     """
     summary = IngestSummary()
-    config = read_options(config_folder, system)
+    config = given.read()
     files, remote = other_tools.split_storages(storages)
     is_empty = not engine.layout.has_events()
     if not is_empty:

@@ -27,7 +27,10 @@ def schema_id() -> str:
 @cache
 def tables() -> dict[str, dict[str, str]]:
     """The type of each column of each table."""
-    return {
+    found = {
         name: {part.split()[0]: part.split()[1] for part in body.split(",")}
         for name, body in re.findall(r"CREATE TABLE (\w+) \((.*?)\);", script(), re.DOTALL)
     }
+    for name, column, kind in re.findall(r"ALTER TABLE (\w+) ADD COLUMN (\w+) (\w+)", script()):
+        found[name][column] = kind
+    return found

@@ -19,6 +19,7 @@ _TABLES: dict[type, str] = {
     events.RunOpened: "openings",
     events.WriterSeen: "sightings",
     events.TrialRecorded: "recordings",
+    events.TrialCompleted: "completions",
     events.ComponentRegistered: "registrations",
     events.RunDeclared: "declarations",
     events.Retracted: "withdrawals",

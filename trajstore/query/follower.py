@@ -22,7 +22,7 @@ from trajstore.log.frames import ZSTD
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
 from trajstore.query.engine import Engine, sql_file
-from trajstore.query.stored_trials import Key, ScopeMemo, Trial, run_trials, seniority
+from trajstore.query.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, seniority
 
 _SMALL_LOG_BYTES = 4 << 20
 _SMALL_LOG_SEGMENTS = 500
@@ -34,6 +34,7 @@ _BEAR_ON_LOOKUPS = (
     events.SourceDescribed,
     events.RowAnnotated,
     events.RunConfigured,
+    events.TrialCompleted,
     events.Retracted,
 )
 
@@ -166,6 +167,8 @@ class Follower:
         if event.status == "ok" and event.settled and not event.cached and not retracted:
             key = identity.key(event.action_digest, event.env_digest, event.components_digest)
             insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=seniority)
+            if event.job_key is not None:
+                insort(self._tail_by_key.setdefault((JOBS, key_of_job(event.job_key)), []), event, key=seniority)
 
     def _rebase(self) -> None:
         """The position is taken before the queries, so they hold at least everything up to it."""
@@ -173,6 +176,7 @@ class Follower:
         self._reset()
         self._engine.projection.refresh()
         position = self._engine.projection.position()
+        self._projected_scopes.add(JOBS)
         for run_id, scope, direction in self._engine.rows(sql_file("known_runs")):
             self._projected_scopes.add(scope)
             if direction is not None:

@@ -3,6 +3,7 @@ SELECT
     run, step,
     CASE
         WHEN retracted THEN 'it is retracted; see `trajstore sql "from retractions"`'
+        WHEN kept_from_cache THEN 'it is retracted from the cache; see `trajstore sql "from retractions"`'
         WHEN status <> 'ok' THEN 'its status is ' || status
         WHEN NOT settled THEN 'it is not settled: its line, its env_params or its job state has not fully arrived, or its step folder was reused'
         ELSE 'it only repeats another result'

@@ -13,10 +13,12 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from trajstore.identity import DIGEST_SIZE
-from trajstore.query.engine import Engine
+from trajstore.query.engine import Engine, sql_file
 
 # The digests of the action, env_params and other identity components, concatenated.
 Key = bytes
+# In place of a scope: all CloudAI trials by their job, with their metrics by name. No run can have an empty scope.
+JOBS = ""
 
 _COLUMNS = """
     run_id, run, trial, step, status, reward, action, action_digest, observation, env_params, env_digest, extra,
@@ -52,8 +54,8 @@ def detached(trial: Trial) -> Trial:
     return SimpleNamespace(**{name: getattr(trial, name) for name in _NAMES})
 
 
-def _fetch(engine: Engine, query: str, parameter: str) -> tuple[Any, dict[str, Callable[[int], Any]]]:
-    table = engine.table(query, [parameter])
+def _fetch(engine: Engine, query: str, *parameters: object) -> tuple[Any, dict[str, Callable[[int], Any]]]:
+    table = engine.table(query, parameters)
     return table, {name: _reader(table[name]) for name in _NAMES}
 
 
@@ -91,18 +93,39 @@ def _chunk_reader(chunk: Any) -> Callable[[int], Any]:
 def run_trials(engine: Engine, run_id: str) -> list[Trial]:
     """The recorded trials of a run, in order."""
     query = f"SELECT {_COLUMNS} FROM internal.recorded_trials WHERE run_id = ? ORDER BY order_ns, trial"
-    table, readers = _fetch(engine, query, run_id)
+    return _trials(engine, query, run_id)
+
+
+def failures(engine: Engine, scope: str, key: Key) -> list[Trial]:
+    """The failed trials that may answer for a key in a scope, earliest first. Few callers ask, so this is a query."""
+    columns, in_scope = _selection(scope)
+    query = sql_file("failures").format(columns=columns, condition=f"{in_scope} AND key = $2")
+    return _trials(engine, query, scope, key)
+
+
+def _trials(engine: Engine, query: str, *parameters: object) -> list[Trial]:
+    table, readers = _fetch(engine, query, *parameters)
     return [StoredTrial(readers, index) for index in range(len(table))]
+
+
+def key_of_job(job_key: str) -> Key:
+    """The key under which the scope `JOBS` has a job."""
+    return bytes.fromhex(job_key).ljust(_KEY_SIZE, b"\0")
+
+
+def _selection(scope: str) -> tuple[str, str]:
+    """The columns, with `key`, and the condition that select the trials of the scope `$1`."""
+    if scope != JOBS:
+        return f"{_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key", "scope = $1"
+    named = _COLUMNS.replace("observation", "internal.metrics(observation, metric_names) AS observation")
+    return f"{named}, unhex(rpad(cloudai_key, {2 * _KEY_SIZE}, '0')) AS key", "cloudai_key IS NOT NULL AND $1 = ''"
 
 
 class ScopeMemo:
     """The reusable trials of one scope, fetched by one query and kept in buckets by a hash of their key."""
 
     def __init__(self, engine: Engine, scope: str) -> None:
-        query = f"""
-            SELECT {_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key
-            FROM internal.reusable WHERE scope = ?
-        """
+        query = "SELECT {} FROM internal.reusable WHERE {}".format(*_selection(scope))
         table, self._readers = _fetch(engine, query, scope)
         self._mask = (1 << len(table).bit_length()) - 1
         self._keys = b"".join(

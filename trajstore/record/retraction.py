@@ -18,12 +18,21 @@ _TRIALS = """
     ORDER BY attempt, position
 """
 _STATE = """
-    SELECT max(time_ns), arg_max(undo, time_ns) FROM internal.withdrawals
+    SELECT max(time_ns), arg_max(undo, time_ns), arg_max(cache_only, time_ns) FROM internal.withdrawals
     WHERE run_id = ? AND trial IS NOT DISTINCT FROM ?
 """
 
 
-def retract(engine: Engine, run: str, step: int | None, trial_id: str | None, reason: str | None, *, undo: bool) -> str:
+def retract(
+    engine: Engine,
+    run: str,
+    step: int | None,
+    trial_id: str | None,
+    reason: str | None,
+    *,
+    undo: bool,
+    cache_only: bool,
+) -> str:
     """Returns what was done, in a sentence. Only a run's whole name or id will do: a guess could withdraw another."""
     if reason is not None or not undo:
         reason = label(reason or "", "the reason")
@@ -43,17 +52,25 @@ def retract(engine: Engine, run: str, step: int | None, trial_id: str | None, re
             raise NotFoundError(f"{target} has {which} {len(matches)} times; give one of these trial ids:{listed}")
         trial, target = matches[0][0], f"{which} of {found.run}"
 
-    ((last_ns, last_undo),) = engine.rows(_STATE, [found.run_id, trial])
+    ((last_ns, last_undo, last_cache_only),) = engine.rows(_STATE, [found.run_id, trial])
     if undo and last_undo is not False:
         hint = "; a retracted run is restored as a whole" if trial is not None else "; a trial is restored by its step"
         raise NotFoundError(f"{target} is not retracted on its own{hint}")
-    time_ns = max(time.time_ns(), (last_ns or 0) + 1)
-    engine.writer.announce(
-        [Retracted(time_ns=time_ns, run_id=found.run_id, trial=trial, reason=reason, undo=undo, author=_login())]
+    if cache_only and last_undo is False and not last_cache_only:
+        raise InvalidValueError(f"{target} is retracted from the rankings too; restore it with a plain undo first")
+    event = Retracted(
+        time_ns=max(time.time_ns(), (last_ns or 0) + 1),
+        run_id=found.run_id,
+        trial=trial,
+        reason=reason,
+        undo=undo,
+        author=_login(),
+        cache_only=cache_only and not undo,
     )
+    engine.writer.announce([event])
     time.sleep(LEASE_NS / 1e9)  # After this, no process answers from what it knew before.
     engine.projection.refresh()  # So that an open shell shows it.
-    return f"{'restored' if undo else 'retracted'} {target}"
+    return f"restored {target}" if undo else f"retracted {target}{' from the cache' if cache_only else ''}"
 
 
 def _login() -> str | None:

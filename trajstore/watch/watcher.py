@@ -11,7 +11,7 @@ from typing import Protocol
 
 from trajstore.errors import NewerFormatError, TrajstoreError
 from trajstore.ingest import sources
-from trajstore.ingest.cloudai.config import read_options
+from trajstore.ingest.cloudai.config import NO_CONFIG, ConfigOptions
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
@@ -60,8 +60,7 @@ class Watcher:
         *,
         interval: float,
         notifications: bool,
-        config: Path | None = None,
-        system: str | None = None,
+        config: ConfigOptions = NO_CONFIG,
         roles: Roles | None = None,
         options: Options = NO_OPTIONS,
     ) -> None:
@@ -71,8 +70,8 @@ class Watcher:
         self._roles = roles
         self._read_options = options
         self._scored: dict[object, None] = {}
-        self._config_options = (config, system)
-        self._config = read_options(config, system)
+        self._config_options = config
+        self._config = config.read()
         self._hints: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
         self._scanner = Scanner(roots, engine.layout.root, display.warn, display.info)
         self._notifier = Notifier(self._hints, engine.layout.root) if notifications else None
@@ -201,7 +200,7 @@ class Watcher:
         warnings = []
         try:
             # A new run may come with a new scenario file.
-            self._config = read_options(*self._config_options) or self._config
+            self._config = self._config_options.read() or self._config
         except TrajstoreError as error:
             warnings.append(f"{error}; the configuration as last read is used")
         summary = IngestSummary()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,14 +26,30 @@ class Case(NamedTuple):
 class Config:
     named_system: str | None = None  # From --system, which holds for a run whether or not the files describe it.
     system: str | None = None
+    labels: str = ""
+    relabel: bool = False
     gpus_per_node: int | None = None
     cases: dict[tuple[str, str], list[Case]] = field(default_factory=dict)  # By scenario name and case id.
     warnings: list[tuple[Path, str]] = field(default_factory=list)
 
 
-def read_options(folder: Path | None, system: str | None) -> Config | None:
-    """What `--config` and `--system` say, if either was given."""
-    return read_config(folder, system) if folder else Config(system, system) if system else None
+class ConfigOptions(NamedTuple):
+    """`--config`, `--system`, `--label` and `--relabel`."""
+
+    folder: Path | None = None
+    system: str | None = None
+    labels: str = ""
+    relabel: bool = False
+
+    def read(self) -> Config | None:
+        """What they say, if any was given."""
+        if not any(self):
+            return None
+        config = read_config(self.folder, self.system) if self.folder else Config(self.system, self.system)
+        return replace(config, labels=self.labels, relabel=self.relabel)
+
+
+NO_CONFIG = ConfigOptions()
 
 
 def read_config(folder: Path, system: str | None) -> Config:

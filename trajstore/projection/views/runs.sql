@@ -12,7 +12,7 @@ SELECT
     coalesce(r.direction, c.direction, 'maximize') AS direction,  -- maximize or minimize: which rewards are best.
     make_timestamp(coalesce(r.started_at, i.started_at) // 1000) AS started_at,  -- When the run began, in UTC, where that is known.
     w.state,  -- For a recorded run: running if any of its writers is, else finished or presumed dead like the last.
-    run_id IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL) AS retracted,  -- Whether the whole run is withdrawn.
+    run_id IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL AND NOT cache_only) AS retracted,  -- Whether the whole run is withdrawn.
     i.workload,  -- CloudAI's test template.
     coalesce(c.system, i.system) AS system,  -- The system's name.
     i.metric_names,  -- The names of the observation's members.

@@ -10,14 +10,23 @@ WITH
     ),
     withdrawn AS MATERIALIZED (
         SELECT
-            coalesce(list(run_id) FILTER (trial IS NULL), []) AS run_ids,
-            coalesce(list(trial) FILTER (trial IS NOT NULL), []) AS trial_keys
+            coalesce(list(run_id) FILTER (trial IS NULL AND NOT cache_only), []) AS run_ids,
+            coalesce(list(trial) FILTER (trial IS NOT NULL AND NOT cache_only), []) AS trial_keys,
+            coalesce(list(run_id) FILTER (trial IS NULL AND cache_only), []) AS uncached_run_ids,
+            coalesce(list(trial) FILTER (trial IS NOT NULL AND cache_only), []) AS uncached_trial_keys
         FROM internal.retracted
     )
 SELECT
     u.*,
+    if(
+        u.scope = 'run:' || u.run_id OR u.cloudai_key IS NOT NULL,
+        u.cloudai_key,
+        md5(u.scope || ' ' || internal.identity(u.action_digest, u.env_digest, u.components_digest))
+    ) AS job_key,
     u.run_id IN (SELECT unnest(run_ids) FROM withdrawn)
         OR u.trial IN (SELECT unnest(trial_keys) FROM withdrawn)
         OR coalesce(u.copy_of_run, '') IN (SELECT unnest(run_ids) FROM withdrawn)
-        OR coalesce(u.copy_of, u.trial) IN (SELECT unnest(trial_keys) FROM withdrawn) AS retracted
+        OR coalesce(u.copy_of, u.trial) IN (SELECT unnest(trial_keys) FROM withdrawn) AS retracted,
+    u.run_id IN (SELECT unnest(uncached_run_ids) FROM withdrawn)
+        OR u.trial IN (SELECT unnest(uncached_trial_keys) FROM withdrawn) AS kept_from_cache
 FROM united u

@@ -1,5 +1,5 @@
 -- What is withdrawn at present: a trial, or a whole run where `trial` is NULL.
-SELECT run_id, trial, arg_max(reason, time_ns) AS reason
+SELECT run_id, trial, arg_max(reason, time_ns) AS reason, arg_max(cache_only, (time_ns, NOT cache_only)) AS cache_only
 FROM internal.withdrawals
 GROUP BY run_id, trial
 HAVING NOT arg_max(undo, (time_ns, NOT undo))

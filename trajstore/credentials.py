@@ -1,0 +1,122 @@
+"""Keeping credentials out of everything that is stored.
+
+A well-known credential says who may run a job and not what it measures, so it is left out or shown as `***`. Any other
+value that looks secret may matter, so it becomes a digest, which still tells two values apart.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+HIDDEN = "***"
+WELL_KNOWN = frozenset(
+    (
+        *("HF_TOKEN", "HF_HUB_TOKEN", "HF_API_TOKEN", "HF_ACCESS_TOKEN"),
+        *("HUGGING_FACE_HUB_TOKEN", "HUGGINGFACE_HUB_TOKEN", "HUGGINGFACE_TOKEN", "HUGGINGFACEHUB_API_TOKEN"),
+        *("NGC_API_KEY", "NGC_CLI_API_KEY", "NVIDIA_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"),
+        *("WANDB_API_KEY", "COMET_API_KEY", "NEPTUNE_API_TOKEN", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"),
+        *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_CLIENT_SECRET"),
+        *("GITHUB_TOKEN", "GH_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN", "DOCKER_PASSWORD", "SLURM_JWT"),
+    )
+)
+# Every name that `is_secret` accepts has one of these in it, and so does every value that is secret by its shape.
+_HINT = re.compile(r"token|key|secret|pass|pwd|credential|auth|jwt|_pat\b|://|hf_|nvapi-|gh[pos]_|glpat-|sk-", re.I)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*|\d+")
+_ALWAYS = {"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS", "APIKEY", "AUTHORIZATION"}
+_AFTER_SECRET = {"KEY", "TOKEN", "ID", "VALUE", "B", "BASE"}  # As in SECRET_KEY or PASSWORD_B64, but not PASSWORD_FILE.
+_IN_VARIABLES = {"TOKEN", "KEY", "PASS", "PWD", "PAT", "AUTH", "JWT"}
+_GRANTS_ACCESS = {"API", "ACCESS", "AUTH", "BEARER", "PRIVATE", "REFRESH", "SESSION", "LICENSE", "HF", "WANDB", "NGC"}
+# These make a token a tokenizer's and a key a mapping's.
+_ORDINARY = {"BOS", "EOS", "PAD", "UNK", "SEP", "CLS", "MASK", "STOP", "START", "END", "FIRST", "PER", "MAX", "MIN"}
+_ORDINARY |= {"SORT", "CACHE", "INPUT", "OUTPUT", "LABEL", "TEXT", "PROMPT", "METRIC", "PUBLIC", "FORWARD", "BACKWARD"}
+_NO_SECRET = re.compile(
+    r"(?s:.{0,3})|true|false|none|null|\$\{?\w+\}?|\$\(.*\)|sha256:[0-9a-f]{16}|\[(?:'\*\*\*',? ?)+\]", re.I
+)
+_OPAQUE = re.compile(r"(?=.*\d)[\w.+/=-]{16,}")
+_TOKEN_SHAPE = re.compile(
+    r"(?<![\w-])(?:hf_[A-Za-z0-9]{30,}|nvapi-[\w-]{30,}|gh[pos]_\w{30,}|glpat-[\w-]{20,}|sk-[\w-]{32,})"
+)
+_URL_LOGIN = re.compile(r"(://[^\s/:@]*:)([^\s/@]+)(?=@)")
+_NAME_THEN_VALUE = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]++)(?:(?<=\w)["']*+(?:=|: ?)|(?<=\w) +(?!-))"""
+    r"""(?=(?P<quote>\\?["']*+)(?P<value>(?<=')[^'\n]+|(?<=")[^"\n]+?(?=\\?"|$)|[^\s"',;&\\}]+))""",
+    re.MULTILINE,
+)
+_SCHEME = re.compile(r"\b((?:Bearer|Basic) +)([\w.+/=-]{8,})")
+
+
+def may_hold_secret(text: str) -> bool:
+    """A quick test of a name or of a whole text. False means that there is nothing to mask."""
+    return _HINT.search(text) is not None
+
+
+def is_well_known(name: str) -> bool:
+    return name.rpartition(".")[2].lstrip("-").replace("-", "_").upper() in WELL_KNOWN
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a setting of this name and value looks like a credential. `MAX_TOKENS` and `eos_token` do not."""
+    if _NO_SECRET.fullmatch(value):
+        return False
+    verdict = _judge(name)
+    return _OPAQUE.fullmatch(value) is not None if verdict is None else verdict
+
+
+@lru_cache(4096)
+def _judge(name: str) -> bool | None:
+    """Whether the name alone makes a setting secret. None leaves it to the value."""
+    if is_well_known(name):
+        return True
+    last_part = name.rpartition(".")[2]
+    words = ["", "", *(word.upper() for word in _WORD.findall(last_part) if not word.isdigit())]
+    *_, before, last = words
+    if last in _ALWAYS or (last in _AFTER_SECRET and not _ALWAYS.isdisjoint(words)):
+        return True
+    if last not in _IN_VARIABLES or before in _ORDINARY or words[2] in ("USE", "ENABLE", "DISABLE"):
+        return False
+    if (last_part.isupper() and (before or last == "TOKEN")) or before in _GRANTS_ACCESS:
+        return True
+    return None if last == "TOKEN" else False
+
+
+def stand_in(name: str, value: str) -> str:
+    """What is stored in place of a secret."""
+    return HIDDEN if is_well_known(name) else f"sha256:{sha256(value.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any:
+    """A plain value with its secrets replaced. `found` collects the stand-in of each secret that a key gave away."""
+    if type(value) is dict:
+        return {key: mask(item, found, key if type(key) is str else "") for key, item in value.items()}
+    if type(value) is list:
+        return [mask(item, found, name) for item in value]
+    if type(value) is str or (type(value) is int and "passw" in name.lower()):
+        if is_secret(name, text := str(value)):
+            return ({} if found is None else found).setdefault(text, stand_in(name, text))
+        return mask_text(value) if type(value) is str else value
+    return value
+
+
+def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
+    """A command, script or message with its secrets replaced: the `known` ones, and any that look secret."""
+    for secret in sorted(known or (), key=len, reverse=True):
+        if secret in text:  # A short secret may be an ordinary word too, so it must stand alone.
+            pattern = re.escape(secret) if len(secret) >= 12 else rf"(?<![\w./-]){re.escape(secret)}(?![\w./-])"
+            text = re.sub(pattern, (known or {})[secret], text)
+    if not may_hold_secret(text):
+        return text
+    text = _TOKEN_SHAPE.sub(HIDDEN, text)
+    for login in (_URL_LOGIN, _SCHEME):
+        text = login.sub(lambda m: m[0] if _NO_SECRET.fullmatch(m[2]) else m[1] + stand_in("", m[2]), text)
+    parts, done = [], 0
+    for match in _NAME_THEN_VALUE.finditer(text):
+        name, value = match["name"], match["value"]
+        is_setting = name.startswith("--") or not match[0][len(name) :].isspace()
+        if is_setting and match.start() >= done and value not in ("Bearer", "Basic") and is_secret(name, value):
+            parts += [text[done : match.start("value")], stand_in(name, value)]
+            done = match.end("value")
+    return "".join(parts) + text[done:]

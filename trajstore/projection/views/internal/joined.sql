@@ -1,0 +1,7 @@
+-- The members of two JSON objects in one. Unlike json_merge_patch, this keeps nulls and every digit.
+CREATE MACRO internal.joined(first, second) AS
+    CASE
+        WHEN coalesce(second::VARCHAR, '{}') = '{}' THEN first
+        WHEN first::VARCHAR = '{}' THEN second
+        ELSE ((first::VARCHAR)[:-2] || ',' || (second::VARCHAR)[2:])::JSON
+    END
