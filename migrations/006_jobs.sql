@@ -5,6 +5,7 @@ ALTER TABLE descriptions ADD COLUMN job_source VARCHAR;
 
 ALTER TABLE annotations ADD COLUMN job_digest VARCHAR;
 ALTER TABLE annotations ADD COLUMN job_source VARCHAR;
+ALTER TABLE annotations ADD COLUMN script_digest VARCHAR;
 ALTER TABLE annotations ADD COLUMN config JSON;
 ALTER TABLE annotations ADD COLUMN path VARCHAR;
 ALTER TABLE annotations ADD COLUMN job_id BIGINT;
@@ -21,6 +22,7 @@ ALTER TABLE recordings ADD COLUMN reward_function VARCHAR;
 ALTER TABLE recordings ADD COLUMN path VARCHAR;
 ALTER TABLE recordings ADD COLUMN job_id BIGINT;
 ALTER TABLE recordings ADD COLUMN node_info JSON;
+ALTER TABLE recordings ADD COLUMN outdated BOOLEAN;
 
 ALTER TABLE withdrawals ADD COLUMN cache_only BOOLEAN;
 

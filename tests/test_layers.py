@@ -7,7 +7,7 @@ import sys
 from helpers import PROJECT
 
 ROWS = [
-    {"errors", "values", "identity", "credentials", "labels", "events"},
+    {"errors", "values", "identity", "credentials", "labels", "jobs", "events", "upgrades"},
     {"log"},
     {"projection"},
     {"query"},

@@ -12,6 +12,11 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
+from msgspec.structs import replace
+
+from trajstore import values
+from trajstore.events import Rows
+
 HIDDEN = "***"
 WELL_KNOWN = frozenset(
     (
@@ -24,7 +29,7 @@ WELL_KNOWN = frozenset(
     )
 )
 # Every name that `is_secret` accepts has one of these in it, and so does every value that is secret by its shape.
-_HINT = re.compile(r"token|key|secret|pass|pwd|credential|auth|jwt|_pat\b|://|hf_|nvapi-|gh[pos]_|glpat-|sk-", re.I)
+_HINT = re.compile(b"token|key|secret|pass|pwd|credential|auth|jwt|_pat|://|hf_|nvapi-|gh[pos]_|glpat-|sk-|bearer ")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*|\d+")
 _ALWAYS = {"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS", "APIKEY", "AUTHORIZATION"}
 _AFTER_SECRET = {"KEY", "TOKEN", "ID", "VALUE", "B", "BASE"}  # As in SECRET_KEY or PASSWORD_B64, but not PASSWORD_FILE.
@@ -49,9 +54,19 @@ _NAME_THEN_VALUE = re.compile(
 _SCHEME = re.compile(r"\b((?:Bearer|Basic) +)([\w.+/=-]{8,})")
 
 
-def may_hold_secret(text: str) -> bool:
-    """A quick test of a name or of a whole text. False means that there is nothing to mask."""
-    return _HINT.search(text) is not None
+def may_hold_secret(text: str | bytes) -> bool:
+    """A quick test of any text. False means that there is nothing to mask.
+
+    Without their numbers most lines of a sweep are alike, so few have to be searched.
+    """
+    data = text if isinstance(text, bytes) else text.encode(errors="replace")
+    lines = set(data.translate(None, b"0123456789.").split(b"\n"))
+    return any(_has_hint(line) if len(line) < 4096 else _has_hint.__wrapped__(line) for line in lines)
+
+
+@lru_cache(1024)
+def _has_hint(line: bytes) -> bool:
+    return _HINT.search(line.lower()) is not None
 
 
 def is_well_known(name: str) -> bool:
@@ -88,6 +103,10 @@ def stand_in(name: str, value: str) -> str:
     return HIDDEN if is_well_known(name) else f"sha256:{sha256(value.encode(errors='replace')).hexdigest()[:16]}"
 
 
+def is_stand_in(value: object) -> bool:
+    return type(value) is str and re.search(r"\*\*\*|sha256:[0-9a-f]{16}\b", value) is not None
+
+
 def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any:
     """A plain value with its secrets replaced. `found` collects the stand-in of each secret that a key gave away."""
     if type(value) is dict:
@@ -120,3 +139,31 @@ def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
             parts += [text[done : match.start("value")], stand_in(name, value)]
             done = match.end("value")
     return "".join(parts) + text[done:]
+
+
+def mask_json(text: str) -> str:
+    """The very same text if it has nothing to mask."""
+    if not may_hold_secret(text):
+        return text
+    value = values.from_json(text)
+    masked = values.to_json(mask(value))
+    return text if masked == text or masked == values.to_json(value) else masked
+
+
+def mask_packed(parts: bytes) -> bytes:
+    """The exact form of a trial's parts, masked as their JSON is."""
+    unpacked = values.unpack(parts)
+    return values.pack({name: part if name == "observation" else mask(part) for name, part in unpacked.items()})
+
+
+def mask_rows(rows: Rows) -> Rows:
+    """Trials without secrets in their settings or bad lines. Their digests stay those of the real values."""
+    changes: dict[str, Any] = {"masked": True}
+    for name in ("action", "env_params", "extra"):
+        column = getattr(rows, name)
+        if may_hold_secret(column):
+            changes[name] = "\n".join(map(lru_cache(1024)(mask_json), column.decode().split("\n"))).encode()
+    if len(changes) > 1:
+        changes["exact"] = {index: mask_packed(parts) for index, parts in rows.exact.items()}
+    bad = {index: (mask_text(cause), mask_text(line)) for index, (cause, line) in rows.bad.items()}
+    return replace(rows, bad=bad, **changes)

@@ -99,7 +99,7 @@ class SourceDescribed(_Event, tag="source_described", frozen=True, kw_only=True)
 
     `settings` is the JSON of everything in the scope but the system, or None with the cause in `note`.
     `metric_names` is a JSON list, and so is `bad_lines`, which has the sidecars' unreadable lines.
-    `job_source` is that of the rows which gave the settings: see `RowAnnotated`.
+    `job_source` is that of the rows which gave the settings: see `RowAnnotated`. Without one, no row has a job key.
     """
 
     source: int
@@ -128,7 +128,8 @@ class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     stamps of the job's other files.
 
     `config` is the JSON of all that the step's files say ran, and `job_digest` its hash. `job_source` is "script" if a
-    job script was among those files, else "definition". Earlier versions wrote none of the three.
+    job script was among those files, else "definition". Earlier versions wrote none of the three. `settings_digest`
+    and `script_digest` hash what stays fixed over the sweep in test-run.toml and in the scripts.
     """
 
     source: int
@@ -150,6 +151,7 @@ class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     disputed: bool = False
     job_digest: str | None = None
     job_source: str | None = None
+    script_digest: str | None = None
     config: str | None = None
     path: str | None = None
     job_id: int | None = None
@@ -211,6 +213,7 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     `exact` is the MessagePack of all four JSON fields if JSON lost something. A digest is None for an empty part.
     A trial that is not `settled` has a result that could not be vouched for, and is never a hit.
     Only a CloudAI trial has a `job_key` and a `config` here; those of others follow from their scope and identity.
+    `outdated` is never written: see `upgrades`.
     """
 
     run_id: str
@@ -244,6 +247,7 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     path: str | None = None
     job_id: int | None = None
     node_info: str | None = None
+    outdated: bool = False
 
     # As the view internal.recorded_trials derives them, so that an event can stand in for a row of it.
     order_within: ClassVar[int] = 0

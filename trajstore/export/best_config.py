@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from trajstore import values
+from trajstore import credentials, values
 from trajstore.export.selection import pattern
 from trajstore.export.text_formats import inert
 from trajstore.ingest.sources import scenario_and_case
@@ -46,7 +46,10 @@ def best_configs(engine: Engine, runs: Sequence[Run]) -> Iterator[BestConfig]:
         arguments = settings.pop("arguments", {}) | env_params | action
         nodes = arguments.pop("NUM_NODES", best["nodes"])
         failure = settings.pop("metric_failure", -1.0)
-        settings.pop("nodes", None)
+        for name in ("nodes", "job", "test_run"):  # They are not fields of a test file.
+            settings.pop(name, None)
+        if hidden := [key for key, value in arguments.items() if credentials.is_stand_in(value)]:
+            notes.append(f"credentials are not stored, so fill these in again: {', '.join(hidden)}")
         names = scenario_and_case(best["run"])
         test = {
             "name": names[1] if names else best["run"],

@@ -59,6 +59,8 @@ def ingest(
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()
+        if not is_empty:
+            session.complete_recorded_trials()
         if roles is not None:
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
     engine.projection.publish()

@@ -26,6 +26,7 @@ from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.ingest.text import printable
 
 _ATTEMPTS = 3
+_SIDECARS_READ = "with job scripts"  # Change it when more is taken from sidecars, so that stored trees are read again.
 _NOT_JOINED = "the sidecar files beside it are not read; for that, name it trajectory.csv or trajectory.jsonl"
 
 
@@ -80,8 +81,9 @@ class Loader:
             files |= {other.name: status_of(other) for other in other_tools.companions(source.path) if other.exists()}
             stored = Options.from_json(self._ledger.settings.get((source.run_id, "read_options")))
             source = source._replace(options=source.options.over(stored))
+        steps = [_SIDECARS_READ, *sorted(folder.steps)] if folder and folder.has_sidecars else []
         signature = blake2b(
-            repr((sorted(files.items()), sorted(folder.steps) if folder else [], source.options)).encode(),
+            repr((sorted(files.items()), steps, source.options)).encode(),
             digest_size=16,
         ).digest()
         racy = any(may_change_unseen(status, started) for status in files.values())

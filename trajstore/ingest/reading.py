@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from trajstore import identity, values
+from trajstore import credentials, identity, values
 from trajstore.events import Cursor, LinesRead, Rows
 from trajstore.ingest.blocks import Block, BlockReader, chain_id, fitting_cursor
 from trajstore.ingest.formats.protocol import Parser
@@ -26,13 +26,22 @@ _NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0,
 
 def parse_block(parser: Parser, block: Block, start: int = 0, end: int | None = None) -> Rows:
     if block.oversized:
-        return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, printable(block.lines[0]))})
+        return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, _shown(block.lines[0]))})
     lines, damaged = block.lines[start:end], block.damaged
     if not damaged:
         return parser.parse(lines)
     rows = parser.parse([b"\xff" if line in damaged else line for line in lines])  # Every parser rejects this byte.
-    rows.bad.update({index: (damaged[line], printable(line)) for index, line in enumerate(lines) if line in damaged})
+    rows.bad.update({index: (damaged[line], _shown(line)) for index, line in enumerate(lines) if line in damaged})
     return rows
+
+
+def _shown(line: bytes) -> str:
+    return credentials.mask_text(printable(line))
+
+
+def _kept_tail(line: bytes) -> bytes:
+    """An unfinished line as it is stored. One with a credential keeps only its length, enough to check its chain."""
+    return line if _shown(line) == printable(line) else b"*" * len(line)
 
 
 @dataclass
@@ -146,13 +155,14 @@ class Reading:
                 return line.tail is not None and block.finished
         # The chain proves that a provisional line followed the same lines as this one, whichever version it is in.
         for line in stored:
-            if line.tail is not None and line.chain == block.chain_with(index, line.tail):
-                if text.startswith(line.tail):
-                    self.version = line.version
-                    return True
-                if not block.finished and line.tail.startswith(text):
-                    self.version = line.version
-                    return False
+            if line.tail is None:
+                continue
+            has_grown = len(text) >= len(line.tail)
+            start = text[: len(line.tail)] if has_grown else line.tail
+            is_stale_copy = not block.finished and line.tail.startswith(text)
+            if (has_grown or is_stale_copy) and line.chain == block.chain_with(index, start):
+                self.version = line.version
+                return has_grown
         if not any(block.ordinal + index == 0 or line.version == self.version for line in stored):
             return True
         if not block.finished and not self._is_whole(block):
@@ -184,7 +194,7 @@ class Reading:
             lines=block.numbers[start:end],
             chains=b"".join(block.chains[start:end]),
             rows=rows,
-            tail=None if block.finished else block.lines[0],
+            tail=None if block.finished else _kept_tail(block.lines[0]),
             whole=block.finished or self._is_whole(block),
             has_sidecars=self.has_sidecars,
             cursor=cursor,

@@ -11,6 +11,7 @@ from typing import Any
 from trajstore.events import Event, LinesRead, SourceDescribed
 from trajstore.ingest import lookahead, registry, safactory
 from trajstore.ingest.batches import Batches
+from trajstore.ingest.cloudai.complete import completions
 from trajstore.ingest.cloudai.config import Config
 from trajstore.ingest.cloudai.configure import configure
 from trajstore.ingest.ledger import Ledger
@@ -105,6 +106,12 @@ class IngestSession:
         for event in configure(self._query, config, run_ids, lambda *notice: summary.warnings.append(Notice(*notice))):
             self._batches.add(event)
             summary.configured_runs += 1
+
+    def complete_recorded_trials(self) -> None:
+        """Give the trials that an earlier launcher recorded what their folders have shown."""
+        for event in completions(self._query):
+            self._batches.add(event)
+        self.flush()
 
     def assign_roles(self, roles: Roles, sources: Collection[int] | None, summary: IngestSummary) -> None:
         """Score the step logs among these sources by this table from now on; with None, all stored ones."""

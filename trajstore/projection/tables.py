@@ -10,6 +10,7 @@ from trajstore import events
 from trajstore.projection.lines import project_lines
 from trajstore.projection.slots import Draft
 from trajstore.projection.steps import project_steps
+from trajstore.upgrades import upgraded
 
 _TABLES: dict[type, str] = {
     events.FileChecked: "checks",
@@ -35,7 +36,7 @@ _TABLES: dict[type, str] = {
 def project(draft: Draft, batch: Sequence[events.Event]) -> None:
     by_type: dict[type, list[Any]] = defaultdict(list)
     for event in batch:
-        by_type[type(event)].append(event)
+        by_type[type(event)].append(upgraded(event))
     for kind, group in by_type.items():
         if kind is events.LinesRead:
             project_lines(draft, group)

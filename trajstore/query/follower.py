@@ -23,6 +23,7 @@ from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
 from trajstore.query.engine import Engine, sql_file
 from trajstore.query.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, seniority
+from trajstore.upgrades import upgraded
 
 _SMALL_LOG_BYTES = 4 << 20
 _SMALL_LOG_SEGMENTS = 500
@@ -151,7 +152,7 @@ class Follower:
                 continue
             for event in frame.events():
                 if isinstance(event, events.TrialRecorded):
-                    self._add_trial(event)
+                    self._add_trial(upgraded(event))
                 elif isinstance(event, events.RunOpened):
                     self._runs.setdefault(event.run_id, RunSettings(event.scope, event.direction))
                 elif isinstance(event, _BEAR_ON_LOOKUPS):

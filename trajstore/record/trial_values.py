@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from trajstore import identity, values
+from trajstore import credentials, identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
 
 STATUSES = ("ok", "failed", "rejected", "pruned")
@@ -70,7 +70,10 @@ def storable(text: str) -> str:
 
 
 def encode_parts(action: Any, observation: Any, env_params: Any, extra: dict[str, Any]) -> dict[str, Any]:
-    """The fields of an event that hold these values and their digests, with `exact` if JSON loses something."""
+    """The fields of an event that hold these values and their digests, with `exact` if JSON loses something.
+
+    Credentials are masked in the values. The digests are those of the real ones.
+    """
     writer = values.JsonWriter()
     action, action_json, action_digest = _keyed(action, "action", writer)
     env_json = env_digest = observation_json = None
@@ -80,6 +83,14 @@ def encode_parts(action: Any, observation: Any, env_params: Any, extra: dict[str
         observation = values.plain(observation, "observation")
         observation_json = writer.write(observation).decode()
     extra_json = writer.write(extra).decode() if extra else None
+    if credentials.may_hold_secret(f"{action_json}{env_json}{extra_json}"):
+        before = action_json, env_json, extra_json
+        action, env_params, extra = map(credentials.mask, (action, env_params, extra))
+        action_json = writer.write(action).decode()
+        env_json, extra_json = (
+            text and writer.write(part).decode() for text, part in ((env_json, env_params), (extra_json, extra))
+        )
+        writer.lossy |= before != (action_json, env_json, extra_json)  # So a mirror's row is not matched by its digest.
     exact = None
     if writer.lossy:
         parts = {"action": action, "observation": observation, "env_params": env_params or None, "extra": extra or None}

@@ -18,13 +18,15 @@ from pathlib import Path
 from trajstore.errors import reason
 from trajstore.ingest import other_tools, safactory, sources
 from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen, status_of
+from trajstore.ingest.cloudai.scripts import SBATCH_SCRIPT
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.text import printable
 
 ACTIVE_ITEMS = 400
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
 _WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
-_SIDECARS = frozenset(("test-run.toml", "slurm-job.toml", *other_tools.COMPANION_NAMES))
+_BATCH_FILES = ("slurm-job.toml", SBATCH_SCRIPT)
+_SIDECARS = frozenset(("test-run.toml", *_BATCH_FILES, *other_tools.COMPANION_NAMES))
 _GONE: Status = (-1, 0, 0, 0)
 
 
@@ -258,20 +260,23 @@ class Scanner:
         if name not in sources.TRAJECTORY_FILES and sources.is_candidate(name) and path not in self._children:
             return  # It is no other file's sidecar.
         folder = path if path in self._children else parent
-        for _ in range(3):  # A node's file is in <iteration>/<step>/metadata.
+        for _ in range(4):  # A hook's script is in <iteration>/<step>/pre_test/<test>.
             owners = [file for file in self._sources.get(folder, ()) if sources.is_trajectory(os.path.basename(file))]
             if owners:
                 yield from owners
                 break
             folder = folder.rpartition(os.sep)[0]
-        if name == "slurm-job.toml" or name.startswith("node-"):  # At a run's root, it speaks for every case.
-            for case in self._children.get(parent if name == "slurm-job.toml" else os.path.dirname(parent), ()):
+        roots = [os.path.dirname(parent)] if name.startswith("node-") else [parent] if name in _BATCH_FILES else []
+        roots += [os.path.dirname(os.path.dirname(parent))] if "/pre_test/" in path else []
+        for root in roots:  # At a run's root, the file speaks for every case.
+            for case in self._children.get(root, ()):
                 for iteration in self._children.get(case, ()):
                     yield from self._sources.get(iteration, ())
 
 
 def _is_sidecar(name: str) -> bool:
-    return name in _SIDECARS or sources.is_env_file(name) or (name.startswith("node-") and name.endswith(".toml"))
+    is_node = name.startswith("node-") and name.endswith(".toml")
+    return name in _SIDECARS or is_node or name.endswith(".sh") or sources.is_env_file(name)
 
 
 def _activate(active: dict[str, int], path: str, changed_at: int) -> None:

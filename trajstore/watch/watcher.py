@@ -184,6 +184,7 @@ class Watcher:
                     break
             session.flush()
             self._configure(session, list(summaries))
+            session.complete_recorded_trials()
             self._assign_roles(session, list(summaries))
         except TrajstoreError:
             self._session = None

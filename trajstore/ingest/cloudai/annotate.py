@@ -60,12 +60,15 @@ def annotate(
     members += [row.facts for row in absent if row.generation == version.generation]
     blank = SourceDescribed(time_ns=0, source=source, generation=version.generation, root=version.root)
     reused = join.repeats_steps or any(facts.chain in suspect for facts in members)
-    description = describe(descriptions.get(version, blank), join, members, reused=reused)
+    rewritten = any(folder.defined_at(step) > written_at for step in last)
+    description = describe(descriptions.get(version, blank), join, members, reused=reused, rewritten=rewritten)
     yield from _changed(description, descriptions.get(version))
     # Rows shared with an earlier version stay in it. Its other rows may have had other settings, so it gets no scope.
     for earlier in reading.passed - {version, *descriptions}:
         if earlier.generation != version.generation:
-            unscoped = replace(description, settings=None, settings_digest=None, note=OVERWRITTEN, bad_lines=None)
+            unscoped = replace(
+                description, settings=None, settings_digest=None, job_source=None, note=OVERWRITTEN, bad_lines=None
+            )
             yield from _changed(replace(unscoped, generation=earlier.generation, root=earlier.root), None)
 
 

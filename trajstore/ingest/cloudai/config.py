@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trajstore import credentials, values
 from trajstore.errors import InvalidValueError, TrajstoreError, reason
+from trajstore.ingest.cloudai.job_settings import job_settings
 from trajstore.ingest.cloudai.toml_files import count, flatten, get, read_toml
 
 
@@ -16,10 +18,24 @@ class Case(NamedTuple):
     workload: str | None
     space: dict[str, list[Any]] | None
     env_declared: bool
+    job_settings: str | None = None
 
     @property
     def space_size(self) -> float | None:
         return None if self.space is None else float(min(math.prod(map(len, self.space.values())), sys.float_info.max))
+
+    def fields(self) -> dict[str, Any]:
+        """As `events.RunConfigured` has them."""
+        try:
+            space = None if self.space is None else values.to_json(credentials.mask(values.plain(self.space)))
+        except TrajstoreError:
+            space = None  # Candidates that are TOML dates; the size is still right.
+        return {
+            "space": space,
+            "space_size": self.space_size,
+            "env_declared": self.env_declared or None,
+            "job_settings": self.job_settings,
+        }
 
 
 @dataclass
@@ -87,7 +103,11 @@ def read_config(folder: Path, system: str | None) -> Config:
             if not bases:
                 config.warnings.append((path, f"no file defines the test {name!r}, so its parameter space is unknown"))
                 cases.append(Case(None, None, env_declared=False))
-            cases += [_case(_merged(base, entry)) for base in bases if isinstance(entry, dict)]
+            if isinstance(entry, dict):
+                has_hooks = "pre_test" in table or "post_test" in table
+                settings = {job_settings(one, entry, has_hooks=has_hooks) for one in systems}
+                agreed = settings.pop() if len(settings) == 1 else None
+                cases += [_case(_merged(base, entry))._replace(job_settings=agreed) for base in bases]
     return config
 
 

@@ -1,4 +1,4 @@
-"""Applying `--config` and `--system` to stored runs. A configuration that does not fit a run is not applied."""
+"""Applying `--config`, `--system` and `--label` to stored runs. What does not fit a run is not applied."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Collection, Iterator
 
 from trajstore import values
-from trajstore.errors import TrajstoreError
 from trajstore.events import RunConfigured
 from trajstore.ingest.cloudai.config import Case, Config
 from trajstore.ingest.ledger import Query
 from trajstore.ingest.sources import scenario_and_case
 
-_FIELDS = ("system", "gpus_per_node", "space", "space_size", "env_declared")
+_FIELDS = ("system", "gpus_per_node", "space", "space_size", "env_declared", "job_settings", "labels")
 _RUNS = f"""
     SELECT r.run_id, r.run, r.workload, t.action, c.time_ns,
         r.run_id IN (SELECT run_id FROM internal.files WHERE format LIKE 'cloudai-%'),
@@ -48,7 +47,11 @@ def configure(
             elif any(case != fitting[0] for case in fitting):
                 warn(run, "several files in --config describe this run differently, so its parameter space is unknown")
             else:
-                fields |= _case_fields(fitting[0])
+                fields |= fitting[0].fields()
+        if config.relabel or (config.labels and not stored[-1]):
+            fields["labels"] = config.labels if config.labels or stored[-1] else None
+        elif config.labels not in ("", stored[-1]):
+            warn(run, f"it keeps its labels {stored[-1]}; to replace them, ingest it with --relabel")
         if any(fields.get(name) not in (None, old) for name, old in zip(_FIELDS, stored, strict=True)):
             yield RunConfigured(time_ns=max(time.time_ns(), (stored_at or 0) + 1), run_id=run_id, **fields)  # type: ignore[arg-type]
 
@@ -57,11 +60,3 @@ def _fits(case: Case, workload: str | None, action: str | None) -> bool:
     if workload and case.workload and workload != case.workload:
         return False
     return action is None or set(case.space or ()) <= set(values.from_json(action))
-
-
-def _case_fields(case: Case) -> dict[str, object]:
-    try:
-        space = None if case.space is None else values.to_json(values.plain(case.space))
-    except TrajstoreError:
-        space = None  # Candidates that are TOML dates; the size is still right.
-    return {"space": space, "space_size": case.space_size, "env_declared": case.env_declared or None}

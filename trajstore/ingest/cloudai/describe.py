@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from trajstore import values
+from trajstore import credentials, values
 from trajstore.events import RowAnnotated, SourceDescribed
+from trajstore.ingest.cloudai.job_config import scope_digest
 from trajstore.ingest.cloudai.join import Join
 from trajstore.ingest.text import printable
 
 OVERWRITTEN = "the file was overwritten before its sidecars were read"
 _REUSED = "its folder was reused, so the step folders may be those of other rows"
 _DISAGREE = "the steps' test-run.toml files disagree on the workload or its fixed arguments"
+_SCRIPTS_DIFFER = "the steps' job scripts differ in more than the swept values, so results are shared by job key alone"
+_SCRIPTS_DISAGREE = "the steps' job scripts disagree, and some were written after the rows"
 _INCOMPLETE = "no row has a test-run.toml that gives the workload, the metrics and the node count"
 
 
-def describe(known: SourceDescribed, join: Join, rows: list[RowAnnotated], *, reused: bool) -> SourceDescribed:
-    """`known`, with what the folder adds to it. The scope is the one that all the `rows` agree on."""
-    digests = {row.settings_digest for row in rows if row.settings_digest}
+def describe(
+    known: SourceDescribed, join: Join, rows: list[RowAnnotated], *, reused: bool, rewritten: bool
+) -> SourceDescribed:
+    """`known`, with what the folder adds to it. The scope is the one that all the `rows` agree on.
+
+    The folder was `rewritten` if a row's test-run.toml is newer than the file of rows.
+    """
+    # The best-known rows speak for the file: those with a script, else those with a job, else an earlier version's.
+    sources = {row.job_source for row in rows if row.settings_digest}
+    source = next((name for name in ("script", "definition") if name in sources), None)
+    digests = {row.settings_digest for row in rows if row.settings_digest and (row.job_source or not source)}
+    script_digests = {row.script_digest for row in rows if row.settings_digest and row.job_source == source}
     systems = {row.system for row in rows if row.system}
     definitions = [step.definition for step in join.steps.values() if step.definition]
     telling = join.own_definitions
@@ -31,22 +43,28 @@ def describe(known: SourceDescribed, join: Join, rows: list[RowAnnotated], *, re
             workload=telling[0].workload,
             metric_names=values.to_json(_distinct(names)) if names else None,
             failure_value=telling[0].failure_value,
+            reward_function=telling[0].reward_function,
         )
 
     note = None
     if len(digests) > 1:
         note = _DISAGREE
+    elif len(script_digests) > 1:
+        note = _SCRIPTS_DISAGREE if rewritten else _SCRIPTS_DIFFER
     elif definitions and not digests:
         note = _INCOMPLETE
     if reused and digests:
         note = _REUSED
-    digest = None if note else next(iter(digests), None)
-    settings = values.to_json(join.settings[digest]) if digest in join.settings else known.settings if digest else None
+    digest = settings = None
+    if digests and not note:
+        parts = digests.pop(), script_digests.pop()
+        digest, settings = scope_digest(*parts), join.settings.get(parts, known.settings)
 
     env, bad_lines = join.env, known.bad_lines
     if env is not None and join.folder.env_file is not None:
         path = printable(join.folder.env_file)
-        bad_lines = values.to_json([{"path": path, **line} for line in env.bad_lines]) if env.bad_lines else None
+        lines = [{"path": path, **credentials.mask(line)} for line in env.bad_lines]
+        bad_lines = values.to_json(lines) if lines else None
     env_declared = (env is not None and env.declares_env) or any(item.env_names for item in definitions)
     return replace(
         known,
@@ -55,6 +73,7 @@ def describe(known: SourceDescribed, join: Join, rows: list[RowAnnotated], *, re
         system=next(iter(systems)) if len(systems) == 1 else None,
         settings=settings,
         settings_digest=digest,
+        job_source=source if note in (None, _SCRIPTS_DIFFER) else None,
         note=note,
         bad_lines=bad_lines,
     )

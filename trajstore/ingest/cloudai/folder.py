@@ -3,69 +3,64 @@
 from __future__ import annotations
 
 import os
-import struct
 import time
-from collections.abc import Callable
-from functools import lru_cache
-from hashlib import blake2b
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
+from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.cloudai.definition import Definition
-from trajstore.ingest.cloudai.toml_files import get, number, parse_toml, read_text
-from trajstore.ingest.sources import ENV_FILES, is_env_file, local_time_ns
+from trajstore.ingest.cloudai.job_config import JobConfig, read_job
+from trajstore.ingest.cloudai.scripts import ROOT, SBATCH_SCRIPT
+from trajstore.ingest.cloudai.slurm import Job, JobFile, Node
+from trajstore.ingest.cloudai.stamps import StampedFile
+from trajstore.ingest.cloudai.toml_files import parse_toml, read_text
+from trajstore.ingest.sources import ENV_FILES, is_env_file
 from trajstore.log.reader import clock_tick_ns
 
 Status = tuple[int, int, int, int]
 _T = TypeVar("_T")
-_ROOT = "../.."  # With --single-sbatch the Slurm files exist once, at the run's root.
-_HASH_BYTES = 8
-_STAMP = struct.Struct(f"<{_HASH_BYTES}sqd")
-
-
-class Job(NamedTuple):
-    state: str | None = None
-    elapsed_s: float | None = None
-    ended_at: int | None = None
-
-
-class Node(NamedTuple):
-    gpu: str | None = None
-    system: str | None = None
+_RUN = "../.."  # With --single-sbatch the Slurm files exist once, at the run's root.
+_HOOKS = ("pre_test", "post_test")
 
 
 class TestRun(NamedTuple):
-    """A test-run.toml. Its `stamp` has the hash and length of its text and the time that it was written."""
+    """A test-run.toml. `jobs` remembers what `Step.job_config` made of it."""
 
     definition: Definition
-    path: str
-    stamp: bytes
+    file: StampedFile
+    jobs: dict[object, JobConfig]
 
-    def has_text_of(self, stamp: bytes) -> bool:
-        return self.stamp[:_HASH_BYTES] == stamp[:_HASH_BYTES]
 
-    def continues(self, stamp: bytes) -> bool:
-        """Whether this is the file that had `stamp`, perhaps when it was half-written."""
-        digest, length, _ = _STAMP.unpack(stamp)
-        own_digest, own_length, _ = _STAMP.unpack(self.stamp)
-        if own_length <= length:
-            return self.has_text_of(stamp)
-        try:
-            content = read_text(self.path, own_length)
-        except (OSError, InvalidValueError):
-            return False
-        return (_hash(content), _hash(content[:length])) == (own_digest, digest)
+class Script(NamedTuple):
+    text: str
+    file: StampedFile
 
 
 class Step(NamedTuple):
+    """A step's files. `scripts` are by their paths from its folder, and `job` is its own or its share of a batch."""
+
+    path: Path
     test_run: TestRun | None
+    scripts: dict[str, Script]
     job: Job | None
     node: Node | None
 
     @property
     def definition(self) -> Definition | None:
         return self.test_run.definition if self.test_run else None
+
+    def job_config(self, action: bytes | str) -> JobConfig | None:
+        """The job that the files describe, for a row with this action in JSON."""
+        if self.test_run is None:
+            return None
+        key = (action, *((name, script.file.stamp) for name, script in self.scripts.items()))
+        if key not in self.test_run.jobs:
+            texts = {name: script.text for name, script in self.scripts.items()}
+            self.test_run.jobs[key] = read_job(self.test_run.definition, texts, values.from_json(action))
+        return self.test_run.jobs[key]
 
 
 def status_of(path: str | Path) -> Status:
@@ -80,21 +75,28 @@ def may_change_unseen(status: Status, since: int) -> bool:
 
 
 class Folder:
-    """Listing costs a few `stat` calls per step and reads nothing. `on_error` hears of unreadable files."""
+    """Listing costs a few `stat` calls per step and reads nothing. `on_error` hears of unreadable files.
 
-    def __init__(self, path: Path, on_error: Callable[[Path, Exception], None]) -> None:
+    With `only`, no other step is looked at.
+    """
+
+    def __init__(self, path: Path, on_error: Callable[[Path, Exception], None], only: int | None = None) -> None:
         self.on_error = on_error
         self.files: dict[str, Status] = {}
         self.steps: dict[int, str] = {}
+        self._path = path
         self._prefix = f"{path}/"
         self._listed_at = time.time_ns()
-        self._node_files: dict[str, str] = {}
+        self._node_files: dict[str, list[str]] = {}
+        self._nodes_read: dict[str, Node | None] = {}
+        self._scripts: dict[str, list[str]] = {}
         self._packed_files: dict[str, str] = {}
         names = set()
         with os.scandir(path) as entries:
             for entry in entries:
                 names.add(entry.name)
-                if _is_step(entry.name) and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+                wanted = _is_step(entry.name) and only in (None, int(entry.name))
+                if wanted and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                     self.steps[int(entry.name)] = entry.name
         self._packed = any(name.endswith(".gz") for name in names)  # As after `gzip -r`.
         env_files = [name for name in ENV_FILES if name in names] or sorted(filter(is_env_file, names))
@@ -103,9 +105,9 @@ class Folder:
             self._note(self.env_file.name)
         for name in self.steps.values():
             self._note(f"{name}/test-run.toml")
-            self._note_slurm_files(name)
+            self._note_job_files(name)
         if path.name.isdecimal():
-            self._note_slurm_files(_ROOT)
+            self._note_job_files(_RUN)
 
     def _note(self, name: str) -> None:
         try:
@@ -116,17 +118,32 @@ class Folder:
             elif self._packed and os.path.exists(packed := f"{self._prefix}{name}.gz"):
                 self.files[name], self._packed_files[name] = status_of(packed), packed
 
-    def _note_slurm_files(self, folder: str) -> None:
-        self._note(f"{folder}/slurm-job.toml")
+    def _list(self, folder: str) -> list[str]:
         try:
-            names = os.listdir(f"{self._prefix}{folder}/metadata")
+            names = os.listdir(self._prefix + folder)
         except OSError:
-            return
-        names = [name.removesuffix(".gz") for name in names] if self._packed else names
-        nodes = [name for name in names if name.startswith("node-") and name.endswith(".toml")]
+            return []
+        return sorted({name.removesuffix(".gz") for name in names} if self._packed else names)
+
+    def _note_job_files(self, folder: str) -> None:
+        self._note(f"{folder}/slurm-job.toml")
+        # The folder above a lone file's may be anything, such as a home folder with many thousands of entries.
+        names = self._list(folder) if folder != _RUN or self.steps or f"{_RUN}/slurm-job.toml" in self.files else []
+        hooks = [f"{hook}/{test}" for hook in _HOOKS if hook in names for test in self._list(f"{folder}/{hook}")]
+        names += [f"{hook}/{name}" for hook in hooks for name in self._list(f"{folder}/{hook}")]
+        self._scripts[folder] = [name for name in names if name.endswith(".sh")]
+        if folder == _RUN and SBATCH_SCRIPT not in names:
+            self._scripts[folder] = []
+        for name in self._scripts[folder]:
+            self._note(f"{folder}/{name}")
+        nodes = [
+            name for name in self._list(f"{folder}/metadata") if name.startswith("node-") and name.endswith(".toml")
+        ]
         if nodes:
-            self._node_files[folder] = f"{folder}/metadata/{min(nodes)}"
-            self._note(self._node_files[folder])
+            self._node_files[folder] = [f"{folder}/metadata/{name}" for name in nodes]
+            self._note(self._node_files[folder][0])
+            if len(nodes) > 1:  # Only the first is read as a rule, but a new one must show as a change.
+                self._note(f"{folder}/metadata")
 
     @property
     def has_sidecars(self) -> bool:
@@ -134,7 +151,7 @@ class Folder:
 
     @property
     def has_slurm_files(self) -> bool:
-        return bool(self._node_files) or any(name.endswith("slurm-job.toml") for name in self.files)
+        return bool(self._node_files) or any(name.endswith(("slurm-job.toml", SBATCH_SCRIPT)) for name in self.files)
 
     def defined_at(self, step: int) -> int:
         """When the step's test-run.toml was written, or 0 if it has none."""
@@ -144,15 +161,45 @@ class Folder:
     def read_steps(self) -> dict[int, Step]:
         return {step: self._read_step(name) for step, name in sorted(self.steps.items())}
 
-    def read_root(self) -> Step:
-        return self._read_step(_ROOT)
+    def batch_part(self, step: int | str, definition: Definition | None = None) -> Job | None:
+        """How a step went as a part of the run's one batch job, if there is one."""
+        if self._batch is None:
+            return None
+        written = PurePosixPath(definition.output_path).parts[-3:] if definition else ()
+        return self._batch.part("/".join(written or (*self._path.parts[-2:], str(step))))
+
+    @cached_property
+    def _batch(self) -> JobFile | None:
+        return self._read(f"{_RUN}/slurm-job.toml", _job_file)
+
+    @cached_property
+    def _batch_scripts(self) -> dict[str, Script]:
+        return {ROOT + name: script for name, script in self._read_scripts(_RUN).items()}
 
     def _read_step(self, folder: str) -> Step:
-        return Step(
-            self._read(f"{folder}/test-run.toml", _test_run),
-            self._read(f"{folder}/slurm-job.toml", _job),
-            self._read(self._node_files.get(folder, ""), _node),
-        )
+        test_run = self._read(f"{folder}/test-run.toml", _test_run)
+        own = self._read(f"{folder}/slurm-job.toml", _job_file)
+        job = own.job if own else self.batch_part(folder, test_run.definition if test_run else None)
+        place = folder if folder in self._node_files else _RUN
+        node = next((node for node in self._nodes(place) if node.belongs_to(job.id if job else None)), None)
+        if job is not None and node is None and any(self._nodes(place)):
+            job = job._replace(unproven=True)  # Either the metadata or slurm-job.toml is left from another job.
+        return Step(self._path / folder, test_run, self._read_scripts(folder) | self._batch_scripts, job, node)
+
+    def _read_scripts(self, folder: str) -> dict[str, Script]:
+        found = {name: self._read(f"{folder}/{name}", _script) for name in self._scripts.get(folder, ())}
+        return {name: script for name, script in found.items() if script is not None}
+
+    def _nodes(self, folder: str) -> Iterator[Node]:
+        """The nodes' metadata in the order of their names, as far as it can be read."""
+        for name in self._node_files.get(folder, ()):
+            if name not in self._nodes_read:
+                if name not in self.files:
+                    self._note(name)
+                self._nodes_read[name] = self._read(name, _node)
+            if (node := self._nodes_read[name]) is None:
+                return
+            yield node
 
     def _read(self, name: str, convert: Callable[[str, str, Status], _T]) -> _T | None:
         status = self.files.get(name)
@@ -170,30 +217,24 @@ def _converted(convert: Callable[[str, str, Status], _T], path: str, status: Sta
     return convert(read_text(path, status[1]), path, status)
 
 
-_remembered: Any = lru_cache(20_000)(_converted)  # So that a watcher parses only the new step of a growing sweep.
+_remembered: Any = lru_cache(30_000)(_converted)  # So that a watcher parses only the new step of a growing sweep.
 
 
 def _is_step(name: str) -> bool:
     return name.isascii() and name.isdigit() and name[0] != "0"
 
 
-def _hash(content: str) -> bytes:
-    return blake2b(content.encode(), digest_size=_HASH_BYTES).digest()
-
-
 def _test_run(content: str, path: str, status: Status) -> TestRun:
-    return TestRun(Definition.of(parse_toml(content)), path, _STAMP.pack(_hash(content), len(content), status[2]))
+    return TestRun(Definition.of(parse_toml(content)), StampedFile.of(path, content, status[2]), {})
 
 
-def _job(content: str, *_: object) -> Job:
-    table = parse_toml(content)
-    state = get(table, str, "state")
-    if not state:
-        raise InvalidValueError("it gives no job state")
-    return Job(state, number(table, "elapsed_time_sec"), local_time_ns(str(table.get("end_time"))))
+def _script(content: str, path: str, status: Status) -> Script:
+    return Script(content.replace("\r\n", "\n"), StampedFile.of(path, content, status[2]))
 
 
-def _node(content: str, *_: object) -> Node:
-    table = parse_toml(content)
-    names = get(table, str, "system", "gpu_arch_type"), get(table, str, "slurm", "cluster_name")
-    return Node(*(None if name in ("", "null", "(null)") else name for name in names))
+def _job_file(content: str, *_: object) -> JobFile:
+    return JobFile.of(parse_toml(content))
+
+
+def _node(content: str, path: str, status: Status) -> Node:
+    return Node.of(StampedFile.of(path, content, status[2]), parse_toml(content))

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
-from trajstore import identity, values
+from trajstore import credentials, identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import RowAnnotated
 from trajstore.ingest.cloudai import reruns
-from trajstore.ingest.cloudai.definition import Definition, settings_digest
+from trajstore.ingest.cloudai.definition import Definition
 from trajstore.ingest.cloudai.env_files import Applied, EnvFile, read_env_file
-from trajstore.ingest.cloudai.folder import Folder, Job, Node, Step
+from trajstore.ingest.cloudai.folder import Folder, Step
 from trajstore.ingest.cloudai.rows import Row
+from trajstore.ingest.cloudai.slurm import Job
 from trajstore.ingest.cloudai.toml_files import flatten
+from trajstore.ingest.text import printable
 
-_NO_JOB, _NO_NODE = Job(), Node()
+# What a hit in CloudAI's own cache has from the row that it repeats.
+_REPEATED = ("job_state", "unproven", "job_digest", "job_source", "config")
+_NOTHING = RowAnnotated(time_ns=0, source=0, chain=0)
 
 
 class Join:
@@ -32,15 +35,13 @@ class Join:
     ) -> None:
         self.folder = folder
         self.steps = folder.read_steps()
-        self.settings: dict[str, dict[str, Any]] = {}  # By digest.
+        self.settings: dict[tuple[str | None, str | None], str] = {}  # The JSON of a scope's, by their two digests.
         self.replaced: set[int] = set()  # The chains of the rows whose folder is now another job's.
         self.facts: dict[int, RowAnnotated] = {}
-        self._root = folder.read_root()
         self._rows = rows
         self._known = known
         self._unbound = unbound
         self._last = {row.step: row for row in rows}
-        self._digests: dict[str, str] = {}
         for row in rows:
             self.facts[row.chain] = self._with_folder(source, row)
         self.env = self._read_env()
@@ -67,7 +68,7 @@ class Join:
             known = replace(known, disputed=False)  # To be judged anew, unless the evidence was deleted.
         if step is None:
             return known
-        job = step.job or (self._root.job if known.elapsed_s is None else None)
+        job = None if step.job and step.job.batch and reruns.had_own_job(known) else step.job
         offered = self._offered(known, row, step, job)
         if known.has_folder and row.chain not in self._unbound and reruns.is_replaced(known, step, job, offered):
             self.replaced.add(row.chain)
@@ -76,40 +77,45 @@ class Join:
             self.replaced.add(row.chain)  # A rerun has made a folder where the first run had none.
             return known
         if self._last[row.step] is not row:  # The folder is the last job's: it does not say how earlier ones went.
-            return replace(offered, job_state=None, elapsed_s=None, ended_at=None)
+            return replace(offered, job_state=None, elapsed_s=None, ended_at=None, job_id=None)
         return offered
 
     def _offered(self, known: RowAnnotated, row: Row, step: Step, job: Job | None) -> RowAnnotated:
         """The folder's facts, and the known ones where a file has gone."""
-        nodes, digest, stamp = known.nodes, known.settings_digest, known.stamp
-        if step.test_run is not None:
-            nodes, digest = step.test_run.definition.nodes, self._digest(step.test_run.definition, row)
-            if stamp is None or row.chain in self._unbound or not step.test_run.has_text_of(stamp):
-                stamp = step.test_run.stamp
-        job, node = job or _NO_JOB, step.node or self._root.node or _NO_NODE
-        return replace(
-            known,
-            has_folder=True,
-            copy_of=None,
-            job_state=job.state or known.job_state,
-            elapsed_s=known.elapsed_s if job.elapsed_s is None or step.job is None else job.elapsed_s,
-            ended_at=known.ended_at if job.ended_at is None else job.ended_at,
-            gpu=node.gpu or known.gpu,
-            system=node.system or known.system,
-            nodes=nodes,
-            settings_digest=digest,
-            stamp=stamp,
-        )
-
-    def _digest(self, definition: Definition, row: Row) -> str | None:
-        settings = definition.settings(values.from_json(row.action))
-        if settings is None:
-            return None
-        key = repr(settings)  # Unlike equality, it tells 1 from 1.0 and True.
-        if key not in self._digests:
-            self._digests[key] = settings_digest(settings)
-            self.settings[self._digests[key]] = settings
-        return self._digests[key]
+        anew = row.chain in self._unbound
+        facts = replace(known, has_folder=True, copy_of=None, path=printable(step.path))
+        config, scripts = step.job_config(row.action), None
+        if step.test_run is not None and config is not None:
+            scope = config.scope
+            facts = replace(
+                facts,
+                settings_digest=scope.definition_digest if scope else None,
+                stamp=step.test_run.file.stamp_after(None if anew else known.stamp),
+            )
+            if not reruns.lost_a_script(known, step):
+                scripts = config.files
+                facts = replace(
+                    facts,
+                    nodes=config.nodes,
+                    script_digest=scope.script_digest if scope else None,
+                    job_digest=config.digest,
+                    job_source=config.source,
+                    config=config.config,
+                )
+            if scope is not None:
+                self.settings[scope.definition_digest, scope.script_digest] = scope.text
+        if job is not None:
+            facts = replace(
+                facts,
+                job_state=job.state,
+                elapsed_s=known.elapsed_s if job.elapsed_s is None and not job.batch else job.elapsed_s,
+                ended_at=known.ended_at if job.ended_at is None else job.ended_at,
+                job_id=job.id,
+                unproven=job.unproven,
+            )
+        if node := step.node:
+            facts = replace(facts, gpu=node.gpu or known.gpu, system=node.system or known.system, node_info=node.info)
+        return replace(facts, job_stamps=reruns.restamped(known, step, job, scripts, anew=anew))
 
     def _read_env(self) -> EnvFile | None:
         if self.folder.env_file is None:
@@ -168,13 +174,16 @@ class Join:
                     # CloudAI caches failures too, so this is the failed row again, and the folder is a rerun's.
                     self.facts[row.chain] = replace(facts, job_state=None)
             elif key in originals:
-                self.facts[row.chain] = replace(facts, copy_of=originals[key].chain, job_state=originals[key].job_state)
+                self.facts[row.chain] = _repeating(facts, originals[key], originals[key].chain)
             else:
                 if facts.copy_of is not None:
-                    facts = replace(facts, copy_of=None, job_state=None)
-                state = self._root.job.state if self._root.job else facts.job_state
-                other = reruns.other_outcome(facts, state)
-                self.facts[row.chain] = replace(facts, disputed=True) if other else replace(facts, job_state=state)
+                    facts = _repeating(facts, _NOTHING, None)
+                if (job := self.folder.batch_part(row.step)) is None:
+                    self.facts[row.chain] = facts
+                elif reruns.other_outcome(facts, job.state):
+                    self.facts[row.chain] = replace(facts, disputed=True)
+                else:
+                    self.facts[row.chain] = replace(facts, job_state=job.state, job_id=job.id, unproven=job.unproven)
 
     def _dispute_repeated_steps(self) -> None:
         """A rerun that appends leaves one folder for several rows, and nothing proves whose it is."""
@@ -182,6 +191,10 @@ class Join:
         for row in self._rows:
             if totals[row.step] > 1:
                 self.facts[row.chain] = replace(self.facts[row.chain], disputed=True)
+
+
+def _repeating(facts: RowAnnotated, original: RowAnnotated, chain: int | None) -> RowAnnotated:
+    return replace(facts, copy_of=chain, **{name: getattr(original, name) for name in _REPEATED})
 
 
 def _with_env(known: RowAnnotated, env: EnvFile, step: int, occurrence: int, occurrences: int) -> RowAnnotated:
@@ -194,6 +207,6 @@ def _with_env(known: RowAnnotated, env: EnvFile, step: int, occurrence: int, occ
     if not sample.whole and known.env_params is not None and known.env_sure:
         return known  # A stale copy, cut within a line that was read whole before.
     sure = sample.sure and sample.whole and paired
-    text = values.to_json(sample.values) if sample.values or env.declares_env else None
-    extra = values.to_json(sample.extra) if sample.extra else None
+    text = values.to_json(credentials.mask(sample.values)) if sample.values or env.declares_env else None
+    extra = values.to_json(credentials.mask(sample.extra)) if sample.extra else None
     return replace(known, env_params=text, env_digest=identity.digest(sample.values), env_sure=sure, extra=extra)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import rtoml
 
+from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import text
 from trajstore.values import MAX_DEPTH, TOO_DEEP
@@ -96,6 +97,15 @@ def number(table: Any, *keys: str) -> float | None:
 def count(table: Any, *keys: str) -> int | None:
     whole = get(table, int, *keys)
     return whole if whole is not None and 0 <= whole < 2**63 else None
+
+
+def plain(value: Any) -> Any:
+    """A TOML value as a plain one, with dates and times as text."""
+    if type(value) is dict:
+        return {key: plain(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(plain, value))
+    return value.isoformat() if hasattr(value, "isoformat") else values.plain(value)
 
 
 def flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from trajstore import identity, values
+from trajstore import credentials, identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
 from trajstore.ingest.text import printable
@@ -90,7 +90,7 @@ def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], 
     actions = [record.action for record in records]
     envs = [record.env_params or None for record in records]
     has_envs = any(envs) or bool(texts["env_params"])
-    return Rows(
+    rows = Rows(
         step=[record.step for record in records],
         reward=[record.reward for record in records],
         action=_text_column(actions, texts["action"]) if bad or texts["action"] else _json_lines(actions),
@@ -102,6 +102,7 @@ def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], 
         exact=packed,
         bad=bad,
     )
+    return credentials.mask_rows(rows)
 
 
 def _text_column(column: list[Any], written: dict[int, bytes]) -> bytes:

@@ -1,7 +1,6 @@
-"""The trajectory of a running CloudAI environment, which knows the sweep's settings.
+"""The trajectory of a running CloudAI environment, which looks results up by the job that a step would run.
 
-The scope is settled before the first job, from a few steps. So each hit and each result is checked against it
-again, and a step with other settings neither gets a hit nor becomes one.
+A step is asked for by the key of its rehearsal, and stored under the key of the files that it really left.
 """
 
 from __future__ import annotations
@@ -9,93 +8,164 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from trajstore import identity, values
-from trajstore.errors import TrajstoreError
+from trajstore import identity
 from trajstore.events import RunConfigured
 from trajstore.ingest import sources
 from trajstore.ingest.cloudai.config import Case
 from trajstore.integrations.cloudai.outcome import Outcome, read_outcome
-from trajstore.integrations.cloudai.rows import Row
-from trajstore.integrations.cloudai.scope import UnknownScopeError, scope_of, step_scope, sweep_scope
+from trajstore.integrations.cloudai.rehearsal import Site, UnknownJobError, rehearse, sweep_scope
+from trajstore.integrations.cloudai.rows import Row, flat
 from trajstore.integrations.cloudai.trajectory import Trajectory
+from trajstore.query.stored_trials import JOBS, Trial, key_of_job
+from trajstore.record.claims import claimed
+from trajstore.record.entry import Entry
+from trajstore.record.policy import CachePolicy
 from trajstore.store import Store
+
+
+class Reuse(NamedTuple):
+    """The launcher's own options."""
+
+    policy: CachePolicy = CachePolicy()
+    labels: str = ""
+    claim: bool = True
 
 
 def say(message: str) -> None:
     print(f"trajstore: {message}", file=sys.stderr, flush=True)
 
 
-def record_configuration(store: Store, run_id: str, env: Any) -> None:
-    """What `ingest --config` would add to the run."""
-    system = env.runner.system
-    case = Case(None, env.original_test_run.param_space, env_declared=env.params is not None)
-    space = None
-    with contextlib.suppress(TrajstoreError):  # Candidates that are TOML dates; the size is still right.
-        space = values.to_json(values.plain(case.space))
+def record_configuration(store: Store, run_id: str, site: Site, system: Any, test_run: Any) -> None:
+    """What `ingest --config --label` would add to the run."""
+    case = Case(None, test_run.param_space, bool(test_run.test.env_params), site.job_settings)
     event = RunConfigured(
         time_ns=time.time_ns(),
         run_id=run_id,
-        system=system.name,
+        system=site.system,
         gpus_per_node=getattr(system, "gpus_per_node", None),
-        space=space,
-        space_size=case.space_size,
-        env_declared=case.env_declared or None,
+        labels=site.labels or None,
+        **case.fields(),
     )
     store._engine.writer.append([event])
 
 
 class LiveTrajectory(Trajectory):
-    def __init__(self, env: Any, store: Store) -> None:
+    def __init__(self, env: Any, store: Store, reuse: Reuse) -> None:
         self._env = env
+        self._reuse = reuse
+        self._site = Site.of(env.runner.system, env.original_test_run, reuse.labels)
+        self._claims = contextlib.ExitStack()
+        self._hit: Trial | None = None
+        self._asked: dict[str, Any] = {}  # The step's fields that follow from its rehearsal.
         self._scope: str | None = None
         try:
-            self._scope = sweep_scope(env)
+            self._scope = sweep_scope(env, self._site)
             note = f"scope {self._scope}"
-        except UnknownScopeError as error:
-            note = f"the scope is this run alone, so no other run's results are reused: {error}"
+        except UnknownJobError as error:
+            note = f"the scope is this run alone, so results are shared by job key only: {error}"
         super().__init__(iteration_dir=env.iteration_dir, store=store, scope=self._scope)
         # This also shows that the store can be written, before a job is paid for.
-        record_configuration(store, identity.run_id("name", self._run.name), env)
+        run_id = identity.run_id("name", self._run.name)
+        record_configuration(store, run_id, self._site, env.runner.system, env.original_test_run)
         say(f"{self._run.name}: {note}")
+
+    @contextlib.contextmanager
+    def taking_step(self) -> Iterator[None]:
+        """A job that `find` claims within this block is released at its end, whether or not the job ran."""
+        with self._claims:
+            yield
 
     def find(
         self, *, action: Mapping[str, Any], env_params: Mapping[str, Any] | None = None, **more: Any
     ) -> Row | None:
-        hit = super().find(action=action, env_params=env_params, **more)
-        if hit is not None and not self._fits(hit, action):
-            hit = self._served = None
-        return hit
+        """A stored result of this step's job, with the reward that this sweep's function gives its metrics."""
+        self._hit, self._asked = None, {}
+        try:
+            step = rehearse(self._env.runner, self._env.test_run)
+            job = self._site.job_of(step, action)
+            keys = [job.key, *self._site.keys_without_scripts(step, action)]
+        except UnknownJobError as error:
+            say(f"{self._run.name}: step {self._env.test_run.step} is not looked up in other runs: {error}")
+            return super().find(action=action, env_params=env_params) if self._scope is None else None
+        self._asked = {"job_key": job.key, "config": job.config, "scope": self._own_scope(job.scope)}
+        self._hit = self._claim(keys) if self._reuse.claim and self._reuse.policy.enabled else self._stored(keys)
+        if self._hit is None:
+            return None
+        stored, failure = Entry(self._hit, ()).observation, self._env.rewards.metric_failure
+        metrics = {name: stored[name] if self._hit.status == "ok" else failure for name in self._metric_names()}
+        reward = self._env.reward_function(list(metrics.values()))
+        return flat({"step": self._hit.step, "action": action, "reward": reward, "observation": metrics})
+
+    def _stored(self, keys: Sequence[str]) -> Trial | None:
+        names = set(self._metric_names())
+
+        def has_metrics(trial: Trial) -> bool:
+            """A failure may be that of any one metric, so it only answers for the same ones."""
+            measured = Entry(trial, ()).observation
+            return isinstance(measured, dict) and (
+                names <= set(measured) if trial.status == "ok" else names == set(measured)
+            )
+
+        found = (self._reuse.policy.find(self._store._engine, JOBS, key_of_job(key), has_metrics) for key in keys)
+        return next((hit for hit in found if hit is not None), None)
+
+    def _claim(self, keys: Sequence[str]) -> Trial | None:
+        runner = self._env.runner
+        runner.shutting_down = False  # A failed job leaves it set. CloudAI's signal handler sets it too, and no more.
+
+        def find() -> Trial | None:
+            if runner.shutting_down:
+                raise KeyboardInterrupt
+            return self._stored(keys)
+
+        def on_wait(message: str) -> None:
+            say(f"{self._run.name}: step {self._env.test_run.step}: {message}")
+
+        return self._claims.enter_context(claimed(self._store._engine, keys[0], find, on_wait))
 
     def report(self) -> None:
         cached = sum(entry.cached for entry in self._run)
         caveat = ". CloudAI's own report leaves them out; see `trajstore show`" if cached else ""
         say(f"{self._run.name}: {cached} of {len(self)} steps came from the store{caveat}")
 
-    def _fits(self, hit: Row, action: Mapping[str, Any]) -> bool:
-        if any(f"observation.{name}" not in hit for name in self._metric_names()):
-            return False
-        try:
-            return self._scope is None or step_scope(self._env, self._env.test_run, action) == self._scope
-        except UnknownScopeError:
-            return False
+    def _facts(self, step: int, action: Mapping[str, Any], row: Row, observation: Any) -> dict[str, Any]:
+        hit, self._hit = self._hit, None
+        own = {"reward_function": self._env.test_run.test.agent_reward_function}
+        if hit is None:
+            return super()._facts(step, action, row, observation) | own
+        repeat = {"cached": True, "copy_of": hit.trial, "copy_of_run": hit.run_id}
+        return {"status": hit.status, "error": hit.error, **repeat, **self._asked, **own}
 
     def _outcome(self, step: int, action: Mapping[str, Any], observation: Any) -> Outcome:
-        runner = self._env.runner
-        on_slurm, failure_value = runner.system.scheduler == "slurm", self._env.rewards.metric_failure
-        outcome = read_outcome(self._folder, step, observation, failure_value=failure_value, on_slurm=on_slurm)
-        if self._scope not in (None, scope_of(outcome.definition, action, runner.system.name)):
-            doubt = "its test-run.toml is missing or has other settings than the scope"
-        elif not outcome.settled:
-            doubt = "Slurm's job state is missing"
+        runner, failure_value = self._env.runner, self._env.rewards.metric_failure
+        outcome = read_outcome(
+            self._folder, step, observation, failure_value=failure_value, on_slurm=self._site.on_slurm
+        )
+        doubt = None
+        try:
+            job = self._site.job_of(outcome.step, action)
+            outcome = outcome._replace(
+                job={"job_key": job.key, "config": job.config, "scope": self._own_scope(job.scope)}
+            )
+            if self._asked.get("job_key", job.key) != job.key:
+                say(f"{self._run.name}: step {step} ran another job than its rehearsal showed, and is stored as that")
+        except UnknownJobError as error:
+            doubt = str(error) if self._scope is not None else None
+        if not outcome.settled:
+            doubt = "Slurm's records do not show how its job went"
         elif runner.shutting_down and not outcome.error:
             doubt = "CloudAI stopped its job, so the metrics may be partial"
-        else:
+        if doubt is None:
             return outcome
         say(f"{self._run.name}: step {step} is stored but will not be reused: {doubt}")
         return outcome._replace(settled=False)
+
+    def _own_scope(self, scope: str) -> str:
+        """The sweep's scope was settled from a few steps. One with other settings must not join it."""
+        return scope if scope == self._scope else f"run:{identity.run_id('name', self._run.name)}"
 
     def _run_name(self) -> str:
         """A sweep of the same name may have started elsewhere in the same second. This one must not resume it."""

@@ -2,24 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trajstore import values
 from trajstore.errors import reason
-from trajstore.ingest.cloudai.definition import Definition
-from trajstore.ingest.cloudai.folder import Folder, Job, Node, Step
+from trajstore.ingest.cloudai.folder import Folder, Step
+from trajstore.ingest.cloudai.slurm import Job
+from trajstore.ingest.text import printable
 
 
 class Outcome(NamedTuple):
-    """`error` says why the step failed, if it did. One that is not `settled` is kept but never a hit."""
+    """`error` says why the step failed, if it did. One that is not `settled` is kept but never a hit.
 
-    error: str | None = None
-    settled: bool = True
-    job: Job = Job()
-    gpu: str | None = None
-    definition: Definition | None = None
+    `job` has the trial's job key, configuration and scope, where those are known.
+    """
+
+    error: str | None
+    settled: bool
+    step: Step | None
+    slurm: Job
+    job: Mapping[str, str] = {}
+
+    def fields(self, action: Mapping[str, Any]) -> dict[str, Any]:
+        """As `events.TrialRecorded` has them."""
+        fields = {
+            "status": "failed" if self.error else "ok",
+            "error": self.error,
+            "settled": self.settled,
+            "job_state": self.slurm.state,
+            "job_id": self.slurm.id,
+            "elapsed_s": self.slurm.elapsed_s,
+        }
+        if self.step is not None:
+            config, node = self.step.job_config(values.to_json(values.plain(action))), self.step.node
+            fields |= {"path": printable(Path(os.path.realpath(self.step.path))), "nodes": config and config.nodes}
+            fields |= {"gpu": node.gpu, "node_info": node.info} if node else {}
+        return {**fields, **self.job}
 
 
 def read_outcome(
@@ -32,26 +55,22 @@ def read_outcome(
             warnings.warn(f"{path}: {reason(error)}", stacklevel=1)
 
     steps: dict[int, Step] = {}
-    own = root = Step(None, None, None)
-    try:
-        folder = Folder(iteration_dir, unreadable)
-    except FileNotFoundError:
-        pass
-    else:
-        steps, root, on_slurm = folder.read_steps(), folder.read_root(), on_slurm or folder.has_slurm_files
-    own = steps.get(step, own)
-    definitions = [item.definition for item in steps.values() if item.definition]
+    job = None
+    with contextlib.suppress(FileNotFoundError):
+        folder = Folder(iteration_dir, unreadable, only=None if failure_value is None else step)
+        steps, on_slurm = folder.read_steps(), on_slurm or folder.has_slurm_files
+        job = steps[step].job if step in steps else folder.batch_part(step)
+    own = steps.get(step)
+    definitions = [item.definition for item in (own, *steps.values()) if item and item.definition]
     on_slurm = on_slurm or any(definition.on_slurm for definition in definitions)
     if failure_value is None and definitions:
-        failure_value = (own.definition or definitions[0]).failure_value
+        failure_value = definitions[0].failure_value
 
-    # With --single-sbatch the job is the whole run's, so its elapsed time is not the step's.
-    job = own.job or (root.job or Job())._replace(elapsed_s=None)
+    job = job or Job(unproven=on_slurm)
     error = _failed_metric(observation, failure_value)
     if job.state not in (None, "COMPLETED"):
         error = f"the Slurm job ended as {job.state}"
-    gpu = (own.node or root.node or Node()).gpu
-    return Outcome(error, job.state is not None or not on_slurm, job, gpu, own.definition)
+    return Outcome(error, not job.unproven, own, job)
 
 
 def _failed_metric(observation: Any, failure_value: float | None) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trajstore import identity, values
+from trajstore import credentials, identity, values
 from trajstore.errors import reason
 from trajstore.ingest import sources
 from trajstore.integrations.cloudai.outcome import Outcome, read_outcome
@@ -98,25 +98,15 @@ class Trajectory:
         if others:
             self._metadata.header({"step": step, **others})
 
-        cached = self._repeats_hit(step, row)
-        outcome = Outcome() if cached else self._outcome(step, action, observation)
+        facts = self._facts(step, action, row, observation)
         entry = self._run.append(
             step=step,
             action=action,
             reward=reward,
             observation=observation,
             env_params=env_params,
-            status="failed" if outcome.error else "ok",
-            cached=cached,
-            elapsed_s=outcome.job.elapsed_s,
-            error=outcome.error,
-            _event={
-                "extra": values.to_json(extra) if extra else None,
-                "settled": outcome.settled,
-                "job_state": outcome.job.state,
-                "nodes": outcome.definition and outcome.definition.nodes,
-                "gpu": outcome.gpu,
-            },
+            cached=facts.get("cached", False) and "copy_of" not in facts,
+            _event={"extra": values.to_json(credentials.mask(extra)) if extra else None, **facts},
         )
         self._served = None
         if others:
@@ -126,11 +116,17 @@ class Trajectory:
                 warnings.warn(f"cannot write {self.metadata_path}: {reason(error)}", stacklevel=2)
         return row_of(entry)
 
+    def _facts(self, step: int, action: Mapping[str, Any], row: Row, observation: Any) -> dict[str, Any]:
+        """How the step went, as fields of `events.TrialRecorded`."""
+        if self._repeats_hit(step, row):
+            return {"cached": True}
+        return self._outcome(step, action, observation).fields(action)
+
     def _repeats_hit(self, step: int, row: Row) -> bool:
         """A step with a folder of its own was measured, even if the result came out the same."""
         if self._served is None or (self._folder / str(step)).exists():
             return False
-        return same(columns(self._served, *_RESULT), columns(row, *_RESULT))
+        return same(columns(self._served, *_RESULT), credentials.mask(values.plain(columns(row, *_RESULT))))
 
     def _outcome(self, step: int, action: Mapping[str, Any], observation: Any) -> Outcome:
         return read_outcome(self._folder, step, observation)

@@ -5,6 +5,8 @@ SELECT
     coalesce(r.kind, i.kind) AS kind,  -- sweep for a run of trials, or episodes.
     coalesce(r.scope, i.scope, 'run:' || run_id) AS scope,  -- Where the results may be reused; run:<run_id> means in this run alone.
     CASE
+        WHEN r.scope IS NULL AND i.run_id IS NULL
+            THEN 'an earlier trajstore recorded it without the settings of its jobs; ingest its folder'
         WHEN r.scope IS NULL THEN i.scope_note
         WHEN r.scope = 'run:' || run_id AND r.kind = 'sweep' THEN 'it was recorded without a scope'
     END AS scope_note,  -- Why the scope is the run alone.
@@ -21,7 +23,10 @@ SELECT
     c.space_size,  -- The number of combinations in the space.
     c.gpus_per_node  -- From the system file in --config.
 FROM internal.ingested_runs i
-FULL JOIN internal.recorded_runs r USING (run_id)
+FULL JOIN (
+    SELECT * REPLACE (if(run_id IN (SELECT run_id FROM internal.recordings WHERE outdated), NULL, scope) AS scope)
+    FROM internal.recorded_runs
+) r USING (run_id)
 LEFT JOIN (
     SELECT run_id, arg_max(state, (state = 'running', opened_at)) AS state FROM internal.run_writers GROUP BY run_id
 ) w USING (run_id)

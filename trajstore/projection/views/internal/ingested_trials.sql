@@ -25,11 +25,30 @@ SELECT
     a.copy_of,
     l.action_digest,
     CASE WHEN l.env_params IS NULL THEN a.env_digest ELSE l.env_digest END AS env_digest,
-    coalesce(v.scope, 'run:' || f.run_id) AS scope,
+    -- A row whose job is less well known than those of its run does not share their scope.
+    if(
+        v.scope IS NOT NULL AND (a.job_source = v.job_source OR (a.job_source IS NULL AND a.settings_digest IS NULL)),
+        v.scope,
+        'run:' || f.run_id
+    ) AS scope,
+    coalesce(v.given_system, a.system, v.system) AS job_system,
+    if(a.job_source = 'script', '{}', v.stand_in) AS job_settings,
+    -- The twin of trajstore.jobs.job_key.
+    if(
+        v.job_source IS NULL OR a.disputed,
+        NULL,
+        md5(a.job_digest || chr(10) || job_system || chr(10) || v.labels || chr(10) || job_settings)
+    ) AS cloudai_key,
+    if(a.config IS NULL, NULL, internal.job_config(a.config, job_system, v.labels, job_settings)) AS cloudai_config,
+    v.reward_function,
+    a.path,
+    a.job_id,
+    a.node_info,
     l.whole
         AND l.final IS NOT FALSE
         AND (l.concludes IS NOT FALSE OR f.format NOT LIKE 'ray-%')
         AND a.disputed IS NOT TRUE
+        AND a.unproven IS NOT TRUE
         AND (v.described IS TRUE OR NOT l.has_sidecars)
         AND (v.env_declared IS NOT TRUE OR l.env_params IS NOT NULL OR (a.env_params IS NOT NULL AND a.env_sure))
         AND (v.slurm IS NOT TRUE OR a.job_state IS NOT NULL) AS settled,

@@ -1,0 +1,6 @@
+-- A CloudAI trial's configuration: what its files say, then what the user said of its run.
+CREATE MACRO internal.job_config(config, system, labels, job_settings) AS
+    internal.joined(
+        internal.joined(config, job_settings::JSON),
+        json_merge_patch('{}', json_object('cloudai.system', system, 'cloudai.labels', nullif(labels, '')))
+    )

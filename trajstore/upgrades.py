@@ -1,0 +1,49 @@
+"""Events of earlier versions, brought up to date as they are read. The log itself is never changed."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from trajstore import credentials, events
+
+_CLOUDAI_SCOPE = re.compile(r".+@.+:[0-9a-f]{20}")
+
+
+def upgraded(event: Any) -> Any:
+    """The event without credentials, and without a scope that was too wide to trust."""
+    kind = type(event)
+    if kind is events.TrialRecorded:
+        return _masked(_rescoped(event), "action", "env_params", "extra")
+    if kind is events.LinesRead and event.kind == "trials" and not event.rows.masked:
+        return replace(event, rows=credentials.mask_rows(event.rows))
+    if kind is events.SourceDescribed:
+        return _masked(event, "settings", "bad_lines")
+    if kind is events.RowAnnotated:
+        return _masked(event, "env_params", "extra")
+    if kind is events.RunConfigured:
+        return _masked(event, "space")
+    return event
+
+
+def _rescoped(trial: events.TrialRecorded) -> events.TrialRecorded:
+    """The CloudAI launcher once left the job's partition, nodes and variables out of the scope.
+
+    Only it gives a trial a node count, and it now gives a path too. Ingesting the folder completes such a trial.
+    """
+    if trial.nodes is not None and trial.path is None and _CLOUDAI_SCOPE.fullmatch(trial.scope):
+        return replace(trial, scope=f"run:{trial.run_id}", outdated=True)
+    return trial
+
+
+def _masked(event: Any, *fields: str) -> Any:
+    changes: dict[str, Any] = {
+        name: masked
+        for name in fields
+        if (text := getattr(event, name)) is not None and (masked := credentials.mask_json(text)) is not text
+    }
+    if changes and getattr(event, "exact", None) is not None:
+        changes["exact"] = credentials.mask_packed(event.exact)
+    return replace(event, **changes) if changes else event
