@@ -70,6 +70,7 @@ class Store:
         cache: bool = True,
         min_samples: int = 1,
         max_age: float | timedelta | None = None,
+        reuse_failures: bool = False,
         iteration_dir: PathLike | None = None,
         file_type: str = "csv",
         agent: object = None,
@@ -82,14 +83,15 @@ class Store:
 
         Runs with equal `scope` share results, so it must name everything that a result depends on beyond the
         trial's identity. Without one, a new run shares with no other. `direction` is "maximize" (the default) or
-        "minimize". `cache`, `min_samples` and `max_age` govern `find`. With `iteration_dir`, trials are also
-        written to trajectory.csv or trajectory.jsonl in that folder.
+        "minimize". `cache`, `min_samples` and `max_age` govern `find` and `claim`. With `reuse_failures` they return
+        a failed trial where there is no good one. With `iteration_dir`, trials are also written to trajectory.csv or
+        trajectory.jsonl in that folder.
 
         `agent` is a registered component's name or id, or what `components.build` gave. It joins the scope, as do
         `hyperparameters`, `purpose` ("learn" or "evaluate"), the `parent` run and the content of `backing_files`.
         """
         name, scope = label(name, "the run's name"), None if scope is None else label(scope, "scope")
-        types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age)
+        types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age, reuse_failures)
         mirror = None
         if iteration_dir is not None:
             from trajstore.ingest.mirror import MirrorFile
@@ -111,11 +113,13 @@ class Store:
         cache: bool = True,
         min_samples: int = 1,
         max_age: float | timedelta | None = None,
+        claim: bool = False,
     ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
         """A decorator that memoises a function by its name, arguments and captured values, except those in `ignore`.
 
         Each call is a trial of the run `name`, by default `<function>@<scope>`. An exception is recorded as a failed
         trial and raised again. The function's code is not in the key: change `scope` when the code changes.
+        With `claim`, a call waits for the result of an equal call that another worker is running.
         """
         label(scope, "scope")
         CachePolicy.of(cache, min_samples, max_age)
@@ -132,7 +136,7 @@ class Store:
                     max_age=max_age,
                 )
 
-            return memoize.memoize(function, open_run, ignore)
+            return memoize.memoize(function, open_run, ignore, claim=claim)
 
         return decorate
 

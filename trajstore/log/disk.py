@@ -59,6 +59,12 @@ class Disk:
     def mkdir(self, path: Path) -> None:
         path.mkdir(exist_ok=True)
 
+    def chmod(self, path: Path, mode: int) -> None:
+        path.chmod(mode)
+
+    def rmdir(self, path: Path) -> None:
+        path.rmdir()
+
     def remove(self, path: Path) -> None:
         path.unlink(missing_ok=True)
 

@@ -31,6 +31,14 @@ class Layout:
         return self.root / "tables"
 
     @property
+    def claims(self) -> Path:
+        return self.root / "claims"
+
+    @property
+    def turns(self) -> Path:
+        return self.root / "turns"
+
+    @property
     def catalog(self) -> Path:
         return self.root / "store.duckdb"
 

@@ -72,25 +72,39 @@ class Presence:
             writer=writer,
             host=os.uname().nodename,
             pid=pid,
-            process=_process_key(pid),
+            process=process_key(pid),
             alive_until=now + int(HEARTBEAT_S * MISSED_BEATS * 1e9),
             finished=finished,
         )
 
 
-def _process_key(pid: int) -> str | None:
+def process_key(pid: int) -> str | None:
     """Boot, PID namespace and start time: with these a PID names one process for ever. None if it is not running."""
     try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        state, *fields = _status(pid)
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return None if state == b"Z" else f"{boot}/{os.stat('/proc/self/ns/pid').st_ino} {int(fields[18])}"
     except (OSError, IndexError, ValueError):
         return None
 
 
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat that follow the program's name: the state, the parent and so on."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def is_ancestor(pid: int, process: str) -> bool:
+    """Whether that process started this one, directly or through others."""
+    parent = os.getppid()
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        while parent > 1 and parent != pid:
+            parent = int(_status(parent)[1])
+    return parent == pid and process_key(pid) == process
+
+
 def is_known_dead(pid: int, process: str | None) -> bool:
     """Whether a writer ran on this very host and is gone, which spares the wait for its missed heartbeats."""
-    own = _process_key(os.getpid())
+    own = process_key(os.getpid())
     if own is None or process is None or process.split()[0] != own.split()[0]:
         return False
     try:
@@ -99,4 +113,4 @@ def is_known_dead(pid: int, process: str | None) -> bool:
         return True
     except PermissionError:
         return False  # Another user's process, which /proc may hide.
-    return _process_key(pid) != process
+    return process_key(pid) != process

@@ -24,7 +24,7 @@ def clock_tick_ns(mtime_ns: int) -> int:
     return 2_000_000_000 if mtime_ns % 1_000_000_000 == 0 else 20_000_000
 
 
-def _fresh_status(path: str) -> os.stat_result:
+def fresh_status(path: str) -> os.stat_result:
     """NFS answers `stat` from a cache that may be a minute old, but asks the server when a file is opened."""
     fd = os.open(path, os.O_RDONLY)
     try:
@@ -45,7 +45,7 @@ def _list_folder(folder: Path) -> list[str]:
     try:
         before = os.stat(folder).st_mtime_ns
         names = os.listdir(folder)
-        return names if _fresh_status(str(folder)).st_mtime_ns == before else os.listdir(folder)
+        return names if fresh_status(str(folder)).st_mtime_ns == before else os.listdir(folder)
     except FileNotFoundError:
         return []
 
@@ -66,7 +66,7 @@ class LogReader:
         names, vanished = [], False
         for name, known_size in list(self._unfinished.items()):
             try:
-                if _fresh_status(self._prefix + name).st_size > known_size:
+                if fresh_status(self._prefix + name).st_size > known_size:
                     names.append(name)
             except FileNotFoundError:
                 if os.path.islink(self._prefix + name):
@@ -77,7 +77,7 @@ class LogReader:
 
     def _list_if_changed(self) -> None:
         try:
-            mtime = _fresh_status(self._prefix).st_mtime_ns
+            mtime = fresh_status(self._prefix).st_mtime_ns
         except FileNotFoundError:
             return
         if mtime != self._folder_mtime:

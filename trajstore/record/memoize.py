@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -40,7 +41,7 @@ class CachedReturn:
 
 
 def memoize(
-    function: Callable[_P, _R], open_run: Callable[[], Trajectory], ignore: Collection[str]
+    function: Callable[_P, _R], open_run: Callable[[], Trajectory], ignore: Collection[str], *, claim: bool = False
 ) -> Callable[_P, _R]:
     """`open_run` is called at the first call, so that importing a decorated function writes nothing."""
     plain_function = _checked(function)
@@ -57,27 +58,28 @@ def memoize(
         action = values.plain(_arguments(signature, args, kwargs, ignore), f"the arguments of {function.__qualname__}")
         key: dict[str, Any] = {"action": action, "function": name, "captured": captured.before_call()}
         run = trajectory()
-        hit = run.find(**key)
-        if hit is not None:
-            shape = (hit.get(CachedReturn) or CachedReturn()).shape
+        with run.claim(**key) if claim else contextlib.nullcontext(run.find(**key)) as hit:
+            if hit is not None:
+                shape = (hit.get(CachedReturn) or CachedReturn()).shape
+                try:
+                    result = shapes.rebuild(hit.observation, shape, classes)
+                except (LookupError, TypeError, ValueError) as error:
+                    warnings.warn(
+f"the stored result of {name} cannot be rebuilt, so it runs again: {error}", stacklevel=2)
+                else:
+                    _record(run, key, lambda: _repeat(hit, shape))
+                    return cast(_R, result)
+            started = time.perf_counter()
             try:
-                result = shapes.rebuild(hit.observation, shape, classes)
-            except (LookupError, TypeError, ValueError) as error:
-                warnings.warn(f"the stored result of {name} cannot be rebuilt, so it runs again: {error}", stacklevel=2)
+                result = function(*args, **kwargs)
+            except Exception as error:
+                _record(run, key, functools.partial(_failure, error, started))
+                raise
             else:
-                _record(run, key, lambda: _repeat(hit, shape))
-                return cast(_R, result)
-        started = time.perf_counter()
-        try:
-            result = function(*args, **kwargs)
-        except Exception as error:
-            _record(run, key, functools.partial(_failure, error, started))
-            raise
-        else:
-            _record(run, key, lambda: _measurement(result, started, classes))
-        finally:
-            captured.after_call()
-        return result
+                _record(run, key, lambda: _measurement(result, started, classes))
+            finally:
+                captured.after_call()
+            return result
 
     setattr(cached, captures.ORIGINAL, function)
     return cached

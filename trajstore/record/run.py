@@ -86,6 +86,11 @@ class Run:
                 return  # A read-only store still answers lookups. The first append writes these, or fails.
             self._update_mirror()
 
+    def check_writable(self) -> None:
+        """Raise `StorageError` now if the log cannot be written, before a job is paid for."""
+        with self._lock:
+            self._write([])
+
     def note_lookup(self, key: Key, hit: Trial | None) -> None:
         if hit is None:
             self.hits.pop(key, None)
@@ -95,6 +100,7 @@ class Run:
         self.hits[key] = hit
 
     def append(self, step: object, trial: dict[str, Any]) -> TrialRecorded:
+        """`trial` has fields of `TrialRecorded`. It may give another `scope` than the run's."""
         with self._lock:
             number = self.last_step + 1 if step is None else trial_values.step_number(step, self.last_step)
             if self.mirror is not None:
@@ -103,10 +109,9 @@ class Run:
                 time_ns=max(time.time_ns(), self._last_ns + 1),  # The order must survive a clock that steps back.
                 run_id=self.run_id,
                 run=self.name,
-                scope=self.scope,
                 trial=int.from_bytes(os.urandom(8), signed=True),
                 step=number,
-                **trial,
+                **{"scope": self.scope, **trial},
             )
             self._write([event])
             self.trials.append(event)

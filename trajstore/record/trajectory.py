@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, overload
 
@@ -10,6 +11,7 @@ from trajstore import identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
 from trajstore.query.stored_trials import Key, Trial
 from trajstore.record import trial_values
+from trajstore.record.claims import claimed
 from trajstore.record.components import Components, identity_digest
 from trajstore.record.entry import Entry
 from trajstore.record.policy import CachePolicy
@@ -96,9 +98,10 @@ class Trajectory(Sequence[Entry]):
         }
         key = identity.key(trial["action_digest"], trial["env_digest"], trial.get("components_digest"))
         hit = self._run.hits.get(key)
-        if cached is None and hit is not None and status == "ok":
-            result = [trial["reward"], values.plain(observation)]
+        if cached is None and hit is not None and status == hit.status:
+            result = [trial["reward"], None if observation is _ABSENT else values.plain(observation)]
             cached = values.canonical(result) == values.canonical([hit.reward, Entry(hit, ()).observation])
+            cached = cached and (status == "ok" or trial["error"] == hit.error)
         if cached:
             trial |= {"cached": True, "copy_of": hit and hit.trial, "copy_of_run": hit and hit.run_id}
         return Entry(self._run.append(step, trial), self._components.types)
@@ -129,11 +132,35 @@ class Trajectory(Sequence[Entry]):
         """The earliest good trial with this identity in the scope, from any run and any process, or None.
 
         It is a miss until there are `min_samples` measurements no older than `max_age` (seconds or a timedelta).
-        Both default to what the trajectory was opened with.
+        Both default to what the trajectory was opened with. With `reuse_failures`, check the entry's `status`.
+        """
+        run, key = self._run, self._key(action, env_params, identity_fields)
+        return self._found(key, self._policy.overridden(min_samples, max_age).find(run.engine, run.scope, key))
+
+    def claim(
+        self,
+        action: Mapping[str, Any],
+        *,
+        env_params: Mapping[str, Any] | None = None,
+        min_samples: int | None = None,
+        max_age: object = None,
+        _on_wait: Callable[[str], None] | None = None,
+        **identity_fields: Any,
+    ) -> AbstractContextManager[Entry | None]:
+        """`find` for a `with` block, which first waits while another worker runs the same job.
+
+        It gives an entry, or None if the job is this worker's to run. Append the result inside the block: others
+        that claim the job wait until it ends.
         """
         run, key = self._run, self._key(action, env_params, identity_fields)
         policy = self._policy.overridden(min_samples, max_age)
-        return self._found(key, run.engine.follower.hit(run.scope, key, policy.hit) if policy.enabled else None)
+
+        def find() -> Entry | None:
+            return self._found(key, policy.find(run.engine, run.scope, key))
+
+        if not policy.enabled:
+            return nullcontext(find())
+        return claimed(run.engine, f"{key.hex()} in {run.scope}", find, _on_wait)
 
     def find_many(
         self,
@@ -154,6 +181,8 @@ class Trajectory(Sequence[Entry]):
         policy = self._policy.overridden(min_samples, max_age)
         if not policy.enabled:
             return [None] * len(keys)
+        if policy.reuse_failures:
+            return [self._found(key, policy.find(self._run.engine, self.scope, key)) for key in keys]
         found = self._run.engine.follower.samples_of_many(self._run.scope, keys)
         return [self._found(key, policy.hit(samples)) for key, samples in zip(keys, found, strict=True)]
 
