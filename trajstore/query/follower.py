@@ -61,6 +61,7 @@ class Follower:
         self._projected_scopes: set[str] = set()
         self._retracted: set[tuple[str, int | None]] = set()  # Runs and trials, which may not have arrived yet.
         self._memos: dict[str, ScopeMemo] = {}
+        self._projected_last_steps: dict[str, int] = {}
         self._tail_by_run: dict[str, list[Trial]] = {}
         self._tail_by_key: dict[tuple[str, Key], list[Trial]] = {}
 
@@ -82,6 +83,16 @@ class Follower:
             self._poll()
             stored = run_trials(self._engine, run_id) if run_id in self._projected_runs else []
             return self._runs.get(run_id), _merged(stored, self._tail_by_run.get(run_id, []))
+
+    def last_step(self, run_id: str) -> int:
+        """The highest step that any process has recorded in a run, or 0. Only the first call may need a query."""
+        with self._lock:
+            self._poll()
+            if run_id in self._projected_runs and run_id not in self._projected_last_steps:
+                query = "SELECT coalesce(max(step), 0) FROM internal.recordings WHERE run_id = ?"
+                self._projected_last_steps[run_id] = self._engine.rows(query, [run_id])[0][0]
+            recent = (trial.step for trial in self._tail_by_run.get(run_id, []))
+            return max([self._projected_last_steps.get(run_id, 0), *recent])
 
     def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
         """What `choose` picks from the reusable trials of an identity.
