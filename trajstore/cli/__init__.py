@@ -14,7 +14,7 @@ def main() -> None:
     # Arrow's own allocator reserves a gigabyte at once, which counts against a `ulimit -v` or `ulimit -d`.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(50_000)  # Imports and decoding make many objects and few cycles.
-    from trajstore.cli import browse, components, export, ingest, report, retract, rollouts, upkeep, watch  # noqa: F401  Importing them registers their commands.
+    from trajstore.cli import browse, components, export, ingest, jobs, report, retract, rollouts, upkeep, watch  # noqa: F401  Importing them registers their commands.
     from trajstore.cli.app import app
     from trajstore.cli.output import tell
 

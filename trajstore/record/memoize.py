@@ -65,7 +65,8 @@ def memoize(
                     result = shapes.rebuild(hit.observation, shape, classes)
                 except (LookupError, TypeError, ValueError) as error:
                     warnings.warn(
-f"the stored result of {name} cannot be rebuilt, so it runs again: {error}", stacklevel=2)
+                        f"the stored result of {name} cannot be rebuilt, so it runs again: {error}", stacklevel=2
+                    )
                 else:
                     _record(run, key, lambda: _repeat(hit, shape))
                     return cast(_R, result)

@@ -1,0 +1,50 @@
+"""A run that many short-lived processes append to at once, such as the tasks of a Slurm array."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import warnings
+from typing import Any
+
+from trajstore.credentials import mask_text
+from trajstore.errors import TrajstoreError
+from trajstore.query.engine import Engine
+from trajstore.record.claims import turn_to_number
+from trajstore.record.components import Components
+from trajstore.record.entry import Entry
+from trajstore.record.policy import CachePolicy
+from trajstore.record.run import Run
+from trajstore.record.trajectory import Trajectory
+from trajstore.record.trial_values import label
+
+
+class ScriptRun:
+    def __init__(self, engine: Engine, name: str, scope: str, direction: str | None, policy: CachePolicy) -> None:
+        components = Components(())
+        self._run = Run(engine, label(name, "the run's name"))
+        self._run.open(label(scope, "scope"), direction, components, None)
+        self.trajectory = Trajectory(self._run, components, policy)
+
+    def check_writable(self) -> None:
+        self._run.check_writable()
+
+    def append(self, *, error: str | None = None, settled: bool = True, **trial: Any) -> Entry:
+        """`Trajectory.append`, with this host and Slurm job, under a step that no other process has used."""
+        event = {"settled": settled, "job_id": _slurm_job_id(), "node_info": json.dumps({"host": os.uname().nodename})}
+        run, follower = self._run, self._run.engine.follower
+        with contextlib.suppress(TrajstoreError):
+            follower.last_step(run.run_id)  # Most of the reading is done before others have to wait for it.
+        with turn_to_number(run.engine, run.run_id):
+            try:
+                run.last_step = max(run.last_step, follower.last_step(run.run_id))
+            except TrajstoreError as problem:
+                warnings.warn(f"a step number may repeat: {problem}", stacklevel=2)
+            return self.trajectory.append(error=error and mask_text(error), _event=event, **trial)
+
+
+def _slurm_job_id() -> int | None:
+    text = os.environ.get("SLURM_JOB_ID", "")
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
