@@ -8,6 +8,7 @@ from helpers import cli
 from trajstore import Store
 from trajstore.query.engine import Engine
 from trajstore.query.lookup import lookup
+from trajstore.record.policy import CachePolicy
 
 
 @pytest.fixture(scope="module")
@@ -51,5 +52,5 @@ def test_a_miss_exits_1_and_names_the_type_that_differs(path):
     ],
 )
 def test_a_miss_is_explained(path, action, env, scope, reason):
-    found = lookup(Engine(path), action, env, scope)
+    found = lookup(Engine(path), action, env, scope, CachePolicy())
     assert (found.hits, found.reasons[0]) == ([], reason)

@@ -41,6 +41,7 @@ _ORDINARY |= {"SORT", "CACHE", "INPUT", "OUTPUT", "LABEL", "TEXT", "PROMPT", "ME
 _NO_SECRET = re.compile(
     r"(?s:.{0,3})|true|false|none|null|\$\{?\w+\}?|\$\(.*\)|sha256:[0-9a-f]{16}|\[(?:'\*\*\*',? ?)+\]", re.I
 )
+_LONG = 12  # A secret of this length does not occur by chance.
 _OPAQUE = re.compile(r"(?=.*\d)[\w.+/=-]{16,}")
 _TOKEN_SHAPE = re.compile(
     r"(?<![\w-])(?:hf_[A-Za-z0-9]{30,}|nvapi-[\w-]{30,}|gh[pos]_\w{30,}|glpat-[\w-]{20,}|sk-[\w-]{32,})"
@@ -71,6 +72,10 @@ def _has_hint(line: bytes) -> bool:
 
 def is_well_known(name: str) -> bool:
     return name.rpartition(".")[2].lstrip("-").replace("-", "_").upper() in WELL_KNOWN
+
+
+def without_well_known(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not is_well_known(name)}
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -108,7 +113,7 @@ def is_stand_in(value: object) -> bool:
 
 
 def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any:
-    """A plain value with its secrets replaced. `found` collects the stand-in of each secret that a key gave away."""
+    """A plain value with its secrets replaced. `found` collects the secrets that names gave away, with their stand-ins."""
     if type(value) is dict:
         return {key: mask(item, found, key if type(key) is str else "") for key, item in value.items()}
     if type(value) is list:
@@ -116,7 +121,8 @@ def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any
     if type(value) is str or (type(value) is int and "passw" in name.lower()):
         if is_secret(name, text := str(value)):
             return ({} if found is None else found).setdefault(text, stand_in(name, text))
-        return mask_text(value) if type(value) is str else value
+        if type(value) is str:
+            return mask_text(value, found and {secret: new for secret, new in found.items() if len(secret) >= _LONG})
     return value
 
 
@@ -124,7 +130,7 @@ def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
     """A command, script or message with its secrets replaced: the `known` ones, and any that look secret."""
     for secret in sorted(known or (), key=len, reverse=True):
         if secret in text:  # A short secret may be an ordinary word too, so it must stand alone.
-            pattern = re.escape(secret) if len(secret) >= 12 else rf"(?<![\w./-]){re.escape(secret)}(?![\w./-])"
+            pattern = re.escape(secret) if len(secret) >= _LONG else rf"(?<![\w./-]){re.escape(secret)}(?![\w./-])"
             text = re.sub(pattern, (known or {})[secret], text)
     if not may_hold_secret(text):
         return text

@@ -18,6 +18,7 @@ PREFIX = "cloudai."
 NODES = "NUM_NODES"
 COMMAND = "cloudai.command"
 COMMAND_MARK = "<command>"  # Stands for the workload's command in the lines of a script.
+SCRIPT_KEYS = ("cloudai.script", "cloudai.file.", "cloudai.full_command")  # Their values are lists of lines.
 _VARIABLE = "extra_env_vars."
 # NeMoRun sets these variables from these arguments: to this value, or with None to the argument's own.
 _DERIVED_VARIABLES = {
@@ -42,6 +43,17 @@ def job_key(job_digest: str, system: str, labels: str, job_settings: str) -> str
 def text_hash(text: str) -> str:
     """As `md5` in SQL."""
     return md5(text.encode(), usedforsecurity=False).hexdigest()
+
+
+def flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted keys, as CloudAI's actions have them. Empty tables vanish."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if type(value) is dict:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 def fixed_arguments(workload: str | None, arguments: Mapping[str, Any], varying: Collection[object]) -> Config:
@@ -90,6 +102,6 @@ def fixed_surroundings(config: Mapping[str, Any], varying: Collection[object]) -
             if value in (None, fixed.get(f"cloudai.env.{name}")):
                 fixed.pop(f"cloudai.env.{name}", None)
     for key, lines in fixed.items():
-        if places and key.startswith(("cloudai.script", "cloudai.file.", "cloudai.full_command")):
+        if places and key.startswith(SCRIPT_KEYS):
             fixed[key] = [re.sub("|".join(sorted(places)), "<varies>", line) for line in lines]
     return fixed

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import os
 import sys
 
 from trajstore.errors import TrajstoreError, reason
+
+# Importing one registers its commands.
+_COMMAND_MODULES = (
+    *("browse", "lookup", "logs", "components", "export", "ingest"),
+    *("jobs", "report", "retract", "rollouts", "upkeep", "watch"),
+)
 
 
 def main() -> None:
@@ -14,7 +21,8 @@ def main() -> None:
     # Arrow's own allocator reserves a gigabyte at once, which counts against a `ulimit -v` or `ulimit -d`.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(50_000)  # Imports and decoding make many objects and few cycles.
-    from trajstore.cli import browse, components, export, ingest, jobs, report, retract, rollouts, upkeep, watch  # noqa: F401  Importing them registers their commands.
+    for module in _COMMAND_MODULES:
+        importlib.import_module(f"trajstore.cli.{module}")
     from trajstore.cli.app import app
     from trajstore.cli.output import tell
 

@@ -1,17 +1,17 @@
-"""Commands that read: `sql`, `shell`, `runs`, `show` and `lookup`."""
+"""Commands that read: `sql`, `shell`, `runs` and `show`."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, tell, tell_rest
-from trajstore.errors import InvalidValueError, NotFoundError, StorageError
+from trajstore.errors import NotFoundError, StorageError
 from trajstore.report.wording import plural
 
 
@@ -121,52 +121,3 @@ def show(
         print()
         print_rows(columns, [[row[name] for name in columns] for row in trials], form)
     tell_rest(shown, count, "trial")
-
-
-@app.command()
-def lookup(
-    context: typer.Context,
-    action: Annotated[str, typer.Option(metavar="JSON", help="The whole action.")],
-    env_params: Annotated[str, typer.Option(metavar="JSON", help="The sampled environment values.")] = "{}",
-    scope: Annotated[str | None, typer.Option(metavar="S", help="The scope to look in.")] = None,
-    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Look in the scope of this run.")] = None,
-    form: FormatOption = Format.table,
-    store: StoreOption = None,
-) -> None:
-    """Look a trial up in the cache. A miss exits 1 and says why.
-
-    Without --scope or --run, the trial is found if exactly one scope has it.
-    """
-    from trajstore.query.lookup import lookup as look_up
-    from trajstore.query.runs import find_run
-
-    if scope is not None and run is not None:
-        raise typer.BadParameter("give --scope or --run, not both")
-    asked = _mapping(action, "--action"), _mapping(env_params, "--env-params")
-    with opened(context, store) as engine:
-        found = look_up(engine, *asked, scope if run is None else find_run(engine, run).scope)
-    if len(found.hits) > 1:
-        listed = "".join(f"\n  {hit['scope']}  (reward {hit['reward']} in {hit['run']})" for hit in found.hits)
-        tell(f"error: {len(found.hits)} scopes have this trial; choose one with --scope or --run:{listed}")
-        raise typer.Exit(2)
-    if found.hits:
-        print_record({"hit": True, **found.hits[0]}, form)
-        return
-    tell("miss" + "".join(f"\n  {reason}" for reason in found.reasons))
-    if form is not Format.table:
-        explanation = {"reasons": found.reasons, "other_scopes": found.other_scopes, "nearest": found.nearest}
-        print_record({"hit": False, "identity": found.identity, **explanation}, form)
-    raise typer.Exit(1)
-
-
-def _mapping(text: str, option: str) -> dict[str, Any]:
-    from trajstore import values
-    from trajstore.ingest.literals import parse_literal
-
-    try:
-        value = values.plain(parse_literal(text))
-    except InvalidValueError as error:
-        raise typer.BadParameter(f"not JSON: {error}", param_hint=option) from None
-    if not isinstance(value, dict):
-        raise typer.BadParameter("""expected a JSON object, such as '{"tp": 4}'""", param_hint=option)
-    return value

@@ -1,13 +1,16 @@
--- The earliest reusable trial of an identity in each scope that has one, with its number of samples.
+-- The trials that may answer a lookup, earliest first: those of an identity in any scope, and those of some jobs.
+-- The reward is the one that a run with the reward function `$function` and the metrics `$names` would get.
 SELECT
-    run, step, reward, action,
+    run, step,
+    internal.reward_as($function::VARCHAR, $names::VARCHAR[], reward, reward_function, named) AS reward,
+    action,
     coalesce(env_params, '{}'::JSON) AS env_params,
     observation,
-    internal.metrics(observation, metric_names) AS metrics,
-    count(*) OVER (PARTITION BY scope) AS samples,
+    named AS metrics,
+    0 AS samples,
     scope, identity, run_id, attempt, position,
-    internal.trial_id(trial) AS trial_id
-FROM internal.reusable
-WHERE action_digest = $action AND identity = $identity
-QUALIFY row_number() OVER (PARTITION BY scope ORDER BY seniority) = 1
-ORDER BY scope
+    internal.trial_id(trial) AS trial_id,
+    job_key, status, error, measured_at
+FROM (SELECT *, internal.metrics(observation, metric_names) AS named FROM internal.servable)
+WHERE (action_digest = $action AND identity = $identity) OR list_contains($jobs::VARCHAR[], cloudai_key)
+ORDER BY seniority

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from trajstore.identity import DIGEST_SIZE
-from trajstore.query.engine import Engine, sql_file
+from trajstore.query.engine import Engine
 
 # The digests of the action, env_params and other identity components, concatenated.
 Key = bytes
@@ -99,7 +99,7 @@ def run_trials(engine: Engine, run_id: str) -> list[Trial]:
 def failures(engine: Engine, scope: str, key: Key) -> list[Trial]:
     """The failed trials that may answer for a key in a scope, earliest first. Few callers ask, so this is a query."""
     columns, in_scope = _selection(scope)
-    query = sql_file("failures").format(columns=columns, condition=f"{in_scope} AND key = $2")
+    query = f"SELECT {columns} FROM internal.servable WHERE status = 'failed' AND {in_scope} AND key = $2 ORDER BY seniority"
     return _trials(engine, query, scope, key)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from trajstore.errors import InvalidValueError
@@ -58,16 +59,17 @@ class CachePolicy(NamedTuple):
             samples = self.fresh(samples)
         return samples[0] if len(samples) >= self.min_samples else None
 
-    def find(self, engine: Engine, scope: str, key: Key) -> Trial | None:
-        """The stored trial that answers for a key, or None if the job has to run.
+    def find(self, engine: Engine, scope: str, key: Key, fits: Callable[[Trial], bool] | None = None) -> Trial | None:
+        """The stored trial that answers for a key, or None if the job has to run. Only those count that `fits`.
 
         With `reuse_failures`, failed trials count towards `min_samples`, and one answers if no good trial does.
         """
         if not self.enabled:
             return None
-        found = engine.follower.hit(scope, key, self.hit)
+        choose = self.hit if fits is None else lambda samples: self.hit(list(filter(fits, samples)))
+        found = engine.follower.hit(scope, key, choose)
         if found is None and self.reuse_failures:
             failed = failures(engine, scope, key)
             (good,) = engine.follower.samples_of_many(scope, [key])
-            return self.hit([*good, *failed])
+            return choose([*good, *failed])
         return found

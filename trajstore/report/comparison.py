@@ -20,6 +20,12 @@ FROM compare_runs($baseline, $runs, {RANKING})
 QUALIFY place <= coalesce($limit::BIGINT, place)
 ORDER BY list_position({list(VERDICTS)}, verdict), place
 """
+_REWARDS = """
+SELECT run_id, any_value(
+    reward_function || ' of ' || array_to_string(json_keys(internal.metrics(observation, metric_names)), ', ')
+)
+FROM internal.all_trials WHERE reward_function IS NOT NULL AND list_contains(?, run_id) GROUP BY run_id
+"""
 
 
 def compare(engine: Engine, question: Question, limit: int | None) -> Record:
@@ -40,6 +46,7 @@ def compare(engine: Engine, question: Question, limit: int | None) -> Record:
     best = draft.fetch(f"SELECT run_id, value, {TRIAL} FROM top_trials($runs, k := 1, {RANKING})", runs, goal=direction)
     for run in runs:
         run["best"] = next(iter(best[run["run_id"]]), None)
+    rewards = dict(engine.rows(_REWARDS, [[run["run_id"] for run in runs]]))
     sign = 1 if direction == "maximize" else -1
     for run in others:
         found = draft.fetch(_MATCHED, [run], baseline=baseline["run_id"], goal=direction, sign=sign, limit=limit)
@@ -49,8 +56,16 @@ def compare(engine: Engine, question: Question, limit: int | None) -> Record:
         run["notes"] = []
         if question.metric == "reward" and question.direction is None and run["direction"] != direction:
             run["notes"].append(f"The runs have opposite directions; both are judged by the baseline's: {direction}.")
+        ours, theirs = rewards.get(baseline["run_id"]), rewards.get(run["run_id"])
+        if question.metric == "reward" and ours and theirs and ours != theirs:
+            run["notes"].append(
+                f"Its reward is {theirs} and the baseline's is {ours}. Its trials are compared by the baseline's, "
+                "worked out from their metrics where that is possible; --metric compares one metric instead."
+            )
         if not any(run["counts"][verdict] for verdict in ("gain", "regression", "same", "no_result")):
-            run["notes"].append("The runs have no trial in common: a match needs equal actions and env_params.")
+            run["notes"].append(
+                "The runs have no trial in common: a match needs the same job, or equal actions and env_params."
+            )
     return {
         "metric": question.metric,
         "direction": direction,

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from trajstore import credentials, values
 from trajstore.errors import InvalidValueError, TrajstoreError, reason
 from trajstore.ingest.cloudai.job_settings import job_settings
-from trajstore.ingest.cloudai.toml_files import count, flatten, get, read_toml
+from trajstore.ingest.cloudai.toml_files import count, get, read_toml
+from trajstore.jobs import flatten
 
 
 class Case(NamedTuple):

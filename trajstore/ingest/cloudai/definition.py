@@ -13,8 +13,9 @@ from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.cloudai.toml_files import count, flatten, get, number, plain
+from trajstore.ingest.cloudai.toml_files import count, get, number, plain
 from trajstore.ingest.literals import parse_literal
+from trajstore.jobs import flatten
 
 DEFAULT_FAILURE_VALUE = -1.0
 _IRRELEVANT = {"name", "description", "agent", "agent_steps", "agent_config", "dse_excluded_args", "env_params"}

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import cells, text
-from trajstore.ingest.cloudai.toml_files import flatten
 from trajstore.ingest.literals import parse_literal
+from trajstore.jobs import flatten
 
 _PREFIX = "env_params."
 

@@ -9,7 +9,7 @@ from trajstore import credentials, jobs, values
 from trajstore.ingest.cloudai.definition import Definition
 from trajstore.ingest.cloudai.scripts import read_scripts
 from trajstore.ingest.cloudai.slurm import count_nodes
-from trajstore.ingest.cloudai.toml_files import flatten
+from trajstore.jobs import flatten
 
 # The workload has a name of its own in the configuration, and the rest is worked out after the job.
 _NOT_IN_JOB = ("test_template_name", "agent_metrics", "agent_reward_function")
@@ -44,11 +44,12 @@ def read_job(definition: Definition, files: Mapping[str, str], action: Mapping[A
     arguments = credentials.mask(definition.arguments, secrets) | credentials.mask(applied, secrets)
     other = credentials.mask(definition.other, secrets)
     scripts = read_scripts(definition, files, secrets)
+    arguments, other = credentials.mask([arguments, other], secrets)  # A secret may be repeated within another value.
     specs = [scripts.node_list] if scripts.node_list else definition.node_specs
     nodes = count_nodes(specs) if specs else definition.nodes
 
     test = {key: value for key, value in other.items() if key not in _NOT_IN_JOB}
-    config = _without_credentials(arguments | flatten(test, "cloudai.test."))
+    config = credentials.without_well_known(arguments | flatten(test, "cloudai.test."))
     config |= {jobs.NODES: nodes, "cloudai.workload": definition.workload, **scripts.settings}
     if definition.node_specs and (not scripts.node_list or any(":" in spec for spec in definition.node_specs)):
         config["cloudai.nodes"] = definition.node_specs
@@ -66,7 +67,7 @@ def read_job(definition: Definition, files: Mapping[str, str], action: Mapping[A
         shown = {key.removeprefix(jobs.PREFIX): value for key, value in surroundings.items() if key in scripts.settings}
         scope = ScopeSettings(
             values.to_json(settings | {"nodes": surroundings.get(jobs.NODES, "swept"), "job": shown}),
-            jobs.digest(settings | {"arguments": _without_credentials(fixed)}),
+            jobs.digest(settings | {"arguments": credentials.without_well_known(fixed)}),
             jobs.digest(surroundings),
         )
     digest = jobs.digest(config) if scope else None
@@ -77,7 +78,3 @@ def read_job(definition: Definition, files: Mapping[str, str], action: Mapping[A
 def scope_digest(definition_digest: str, script_digest: str | None) -> str:
     """Rows that an earlier version stored have no `script_digest`."""
     return definition_digest if script_digest is None else jobs.digest([definition_digest, script_digest])
-
-
-def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if not credentials.is_well_known(key)}

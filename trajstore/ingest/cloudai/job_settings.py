@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from trajstore import credentials, values
-from trajstore.ingest.cloudai.toml_files import flatten, plain
+from trajstore.ingest.cloudai.toml_files import plain
+from trajstore.jobs import flatten
 
 # A field that is not listed here counts, so a new one can cost a hit but cannot cause a false one.
 _NOT_IN_JOB = {"name", "install_path", "output_path", "monitor_interval", "partitions", "reports", "data_repository"}

@@ -16,8 +16,8 @@ from trajstore.ingest.cloudai.env_files import Applied, EnvFile, read_env_file
 from trajstore.ingest.cloudai.folder import Folder, Step
 from trajstore.ingest.cloudai.rows import Row
 from trajstore.ingest.cloudai.slurm import Job
-from trajstore.ingest.cloudai.toml_files import flatten
 from trajstore.ingest.text import printable
+from trajstore.jobs import flatten
 
 # What a hit in CloudAI's own cache has from the row that it repeats.
 _REPEATED = ("job_state", "unproven", "job_digest", "job_source", "config")

@@ -106,14 +106,3 @@ def plain(value: Any) -> Any:
     if type(value) is list:
         return list(map(plain, value))
     return value.isoformat() if hasattr(value, "isoformat") else values.plain(value)
-
-
-def flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Dotted keys, as CloudAI's actions have them. Empty tables vanish."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        if type(value) is dict:
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat

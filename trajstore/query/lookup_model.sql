@@ -1,0 +1,8 @@
+-- A CloudAI trial of the scope, from which the settings of a job that is asked for are taken: if possible, that very trial.
+SELECT
+    cloudai_key AS job_key, cloudai_config AS config, action, coalesce(env_params, '{}'::JSON) AS env_params,
+    reward_function, json_keys(internal.metrics(observation, metric_names)) AS metric_names
+FROM internal.all_trials
+WHERE scope = $scope AND cloudai_key IS NOT NULL AND cloudai_config IS NOT NULL
+ORDER BY internal.identity(action_digest, env_digest, components_digest) = $identity DESC, order_ns, order_within
+LIMIT 1

@@ -1,0 +1,9 @@
+-- The chosen trials of a run, each with the trial whose job it shows: itself, or the original of a hit.
+WITH chosen AS MATERIALIZED (
+    SELECT trial, attempt, position, cached, if(cached, copy_of, trial) AS original FROM internal.all_trials
+    WHERE run_id = $run AND (step = $step OR internal.trial_id(trial) = $trial_id)
+)
+SELECT
+    internal.trial_id(c.trial) AS trial_id, c.attempt, c.cached, o.run, o.step, o.path, o.job_id
+FROM chosen c LEFT JOIN internal.all_trials o ON o.trial = c.original
+ORDER BY c.attempt, c.position
