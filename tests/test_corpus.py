@@ -91,7 +91,7 @@ def test_space_and_gpus_come_from_the_configuration_alone(ingested):
         if "space_size" in expected:
             assert run["space_size"] == (expected["space_size"] if configured else None), run["run"]
             assert exact(json.loads(run["space"] or "null")) == exact(expected["param_space"] if configured else None)
-            assert (run["scope_note"] is None) == (configured or about["system"] != "standalone"), run["run"]
+            assert (run["scope_note"] is None) == configured, run["run"]  # These trees have no job scripts.
 
 
 def test_fault_cases(corpus, store):

@@ -13,13 +13,16 @@ from trajstore import Store
 LATER = "2026-03-01T15:00:00"
 LARGE = {"cmd_args": {"model": "large"}}
 FACTS = "SELECT (reward, status, elapsed_s, nodes, env_params::VARCHAR, settled) FROM trials ORDER BY attempt, position"
-HITS = "SELECT (run, reward, scope, identity) FROM internal.reusable"
+HITS = "SELECT (run, reward, scope, job_key) FROM internal.reusable"
 
 # What the old run has and the new one has instead.
 CHANGES = {
     "standalone": ({"system": "standalone"}, {"definition": LARGE}, {}, {}),
     "slurm": ({}, {"nodes": 4}, {}, {}),
     "sbatch": ({"system": "single-sbatch"}, {"definition": LARGE}, {}, {}),
+    "partition": ({}, {"partition": "other"}, {}, {}),
+    "variable": ({"variables": {"A": "1"}}, {"directives": ("--exclusive",)}, {}, {}),
+    "sbatch-partition": ({"system": "single-sbatch"}, {"partition": "other"}, {}, {}),
     "job": ({}, {}, {"state": "FAILED"}, {}),
     "new-job": ({}, {}, {}, {"state": "FAILED"}),
     "sbatch-job": ({"system": "single-sbatch"}, {}, {"state": "TIMEOUT"}, {}),
@@ -28,8 +31,10 @@ CHANGES = {
     "failure": ({}, {"definition": {"agent_config": {"rewards": {"metric_failure": 0}}}}, {"observation": [-1]}, {}),
 }
 ORDERS = {
-    "run": ("test-run.toml", "node-n01.toml", "slurm-job.toml", "trajectory.csv", "env.csv", "metadata.csv"),
-    "copy": ("env.csv", "metadata.csv", "trajectory.csv", "test-run.toml", "slurm-job.toml", "node-n01.toml"),
+    "run": ("test-run.toml", "*.sh", "node-n01.toml", "slurm-job.toml", "trajectory.csv", "env.csv", "metadata.csv"),
+    "copy": ("env.csv", "metadata.csv", "trajectory.csv", "test-run.toml", "slurm-job.toml", "node-n01.toml", "*.sh"),
+    "scripts first": ("cloudai*.sh", "trajectory.csv", "*.toml", "env_vars.sh", "*.csv"),
+    "nodes last": ("*.csv", "*.sh", "slurm-job.toml", "test-run.toml", "node-n01.toml"),
 }
 
 
@@ -67,7 +72,7 @@ def test_an_old_row_keeps_its_facts_and_waits_until_it_is_overwritten(store):
     Sweep("rerun", nodes=4, ended=LATER).add({"x": 1}, 0.75, env={"s": 2}, elapsed=2)
     store.ingest("results")
     old = (0.5, "failed", 1, 2, '{"s":1}')
-    for name in ("*.toml", "metadata.csv"):
+    for name in ("*.toml", "*.sh", "metadata.csv"):
         overwrite(name)
         store.ingest("results")
         assert column(store, FACTS) == [(*old, False)]
@@ -130,7 +135,56 @@ def test_a_further_row_of_a_copied_rerun_does_not_take_the_old_batch_job(store):
     assert hits(store) == set()
     overwrite("slurm-job.toml")
     store.ingest("results")
-    assert [facts[1::4] for facts in column(store, FACTS)] == [("ok", True), ("failed", True), ("failed", True)]
+    assert [facts[1::4] for facts in column(store, FACTS)] == [("ok", True), ("ok", True), ("failed", True)]
+
+
+@pytest.mark.parametrize("system", ["slurm", "single-sbatch"])
+@pytest.mark.parametrize("job_ids", [(None, None), (7, 7), (7, 90)])
+def test_a_copied_rerun_does_not_take_the_node_metadata_of_another_cluster(store, system, job_ids):
+    Sweep("results", system=system, job_id=job_ids[0]).add({"x": 1}, 0.5)
+    Sweep("rerun", system=system, job_id=job_ids[1], cluster="beta", ended=LATER).add({"x": 1}, 0.75)
+    store.ingest("results")
+    shutil.copytree("rerun", "results", dirs_exist_ok=True, ignore=shutil.ignore_patterns("metadata"))
+    store.ingest("results")
+    assert 0.75 not in [reward for _, reward, _, _ in hits(store)]
+    overwrite("node-n01.toml")
+    store.ingest("results")
+    assert {(reward, scope[:12]) for _, reward, scope, _ in hits(store)} == {(0.5, "Trainer@alph"), (0.75, "Trainer@beta")}
+
+
+def test_node_metadata_of_another_job_is_passed_over_even_at_first_sight(store):
+    old = Sweep("results", job_id=7).add({"x": 1}, 0.5)
+    new = Sweep("rerun", job_id=90, cluster="beta", ended=LATER).add({"x": 1}, 0.75)
+    shutil.copytree("rerun", "results", dirs_exist_ok=True, ignore=shutil.ignore_patterns("metadata"))
+    store.ingest("results")
+    assert hits(store) == set()
+    shutil.copy2(new.folder / "1/metadata/node-n01.toml", old.folder / "1/metadata/node-z9.toml")
+    store.ingest("results")
+    assert [scope[:12] for _, _, scope, _ in hits(store)] == ["Trainer@beta"]
+
+
+@pytest.mark.parametrize("names_steps", [True, False])
+def test_a_copied_rerun_does_not_take_an_old_batch_job_that_shares_no_step_with_it(store, names_steps):
+    old = Sweep("results", system="single-sbatch").add({"x": 1}, 0.5)
+    if not names_steps:
+        write(old.root / "slurm-job.toml", toml({"state": "COMPLETED", "end_time": old.ended}))
+    Sweep("rerun", system="single-sbatch", ended=LATER).reject().add({"x": 2}, 0.75, state="OUT_OF_MEMORY")
+    store.ingest("results")
+    shutil.copytree("rerun", "results", dirs_exist_ok=True, ignore=shutil.ignore_patterns("slurm-job.toml"))
+    store.ingest("results")
+    assert column(store, "SELECT settled FROM trials WHERE step = 2") == [False]
+    overwrite("slurm-job.toml")
+    store.ingest("results")
+    assert [facts[1::4] for facts in column(store, FACTS)] == [("ok", True), ("failed", True)]
+
+
+def test_a_tree_first_seen_while_a_rerun_replaces_its_scripts_has_no_job_keys(store):
+    old = Sweep("results").add({"x": 1}, 0.5).add({"x": 2}, 0.25)
+    os.utime(old.trajectory, (1e9, 1e9))
+    new = Sweep("rerun", partition="other", ended=LATER).add({"x": 1}, 0.75)
+    shutil.copytree(new.folder / "1", old.folder / "1", dirs_exist_ok=True)
+    store.ingest("results")
+    assert column(store, "SELECT job_key FROM trials") == [None, None]
 
 
 def test_rows_without_a_folder_take_nothing_from_a_rerun(store):

@@ -36,6 +36,8 @@ def test_everything_that_can_change_a_result_changes_the_scope(store):
         {"a_field_of_the_future": 1},
     ]
     options = [{"definition": definition} for definition in definitions]
+    options += [{"partition": "b"}, {"variables": {"A": "1"}}, {"node_list": ("n1", "n2")}, {"version": "1.9"}]
+    options += [{"srun_args": "--mpi=none"}, {"directives": ("--new-option=1",)}]
     options += [{"nodes": 4}, {"cluster": "beta"}, {"metrics": ("a", "b")}, {"metrics": ("b", "a")}]
     for index, option in enumerate(options):
         Sweep("results", case=f"case{index}", **option).add({"tp": 1}, 0.5)
@@ -54,7 +56,7 @@ def test_nothing_else_does(store):
         action = {"a.tp": 1, "extra_env_vars.X": "1", "NUM_NODES": 1}
         Sweep("results", case=f"{name}1", definition=one).add(action, 0.5, env={"seq": 1})
         action = {"a.tp": 2, "extra_env_vars.X": "2", "NUM_NODES": 2}
-        Sweep("results", "legacy", "single-sbatch", "b", case=f"{name}2", definition=other).add(
+        Sweep("results", "legacy", "slurm", "b", case=f"{name}2", definition=other, install="/opt/cloudai").add(
             action, 1, env={"seq": 2}
         )
     store.ingest("results")
@@ -74,7 +76,8 @@ def test_an_unknown_part_confines_results_to_their_run(store):
 
 def test_system_names_a_run_ingested_earlier(store):
     standalone = Sweep("results", system="standalone", case="a").add({"tp": 1}, 0.5)
-    Sweep("results", case="b").add({"tp": 1}, 0.5)
+    named = Sweep("results", system="standalone", case="b").add({"tp": 1}, 0.5)
+    store.ingest(named.folder, system="alpha")
     store.ingest("results")
     assert [store.ingest(standalone.folder, system="alpha").configured_runs for _ in range(2)] == [1, 0]
     assert scopes(store)["a"] == scopes(store)["b"]

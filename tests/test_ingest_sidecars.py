@@ -46,7 +46,7 @@ def test_every_generation_and_system_gives_the_same_trials(store):
         ]
         first = {
             "slurm": (30, 2, "NVIDIA H100"),
-            "single-sbatch": (None, 2, "NVIDIA H100"),
+            "single-sbatch": (30, 2, "NVIDIA H100"),
             "standalone": (None, 2, None),
         }
         assert jobs[sweep.run][0] == first[sweep.system]
@@ -59,7 +59,7 @@ def test_any_order_and_chunking_ends_equal_to_one_ingest(store, seed):
     plans = {}
     for path in sorted(filter(Path.is_file, Path("finished").rglob("*"))):
         data, start = path.read_bytes(), chance.randrange(5)
-        sizes = sorted(chance.choice([len(data), chance.randrange(len(data))]) for _ in range(4 - start))
+        sizes = sorted(chance.choice([len(data), chance.randint(0, len(data))]) for _ in range(4 - start))
         plans["results" / path.relative_to("finished")] = [None] * start + [data[:size] for size in sizes] + [data]
     for turn in range(5):
         for path, plan in plans.items():
@@ -77,6 +77,8 @@ def test_deleting_sidecars_loses_nothing(store):
     before = snapshot(store)
     for pattern in (
         "*/train/0/1",
+        "*/train/0/3/*.sh",
+        "*/*.sh",
         "*/train/0/4/test-run.toml",
         "*/train/0/[0-9]",
         "*/slurm-job.toml",

@@ -113,7 +113,7 @@ def is_stand_in(value: object) -> bool:
 
 
 def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any:
-    """A plain value with its secrets replaced. `found` collects the secrets that names gave away, with their stand-ins."""
+    """A plain value with its secrets replaced. `found` collects the stand-in of each secret, by the secret."""
     if type(value) is dict:
         return {key: mask(item, found, key if type(key) is str else "") for key, item in value.items()}
     if type(value) is list:

@@ -98,9 +98,8 @@ def run_trials(engine: Engine, run_id: str) -> list[Trial]:
 
 def failures(engine: Engine, scope: str, key: Key) -> list[Trial]:
     """The failed trials that may answer for a key in a scope, earliest first. Few callers ask, so this is a query."""
-    columns, in_scope = _selection(scope)
-    query = f"SELECT {columns} FROM internal.servable WHERE status = 'failed' AND {in_scope} AND key = $2 ORDER BY seniority"
-    return _trials(engine, query, scope, key)
+    query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' AND key = $2 ORDER BY seniority"
+    return _trials(engine, query.format(*_selection(scope)), scope, key)
 
 
 def _trials(engine: Engine, query: str, *parameters: object) -> list[Trial]:

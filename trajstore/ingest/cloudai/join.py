@@ -83,7 +83,7 @@ class Join:
     def _offered(self, known: RowAnnotated, row: Row, step: Step, job: Job | None) -> RowAnnotated:
         """The folder's facts, and the known ones where a file has gone."""
         anew = row.chain in self._unbound
-        facts = replace(known, has_folder=True, copy_of=None, path=printable(step.path))
+        facts = replace(known, has_folder=True, copy_of=None, path=known.path or printable(step.path))
         config, scripts = step.job_config(row.action), None
         if step.test_run is not None and config is not None:
             scope = config.scope

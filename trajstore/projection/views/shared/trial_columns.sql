@@ -24,6 +24,6 @@
     internal.trial_id(trial) AS trial_id,  -- The trial's id.
     job_key,  -- Equal for trials that ran the same job, whichever keys were swept. NULL if that is unknown: no reuse outside the run.
     coalesce(cloudai_config, internal.settings_of(action, env_params)) AS config,  -- The settings in effect, swept or not, as far as they are known.
-    path,  -- The folder with the job's output.
+    path,  -- The folder with the job's output, where it was first seen.
     job_id,  -- Slurm's id of the job.
     node_info  -- What the job found on its first node, such as the driver's and NCCL's versions.
