@@ -4,3 +4,7 @@ UNION ALL
 SELECT DISTINCT NULL, scope, NULL FROM internal.attempts
 UNION ALL
 SELECT DISTINCT NULL, scope, NULL FROM internal.openings
+UNION ALL
+SELECT DISTINCT NULL, scope, NULL FROM internal.recordings
+UNION ALL
+SELECT DISTINCT NULL, scope, NULL FROM internal.completions
