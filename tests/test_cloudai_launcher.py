@@ -152,7 +152,9 @@ def test_live_trials_equal_those_that_ingest_makes_of_their_files(store):
     with Store("other") as other:
         other.ingest(sweep.root, config=write_config("config", cmd_args={"tp": [1, 2, 4]}))
         assert other.sql(query).fetchall() == live
-    assert store.sql("SELECT nodes, job_id, node_info ->> '$.cuda.cuda_driver_version' FROM trials WHERE step = 1").fetchall() == [(3, 41, "570.86")]
+    assert store.sql(
+        "SELECT nodes, job_id, node_info ->> '$.cuda.cuda_driver_version' FROM trials WHERE step = 1"
+    ).fetchall() == [(3, 41, "570.86")]
     again = later(3, node_list=sweep.node_list, definition=sweep.definition)
     assert jobs_run(store, again, range(4), fill=lambda action: {"samples": 100}) == [1, 2, 3]
 

@@ -80,7 +80,9 @@ def test_a_cloudai_sweep_stores_none_and_a_rotation_costs_no_hit(store):
             "git_repos": [{"url": f"https://me:{other}@example.org/x.git"}],
         }
         variables = {"NGC_API_KEY": f"{token}-n", "SSH_PRIVATE_KEY": f"first line\n{other}-2"}
-        Sweep("results", case=case, definition=test, variables=variables, srun_args=f"--export=WANDB_API_KEY={token}-w").add({"tp": 1}, 0.5)
+        Sweep(
+            "results", case=case, definition=test, variables=variables, srun_args=f"--export=WANDB_API_KEY={token}-w"
+        ).add({"tp": 1}, 0.5)
 
     sweep("train", f"{SECRET}-1")
     sweep("rotated", f"{SECRET}-2")
@@ -102,7 +104,9 @@ def test_rows_store_none_however_they_arrive(store):
     for size in (len(lines) - 30, len(lines) - 1, len(lines) - 30, len(lines)):
         write("results/trajectory.csv", HEADER + lines[:size])
         store.ingest("results")
-    assert store.sql("SELECT count(*), count(DISTINCT identity), count(DISTINCT action), max(attempt) FROM trials").fetchall() == [(2, 2, 2, 1)]
+    assert store.sql(
+        "SELECT count(*), count(DISTINCT identity), count(DISTINCT action), max(attempt) FROM trials"
+    ).fetchall() == [(2, 2, 2, 1)]
     assert "s3cr3t" not in stored_text(store)
 
 

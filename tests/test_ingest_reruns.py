@@ -149,7 +149,10 @@ def test_a_copied_rerun_does_not_take_the_node_metadata_of_another_cluster(store
     assert 0.75 not in [reward for _, reward, _, _ in hits(store)]
     overwrite("node-n01.toml")
     store.ingest("results")
-    assert {(reward, scope[:12]) for _, reward, scope, _ in hits(store)} == {(0.5, "Trainer@alph"), (0.75, "Trainer@beta")}
+    assert {(reward, scope[:12]) for _, reward, scope, _ in hits(store)} == {
+        (0.5, "Trainer@alph"),
+        (0.75, "Trainer@beta"),
+    }
 
 
 def test_node_metadata_of_another_job_is_passed_over_even_at_first_sight(store):

@@ -16,7 +16,9 @@ FIXED = {"cmd_args": {"tp": 2, "pp": 1}}
 
 
 def keys(store):
-    return dict(store.sql("SELECT split_part(run, '/', 2), list(job_key ORDER BY step) FROM trials GROUP BY 1").fetchall())
+    return dict(
+        store.sql("SELECT split_part(run, '/', 2), list(job_key ORDER BY step) FROM trials GROUP BY 1").fetchall()
+    )
 
 
 def edit(path, old, new):
@@ -259,7 +261,9 @@ def test_a_retraction_from_the_cache_keeps_the_results(store, state):
     run.append(action={"tp": 4}, reward=1.0, observation=[1.0])
     assert [run.find({"tp": tp}) is not None for tp in (1, 2, 4)] == [True, False, False]
     assert column(store, "SELECT reward FROM best_trials ORDER BY 1") == [0.75, 1.0]
-    assert column(store, "SELECT bool_or(retracted) FROM (SELECT retracted FROM runs UNION SELECT retracted FROM trials)") == [False]
+    assert column(
+        store, "SELECT bool_or(retracted) FROM (SELECT retracted FROM runs UNION SELECT retracted FROM trials)"
+    ) == [False]
     store.retract(sweep.run, 2, undo=True)
     assert run.find({"tp": 2}) is not None
     store.retract(sweep.run, reason="wrong")

@@ -28,6 +28,7 @@ _DERIVED_VARIABLES = {
     "extra_env_vars.CLOUDAI_ENABLE_FSDP": ("CLOUDAI_DISABLE_TP_COMM_OVERLAP", "1"),
 }
 _NEMO_FACTORS = ("data.global_batch_size", "trainer.max_steps")
+_HOOK = re.compile(r"[/.](?:pre|post)_test/")  # A hook has settings of its own, which may have the same names.
 _DEVICES = re.compile(r"(?<!\S)trainer\.devices=\S+")  # NeMoRun fills this in from the system's gpus_per_node.
 
 
@@ -101,7 +102,8 @@ def fixed_surroundings(config: Mapping[str, Any], varying: Collection[object]) -
             name, value = _DERIVED_VARIABLES[key]
             if value in (None, fixed.get(f"cloudai.env.{name}")):
                 fixed.pop(f"cloudai.env.{name}", None)
+    pattern = "|".join(sorted(places))
     for key, lines in fixed.items():
-        if places and key.startswith(SCRIPT_KEYS):
-            fixed[key] = [re.sub("|".join(sorted(places)), "<varies>", line) for line in lines]
+        if pattern and key.startswith(SCRIPT_KEYS):
+            fixed[key] = [line if _HOOK.search(key + line) else re.sub(pattern, "<varies>", line) for line in lines]
     return fixed

@@ -16,6 +16,8 @@ def upgraded(event: Any) -> Any:
     """The event without credentials, and without a scope that was too wide to trust."""
     kind = type(event)
     if kind is events.TrialRecorded:
+        if event.error is not None:
+            event = replace(event, error=credentials.mask_text(event.error))
         return _masked(_rescoped(event), "action", "env_params", "extra")
     if kind is events.LinesRead and event.kind == "trials" and not event.rows.masked:
         return replace(event, rows=credentials.mask_rows(event.rows))

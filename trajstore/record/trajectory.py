@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, overload
 
-from trajstore import identity, values
+from trajstore import credentials, identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
 from trajstore.query.stored_trials import Key, Trial
 from trajstore.record import trial_values
@@ -93,7 +93,7 @@ class Trajectory(Sequence[Entry]):
             "status": status,
             "reward": None if reward is _ABSENT else trial_values.number(reward, "reward"),
             "elapsed_s": None if elapsed_s is None else trial_values.seconds(elapsed_s, "elapsed_s"),
-            "error": None if error is None else trial_values.storable(str(error)),
+            "error": None if error is None else trial_values.storable(credentials.mask_text(str(error))),
             **(_event or {}),
         }
         key = identity.key(trial["action_digest"], trial["env_digest"], trial.get("components_digest"))
