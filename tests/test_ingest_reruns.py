@@ -243,12 +243,12 @@ def test_a_new_row_without_its_folder_does_not_trust_the_old_samples(store):
 
 
 def test_sidecars_that_only_grow_or_are_saved_again_are_no_rerun(store):
-    sweep = Sweep("results").add({"x": 1}, 0.5).add({"x": 2}, 0.25)
+    sweep = Sweep("results", system="standalone").add({"x": 1}, 0.5).add({"x": 2}, 0.25)
     text = 'nnodes = 2\n[test_definition]\ntest_template_name = "T"\nagent_metrics = ["m"]\ncmd_args.size = 128\n'
     for size in (-2, None):
         for step in "12":
             write(sweep.folder / step / "test-run.toml", text[:size])
-        store.ingest("results")
+        store.ingest("results", system="alpha")
     whole = ingested("once", "results")
     assert len(whole) == 2
     assert hits(store) == whole

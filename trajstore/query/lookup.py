@@ -78,7 +78,7 @@ def _choose(result: Lookup, rows: list[Record], policy: Policy, jobs: JobMatches
     if len(fresh) < policy.min_samples:
         stale = f", and {len(rows) - len(fresh)} too old or of unknown age" if len(fresh) < len(rows) else ""
         counts = f"{policy.min_samples} needed, {len(fresh)} found{stale}"
-        result.reasons.append(f"{_place(rows[0])} is this trial, but there are too few samples: {counts}")
+        result.reasons.insert(0, f"{_place(rows[0])} is this trial, but there are too few samples: {counts}")
         return
     hit = min(fresh, key=lambda row: row["status"] != "ok") | {"samples": len(fresh)}
     del hit["measured_at"]
