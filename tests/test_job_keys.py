@@ -175,6 +175,16 @@ def test_a_step_is_settled_only_if_the_batch_job_shows_how_it_went(store, job, s
     assert store.sql("SELECT status, settled FROM trials").fetchall() == [(status, settled)]
 
 
+@pytest.mark.parametrize(("state", "status"), [("OUT_OF_MEMORY", "failed"), ("COMPLETED", "ok")])
+def test_a_post_test_hook_does_not_hide_a_failed_workload(store, state, status):
+    sweep = Sweep("results").add({"tp": 1}, 0.5)
+    sruns = [("FAILED", "probe"), (state, "train"), ("COMPLETED", "-o 1/post_test/nccl/stdout.txt")]
+    steps = [{"state": state, "submit_line": f"srun {line}"} for state, line in sruns]
+    write(sweep.folder / "1/slurm-job.toml", toml({"state": "COMPLETED", "job_steps": steps}))
+    store.ingest("results")
+    assert column(store, "SELECT status FROM trials") == [status]
+
+
 def test_other_trials_have_the_key_of_their_scope_and_identity(store):
     for name, scope in (("a", "s"), ("b", "s"), ("c", "t"), ("d", None)):
         run = store.trajectory(name, scope)

@@ -17,6 +17,20 @@ from trajstore import Store
 from trajstore.projection.lock import locked
 
 
+def test_a_job_script_that_arrives_last_gives_the_key_that_ingest_gives():
+    for system in ("slurm", "single-sbatch"):
+        Sweep("finished", system=system, scenario=system).add({"x": 1}, 0.5)
+    shutil.copytree("finished", "results", ignore=shutil.ignore_patterns("*.sh"))
+    keys = "SELECT string_agg(job_key || md5(config), ' ' ORDER BY run) FROM trials"
+    with Store("once") as once, Watch("results") as watch, shell() as sql:
+        once.ingest("finished")
+        sql.sees("SELECT count(*) - count(job_key) FROM trials", 2)
+        for script in Path("finished").rglob("*.sh"):
+            shutil.copy2(script, "results" / script.relative_to("finished"))
+        sql.sees(keys, once.sql(keys).fetchall()[0][0])
+        watch.stop()
+
+
 @pytest.mark.parametrize(("flag", "number"), [("--notify", signal.SIGINT), ("--no-notify", signal.SIGTERM)])
 def test_a_file_is_followed_through_its_life(flag, number):
     with Watch("results", flag) as watch, shell() as sql:

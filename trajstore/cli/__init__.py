@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import importlib
 import os
 import sys
 
@@ -22,7 +21,7 @@ def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(50_000)  # Imports and decoding make many objects and few cycles.
     for module in _COMMAND_MODULES:
-        importlib.import_module(f"trajstore.cli.{module}")
+        __import__(f"trajstore.cli.{module}")
     from trajstore.cli.app import app
     from trajstore.cli.output import tell
 

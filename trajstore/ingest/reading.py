@@ -39,9 +39,10 @@ def _shown(line: bytes) -> str:
     return credentials.mask_text(printable(line))
 
 
-def _kept_tail(line: bytes) -> bytes:
+def _kept_tail(line: bytes, rows: Rows) -> bytes:
     """An unfinished line as it is stored. One with a credential keeps only its length, enough to check its chain."""
-    return line if _shown(line) == printable(line) else b"*" * len(line)
+    masked = credentials.is_stand_in(_shown(line) + (rows.action + rows.env_params + rows.extra).decode())
+    return b"*" * len(line) if masked else line
 
 
 @dataclass
@@ -194,7 +195,7 @@ class Reading:
             lines=block.numbers[start:end],
             chains=b"".join(block.chains[start:end]),
             rows=rows,
-            tail=None if block.finished else _kept_tail(block.lines[0]),
+            tail=None if block.finished else _kept_tail(block.lines[0], rows),
             whole=block.finished or self._is_whole(block),
             has_sidecars=self.has_sidecars,
             cursor=cursor,

@@ -46,13 +46,20 @@ class JobFile(NamedTuple):
         job = _job(table)
         if not job.state:
             raise InvalidValueError("it gives no job state")
-        sruns, states = defaultdict(list), {job.state}
-        for entry in get(table, list, "job_steps") or []:
-            states.add(get(entry, str, "state") or "")
-            if table.get("is_single_sbatch") is not False:
-                for folder in set(_STEP_FOLDER.findall(get(entry, str, "submit_line") or "")):
+        entries = get(table, list, "job_steps") or []
+        lines = [get(entry, str, "submit_line") or "" for entry in entries]
+        states = [get(entry, str, "state") or "" for entry in entries]
+        all_completed = {job.state, *states} == {"COMPLETED"}
+        sruns = defaultdict(list)
+        if table.get("is_single_sbatch") is not False:
+            for entry, line in zip(entries, lines, strict=True):
+                for folder in set(_STEP_FOLDER.findall(line)):
                     sruns[folder].append(_job(entry))
-        return cls(job, dict(sruns), states == {"COMPLETED"})
+        # A job's state is that of its script's last command. With a post_test hook, that is not the workload.
+        hook = next((index for index, line in enumerate(lines) if "/post_test/" in line), 0)
+        if hook and job.state == "COMPLETED" and states[hook - 1] in ("FAILED", "OUT_OF_MEMORY", "TIMEOUT"):
+            job = job._replace(state=states[hook - 1])
+        return cls(job, dict(sruns), all_completed)
 
     def part(self, folder: str) -> Job:
         """The share of a batch job that ran in `<case>/<iteration>/<step>`.
