@@ -55,7 +55,7 @@ def test_only_new_jobs_run(sweep, store):
     assert column(store, "SELECT reward FROM trials WHERE run LIKE 's2%' ORDER BY step") == [-360, -180]
     assert sweep(iters=[10], case={"nodes": ["n[1-8]"]}) == 1
     assert sweep(iters=[10], system={"global_env_vars": {"A": "1"}}) == 1
-    jobs = "SELECT run, step, job_key, config, scope, nodes, path, job_id FROM trials WHERE NOT cached AND job_key NOT NULL"
+    jobs = "SELECT run, step, job_key, config, scope, nodes, path, job_id FROM trials WHERE NOT cached"
     with Store("other") as other:
         other.ingest("results", system="alpha")
         assert set(store.sql(jobs).fetchall()) <= set(other.sql(jobs).fetchall())
