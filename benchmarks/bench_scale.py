@@ -12,13 +12,13 @@ import data
 from harness import TRAJSTORE, report_growth, run_process, seconds_each
 
 from trajstore import Store
+from trajstore.engine import Engine
 from trajstore.ingest import job
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.shares import load_sources
 from trajstore.ingest.sources import identify
 from trajstore.log.disk import Disk
 from trajstore.projection import slots
-from trajstore.query.engine import Engine
 
 COLD_OPEN = "import sys, trajstore; trajstore.Store(sys.argv[1]).trajectory('probe', scope='s').find({'x': -1})"
 

@@ -14,12 +14,12 @@ import typer
 import trajstore
 import trajstore.cli
 from trajstore.cli.app import app
-from trajstore.ingest.registry import Registry
+from trajstore.components.graph import Component
+from trajstore.components.registry import Registry
 from trajstore.ingest.summary import IngestSummary
 from trajstore.projection import catalog
 from trajstore.query.readback.episodes import EpisodeArrays
 from trajstore.query.result import Result
-from trajstore.record.agents.graph import Component
 from trajstore.record.team import Reply
 
 NOTICE = "<!-- Written by `make docs`. Edit {}, not this page. -->"

@@ -34,7 +34,7 @@ def corpus():
 def state(request, monkeypatch):
     """Where lookups get recorded trials from: the log alone, the projection alone, or both."""
     if request.param != "small log":
-        monkeypatch.setattr("trajstore.query.follower._SMALL_LOG_BYTES", -1)
+        monkeypatch.setattr("trajstore.query.cache.follower._SMALL_LOG_BYTES", -1)
     if request.param == "memo":
-        monkeypatch.setattr("trajstore.query.follower._LONGEST_TAIL", 0)
+        monkeypatch.setattr("trajstore.query.cache.follower._LONGEST_TAIL", 0)
     return request.param

@@ -11,13 +11,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
+from trajstore.components.declaration import BackingFiles, Declaration, Declarations
+from trajstore.engine import Engine, store_folder
 from trajstore.labels import parse as parse_labels
-from trajstore.query.engine import Engine, store_folder
+from trajstore.query.cache.policy import CachePolicy
 from trajstore.record import memoize, retraction
-from trajstore.record.agents.declaration import BackingFiles, Declaration, Declarations
 from trajstore.record.components import Components
 from trajstore.record.episode import Episode
-from trajstore.record.policy import CachePolicy
 from trajstore.record.roles import Roles, RolesLike
 from trajstore.record.run import Run
 from trajstore.record.team import Team
@@ -27,7 +27,7 @@ from trajstore.record.trial_values import label
 if TYPE_CHECKING:
     import duckdb
 
-    from trajstore.ingest.registry import Registry
+    from trajstore.components.registry import Registry
     from trajstore.ingest.summary import IngestSummary
     from trajstore.query.readback.episodes import EpisodeArrays
     from trajstore.query.result import Result
@@ -56,7 +56,7 @@ class Store:
     @property
     def components(self) -> Registry:
         """The registry of agents and their parts: `register` a manifest, `build` an agent."""
-        from trajstore.ingest.registry import Registry
+        from trajstore.components.registry import Registry
 
         return Registry(self._engine, self._declarations)
 
@@ -94,7 +94,7 @@ class Store:
         types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age, reuse_failures)
         mirror = None
         if iteration_dir is not None:
-            from trajstore.ingest.mirror import MirrorFile
+            from trajstore.ingest.formats.cloudai.mirror import MirrorFile
 
             mirror = MirrorFile(Path(iteration_dir), file_type, types)
         declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
@@ -229,7 +229,7 @@ class Store:
 
         Raises `TrajstoreError`, after loading the rest, if a path is missing or a named file gave nothing readable.
         """
-        from trajstore.ingest.cloudai.config import ConfigOptions
+        from trajstore.ingest.formats.cloudai.config import ConfigOptions
         from trajstore.ingest.job import ingest
         from trajstore.ingest.options import Options
 

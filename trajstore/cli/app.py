@@ -18,7 +18,7 @@ from trajstore.cli.output import Format, tell
 from trajstore.errors import InvalidValueError, NotFoundError
 
 if TYPE_CHECKING:
-    from trajstore.query.engine import Engine
+    from trajstore.engine import Engine
 
 
 class Commands(TyperGroup):
@@ -74,7 +74,7 @@ def _group(
 
 def store_path(context: typer.Context, store: Path | None) -> Path:
     """`--store` may stand before or after the command."""
-    from trajstore.query.engine import store_folder
+    from trajstore.engine import store_folder
 
     return store_folder(store or context.obj)
 
@@ -82,8 +82,8 @@ def store_path(context: typer.Context, store: Path | None) -> Path:
 @contextmanager
 def opened(context: typer.Context, store: Path | None, *, create: bool = False, warn: bool = True) -> Iterator[Engine]:
     """Only commands that write create a store, so that a mistyped path is not taken for an empty one."""
+    from trajstore.engine import Engine
     from trajstore.log.layout import Layout
-    from trajstore.query.engine import Engine
 
     path = store_path(context, store)
     if not create and not Layout(path).exists() and not (path.is_dir() and not any(path.iterdir())):

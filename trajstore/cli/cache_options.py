@@ -10,7 +10,7 @@ from trajstore.errors import InvalidValueError
 
 
 def _seconds(text: str) -> float:
-    from trajstore.record.policy import parse_duration
+    from trajstore.query.cache.policy import parse_duration
 
     try:
         return parse_duration(text)
@@ -36,7 +36,7 @@ ReuseFailuresOption = Annotated[
 
 def json_value(text: str, option: str) -> Any:
     from trajstore import values
-    from trajstore.ingest.literals import parse_literal
+    from trajstore.text.literals import parse_literal
 
     try:
         return values.plain(parse_literal(text))

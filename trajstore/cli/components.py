@@ -16,9 +16,9 @@ from trajstore.export.text_formats import inert, strict_json
 from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
-    from trajstore.query.engine import Engine
-    from trajstore.record.agents.graph import Component
-    from trajstore.record.agents.registration import Stored
+    from trajstore.components.graph import Component
+    from trajstore.components.registration import Stored
+    from trajstore.engine import Engine
 
 group = typer.Typer(cls=Commands, rich_markup_mode=None)
 app.add_typer(group, name="components")
@@ -72,7 +72,7 @@ def register(
     store: StoreOption = None,
 ) -> None:
     """Register the components of manifests, without running any code. Registering again adds nothing."""
-    from trajstore.ingest.registry import register_file
+    from trajstore.components.registry import register_file
 
     failed = False
     with opened(context, store, create=True) as engine:
@@ -111,8 +111,8 @@ def show(
     """Show a component and all that it depends on, with cycles marked."""
     import msgspec
 
-    from trajstore.record.agents import drawing
-    from trajstore.record.agents.registration import Stored
+    from trajstore.components import drawing
+    from trajstore.components.registration import Stored
 
     with opened(context, store) as engine:
         stored = Stored(engine)
@@ -145,7 +145,7 @@ def diff(
     store: StoreOption = None,
 ) -> None:
     """Show what differs between two agents; for two runs, also their hyperparameters and backing files."""
-    from trajstore.record.agents.registration import Stored
+    from trajstore.components.registration import Stored
 
     with opened(context, store) as engine:
         stored = Stored(engine)
@@ -173,7 +173,7 @@ def history(
     store: StoreOption = None,
 ) -> None:
     """Show each version of a component, with the runs that used it and their lifetime totals."""
-    from trajstore.record.agents.registration import Stored
+    from trajstore.components.registration import Stored
 
     with opened(context, store) as engine:
         ids = {"ids": list({one.id for one in Stored(engine).versions(name)})}

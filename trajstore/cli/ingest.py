@@ -90,7 +90,7 @@ def ingest(
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # PyArrow loads NumPy, which starts a busy thread per core.
     from trajstore.ingest import job, standard_input
-    from trajstore.ingest.cloudai.config import ConfigOptions
+    from trajstore.ingest.formats.cloudai.config import ConfigOptions
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
 

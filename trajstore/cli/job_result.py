@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from trajstore import values
 from trajstore.cli.child import LONGEST_LINE, STOP_SIGNALS, Child
 from trajstore.errors import InvalidValueError, TrajstoreError, reason
-from trajstore.ingest.literals import parse_json
 from trajstore.record import trial_values
 from trajstore.record.entry import Entry
+from trajstore.text.literals import parse_json
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
 _NUMBER = re.compile(r"[-+]?(([0-9]++\.?[0-9]*+|\.[0-9]++)(e[-+]?[0-9]++)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)

@@ -26,8 +26,8 @@ from trajstore.errors import StorageError, TrajstoreError, reason
 from trajstore.export.text_formats import inert
 
 if TYPE_CHECKING:
+    from trajstore.query.cache.policy import CachePolicy
     from trajstore.record.entry import Entry
-    from trajstore.record.policy import CachePolicy
     from trajstore.record.script_run import ScriptRun
 
 RunOption = Annotated[str, typer.Option("--run", metavar="R", help="The run to append to. It is started if need be.")]
@@ -61,7 +61,7 @@ def execute(
     failed trial, and the status is passed on. The command is not part of the key: change the scope when it changes.
     """
     from trajstore.cli.child import handling_stop_signals
-    from trajstore.record.policy import CachePolicy
+    from trajstore.query.cache.policy import CachePolicy
 
     job = _job(action, env_params)
     policy = CachePolicy.of(True, min_samples, max_age, reuse_failures)
@@ -141,7 +141,7 @@ def record(
     store: StoreOption = None,
 ) -> None:
     """Record one trial from a script. A trial that is ok needs a reward or an observation."""
-    from trajstore.record.policy import CachePolicy
+    from trajstore.query.cache.policy import CachePolicy
     from trajstore.record.trial_values import STATUSES
 
     job = _job(action, env_params)

@@ -40,9 +40,9 @@ def lookup(
     """
     from trajstore.labels import labelled
     from trajstore.log.layout import Layout
-    from trajstore.query.lookup import lookup as look_up
+    from trajstore.query.cache.lookup import lookup as look_up
+    from trajstore.query.cache.policy import CachePolicy
     from trajstore.query.runs import find_run
-    from trajstore.record.policy import CachePolicy
 
     if scope is not None and run is not None:
         raise typer.BadParameter("give --scope or --run, not both")

@@ -8,9 +8,9 @@ from typing import Any
 
 from trajstore import values
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
+from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert
-from trajstore.query.engine import Engine
 from trajstore.report import wording
 
 _WIDEST = 100

@@ -64,7 +64,7 @@ def watch(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    from trajstore.ingest.cloudai.config import ConfigOptions
+    from trajstore.ingest.formats.cloudai.config import ConfigOptions
     from trajstore.ingest.options import Options
     from trajstore.record.roles import Roles
     from trajstore.watch.watcher import Watcher

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from trajstore import credentials, values
+from trajstore.engine import Engine
 from trajstore.export.selection import pattern
 from trajstore.export.text_formats import inert
 from trajstore.ingest.sources import scenario_and_case
-from trajstore.query.engine import Engine
 from trajstore.query.runs import Run
 
 _ENV = "extra_env_vars."

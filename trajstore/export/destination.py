@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.ingest.sources import TRAJECTORY_FILES
-from trajstore.query.engine import Engine
 from trajstore.query.runs import Run
 
 MARKER = "_trajstore_export"  # Spark, Arrow and Ray skip names that begin with an underscore.

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from trajstore.errors import InvalidValueError, NotFoundError
 
 if TYPE_CHECKING:  # Writers import what they need, so that other commands start without DuckDB and Arrow.
+    from trajstore.engine import Engine
     from trajstore.export.destination import Destination
     from trajstore.export.selection import Selection
-    from trajstore.query.engine import Engine
     from trajstore.query.runs import Run
 
 

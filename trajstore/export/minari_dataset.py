@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from trajstore import values
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, needs_extra
 from trajstore.export.destination import Destination
-from trajstore.query.engine import Engine
 
 try:
     import h5py  # noqa: F401

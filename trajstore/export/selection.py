@@ -7,9 +7,9 @@ from typing import Any
 
 import duckdb
 
+from trajstore.engine import Engine
 from trajstore.errors import QueryError
 from trajstore.projection.database import literal
-from trajstore.query.engine import Engine
 from trajstore.query.runs import Run
 
 BATCH_ROWS = 16_384

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from trajstore import identity, values
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
 from trajstore.export.destination import run_paths
 from trajstore.export.selection import pattern
-from trajstore.ingest import cells
-from trajstore.ingest.formats import trajectory_csv, trajectory_jsonl
-from trajstore.ingest.formats.trajectory_lines import CORE_COLUMNS, csv_line, record_line
-from trajstore.ingest.formats.trial_rows import FIELD_TYPES
-from trajstore.query.engine import Engine
+from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
+from trajstore.ingest.formats.cloudai.trajectory_lines import CORE_COLUMNS, csv_line, record_line
+from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES
 from trajstore.query.runs import Run
+from trajstore.text import cells
 
 _CHOSEN = "FROM internal.all_trials SEMI JOIN internal.chosen_runs({}) USING (run_id)"
 _LEFT_OUT = """CASE

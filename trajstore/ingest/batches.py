@@ -10,8 +10,8 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from trajstore.events import Event, LinesRead
-from trajstore.ingest.publisher import Publisher
 from trajstore.log.writer import LogWriter
+from trajstore.projection.publisher import Publisher
 
 _FRAME_BYTES = 4 << 20
 _FRAME_SECONDS = 1.0

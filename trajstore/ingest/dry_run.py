@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trajstore.errors import InvalidValueError, reason
-from trajstore.ingest import job, other_tools, recognition, safactory
-from trajstore.ingest.blocks import BlockReader
+from trajstore.ingest import job, other_tools, recognition
+from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.ingest.options import Options
-from trajstore.ingest.reading import parse_block
+from trajstore.ingest.resume.chains import BlockReader
+from trajstore.ingest.resume.versions import parse_block
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
-from trajstore.ingest.text import printable
+from trajstore.text.lines import printable
 
 
 class Planned(NamedTuple):

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from trajstore.engine import Engine
 from trajstore.errors import reason
 from trajstore.ingest import other_tools, shares, sources, spread, verdict
-from trajstore.ingest.cloudai.config import NO_CONFIG, ConfigOptions
+from trajstore.ingest.formats.cloudai.config import NO_CONFIG, ConfigOptions
 from trajstore.ingest.local_workers import SpareWorkers
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice
-from trajstore.ingest.text import printable
-from trajstore.query.engine import Engine
 from trajstore.record.roles import Roles
+from trajstore.text.lines import printable
 
 _NOTHING_FOUND = (
     "no trajectory.csv, trajectory.jsonl or step log in this folder, and no other tool's results; "

@@ -11,19 +11,19 @@ from typing import Any
 from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Event, FileChecked, RunConfigured
 from trajstore.ingest import other_tools
-from trajstore.ingest.blocks import FileChangedError
-from trajstore.ingest.cloudai.annotate import annotate
-from trajstore.ingest.cloudai.folder import Folder, may_change_unseen, status_of
+from trajstore.ingest.formats.cloudai.annotate import annotate
+from trajstore.ingest.formats.cloudai.folder import Folder, may_change_unseen, status_of
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.formats.tables import TableParser
-from trajstore.ingest.ledger import Ledger
+from trajstore.ingest.formats.shared.tables import TableParser
 from trajstore.ingest.lookahead import Lookahead
 from trajstore.ingest.options import Options
-from trajstore.ingest.reading import Reading
 from trajstore.ingest.recognition import NO_RUNS, runs_in
+from trajstore.ingest.resume.chains import FileChangedError
+from trajstore.ingest.resume.stored import Ledger
+from trajstore.ingest.resume.versions import Reading
 from trajstore.ingest.sources import ENV_FILES, Source
 from trajstore.ingest.summary import IngestSummary, Notice
-from trajstore.ingest.text import printable
+from trajstore.text.lines import printable
 
 _ATTEMPTS = 3
 _SIDECARS_READ = "with job scripts"  # Change it when more is taken from sidecars, so that stored trees are read again.

@@ -22,9 +22,10 @@ from xxhash import xxh3_128_digest
 
 from trajstore.errors import TrajstoreError
 from trajstore.events import Rows
-from trajstore.ingest import formats, text
-from trajstore.ingest.blocks import filler_in, without
+from trajstore.ingest import formats
 from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.resume.chains import filler_in, without
+from trajstore.text import lines as text
 
 WORTHWHILE_BYTES = 8 << 20
 _MOST_HELPERS = 3

@@ -9,23 +9,16 @@ from pathlib import Path
 
 from trajstore import identity
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.formats import (
-    csv_records,
-    flat_table,
-    harbor,
-    optuna_journal,
-    optuna_storage,
-    optuna_table,
-    ray_tune,
-    sb3_monitor,
-    sb3_progress,
-)
+from trajstore.ingest.formats import flat_table, ray_tune, sb3_monitor, sb3_progress
+from trajstore.ingest.formats.atif import harbor
+from trajstore.ingest.formats.optuna import dataframe, journal, storage
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.sb3_monitor import MonitorParser
-from trajstore.ingest.formats.tables import Csv, Part, TableParser
+from trajstore.ingest.formats.shared.tables import Csv, Part, TableParser
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
-from trajstore.ingest.text import printable
+from trajstore.text import csv_records
+from trajstore.text.lines import printable
 
 Found = list[tuple[Source, Parser]]
 Head = Callable[[], list[bytes]]
@@ -34,7 +27,7 @@ _SQLITE = b"SQLite format 3\0"
 
 
 def is_result(path: Path, start: bytes, head: Head) -> bool:
-    if optuna_journal.resembles(start):
+    if journal.resembles(start):
         return True
     if ray_tune.has_result_json(path):
         return False
@@ -64,10 +57,10 @@ def accompanied(companion: str, sources_in: Callable[[str], Iterable[str]]) -> I
 
 def recognise(source: Source, start: bytes, head: Head) -> Found | None:
     """Each run that the file holds, or None if it is no other tool's."""
-    if optuna_journal.resembles(start):
-        return studies(source, optuna_journal.read(source.path))
-    if start.startswith(_SQLITE) and optuna_storage.is_sqlite_storage(source.path):
-        return studies(source, optuna_storage.read_sqlite(source.path))
+    if journal.resembles(start):
+        return studies(source, journal.read(source.path))
+    if start.startswith(_SQLITE) and storage.is_sqlite_storage(source.path):
+        return studies(source, storage.read_sqlite(source.path))
     if start.startswith(b"PAR1") and b"\0" in start:
         return _parquet(source)
     parser = _by_lines(source.path, source.options, start, head)
@@ -89,10 +82,10 @@ def as_table(source: Source, head: Head) -> Found | None:
 
 
 def _parquet(source: Source) -> Found:
-    from trajstore.ingest.formats import parquet_rows  # Arrow's Parquet reader is slow to import.
+    from trajstore.ingest.formats.shared import parquet_rows
 
     head, options = parquet_rows.head(source.path), source.options
-    parser = optuna_table.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
+    parser = dataframe.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
     if parser is None:
         raise InvalidValueError(flat_table.advice(head, options) or "the Parquet file has too few columns")
     return [(source._replace(text=partial(parquet_rows.read, source.path)), parser)]
@@ -103,7 +96,7 @@ def _by_lines(path: Path, options: Options, start: bytes, head: Head) -> TablePa
     start = start.lower()
     return (
         (sb3_monitor.recognise(head(), path) if sb3_monitor.resembles(start, path) else None)
-        or (optuna_table.recognise(head(), options) if optuna_table.resembles(start) else None)
+        or (dataframe.recognise(head(), options) if dataframe.resembles(start) else None)
         or (ray_tune.recognise(head(), options, path) if ray_tune.resembles(start, path) else None)
         or (sb3_progress.recognise(head(), options) if sb3_progress.resembles(start) else None)
     )

@@ -10,11 +10,16 @@ from itertools import chain, islice
 from pathlib import Path
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import documents, formats, other_tools, safactory, sources, text
-from trajstore.ingest.formats import flat_table, optuna_storage, trajectory_csv, trajectory_jsonl
+from trajstore.ingest import formats, other_tools, sources
+from trajstore.ingest.formats import flat_table
+from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
+from trajstore.ingest.formats.optuna import storage
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.literals import is_json
+from trajstore.ingest.formats.safactory import database as safactory
+from trajstore.ingest.formats.shared import documents
 from trajstore.ingest.sources import Source
+from trajstore.text import lines
+from trajstore.text.literals import is_json
 from trajstore.values import MAX_RECORD_BYTES
 
 NO_RUNS = "the file is empty, or ends within its header"
@@ -30,7 +35,7 @@ _USUAL_HEADER = b"step,action,reward,observation"
 def runs_in(source: Source) -> list[tuple[Source, Parser]]:
     """A source and a parser for each run in the file. There are none if it has nothing to go by yet."""
     if source.url:
-        return other_tools.studies(source, optuna_storage.read(source.url))
+        return other_tools.studies(source, storage.read(source.url))
     if source.in_iteration_folder:
         found = recognise(source)
         return [found] if found else []
@@ -55,7 +60,7 @@ def recognise(source: Source) -> tuple[Source, Parser] | None:
     """The source as its format names and presents it. None if the file has nothing to go by yet."""
     if not source.in_iteration_folder:
         start = _start(source.path)
-        if not start.strip() and len(start) < text.HEAD_BYTES:
+        if not start.strip() and len(start) < lines.HEAD_BYTES:
             return None
         if (found := _as_document(source, start)) is not None:
             return found
@@ -81,7 +86,7 @@ def is_result(path: str) -> bool:
     if _has_manifest_suffix(name):
         return is_manifest(file)
     if name.lower().endswith(sources.DATABASE_SUFFIXES):
-        return safactory.has_steps(file) or optuna_storage.is_sqlite_storage(file)
+        return safactory.has_steps(file) or storage.is_sqlite_storage(file)
     try:
         start = _start(file)
         if other_tools.is_result(file, start, lambda: _head(file)):
@@ -107,7 +112,7 @@ def _is_renamed_trajectory(file: Path, start: bytes) -> bool:
         return False
     if named:
         return True
-    head = _head(file)[: text.HEAD_LINES]
+    head = _head(file)[: lines.HEAD_LINES]
     parser = trajectory_csv.recognise(head) or trajectory_jsonl.recognise(head)
     return parser is not None and any(line.strip() and not parser.parse([line]).bad for line in head)
 
@@ -128,12 +133,12 @@ def _has_manifest_suffix(name: str) -> bool:
 
 
 def _start(path: Path) -> bytes:
-    with text.open_text(path) as pieces:
+    with lines.open_text(path) as pieces:
         return next(pieces)
 
 
 def _head(path: Path) -> list[bytes]:
-    with text.open_text(path) as pieces:
+    with lines.open_text(path) as pieces:
         return _head_of(pieces)
 
 
@@ -150,9 +155,9 @@ def _head_of(pieces: Iterator[bytes]) -> list[bytes]:
             size += len(piece)
             yield piece
 
-    for chunk in text.chunks(within_reach()):
-        head += chunk.lines[: text.HEAD_LINES]
-        if len(head) >= text.HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
+    for chunk in lines.chunks(within_reach()):
+        head += chunk.lines[: lines.HEAD_LINES]
+        if len(head) >= lines.HEAD_LINES or sum(map(len, head)) > _HEAD_BYTES:
             break
         if not chunk.finished and len(head) == 1 and _USUAL_HEADER.startswith(head[0]) and head[0] != _USUAL_HEADER:
             return []
@@ -163,7 +168,7 @@ def _as_document(source: Source, start: bytes) -> tuple[Source, Parser] | None:
     for kind in formats.DOCUMENTS:
         if kind.resembles(source.path.name, start):
             try:
-                document = kind.read(text.read_document(source.path))
+                document = kind.read(lines.read_document(source.path))
             except InvalidValueError:
                 if any(line.startswith(b"{") and is_json(line) for line in _head(source.path)):
                     return None  # These are JSON lines that only mention such a document.

@@ -8,22 +8,24 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from trajstore.components import registry
+from trajstore.engine import Engine
 from trajstore.events import Event, LinesRead, SourceDescribed
-from trajstore.ingest import lookahead, registry, safactory
+from trajstore.ingest import lookahead
 from trajstore.ingest.batches import Batches
-from trajstore.ingest.cloudai.complete import completions
-from trajstore.ingest.cloudai.config import Config
-from trajstore.ingest.cloudai.configure import configure
-from trajstore.ingest.ledger import Ledger
+from trajstore.ingest.formats.cloudai.complete import completions
+from trajstore.ingest.formats.cloudai.config import Config
+from trajstore.ingest.formats.cloudai.configure import configure
+from trajstore.ingest.formats.safactory import database as safactory
+from trajstore.ingest.formats.teams.roles import assign, misfits
 from trajstore.ingest.loader import Loader
-from trajstore.ingest.publisher import Publisher
 from trajstore.ingest.recognition import is_manifest
-from trajstore.ingest.roles import assign, misfits
+from trajstore.ingest.resume.stored import Ledger
 from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
-from trajstore.ingest.text import printable
-from trajstore.query.engine import Engine
+from trajstore.projection.publisher import Publisher
 from trajstore.record.roles import Roles
+from trajstore.text.lines import printable
 
 
 class IngestSession:

@@ -13,12 +13,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from trajstore.engine import Engine
 from trajstore.errors import StorageError
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import IngestSummary
 from trajstore.log.layout import Layout
-from trajstore.query.engine import Engine
 
 RETRIES = 3
 _SHARES_PER_WORKER = 3

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trajstore import identity
 from trajstore.ingest.options import NO_OPTIONS, Options
-from trajstore.ingest.text import open_text, printable
+from trajstore.text.lines import open_text, printable
 
 TRAJECTORY_FILES = ("trajectory.csv", "trajectory.jsonl", "trajectory.csv.gz", "trajectory.jsonl.gz")
 ENV_FILES = ("env.csv", "metadata.csv")

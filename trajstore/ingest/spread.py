@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 
+from trajstore.engine import Engine
 from trajstore.ingest import shares
 from trajstore.ingest.local_workers import SpareWorkers
 from trajstore.ingest.lookahead import WORTHWHILE_BYTES
-from trajstore.ingest.publisher import Publisher
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source, size_of
 from trajstore.ingest.summary import IngestSummary
-from trajstore.query.engine import Engine
+from trajstore.projection.publisher import Publisher
 
 
 def load(

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from trajstore.ingest.text import CHUNK_BYTES, SPOOL_PREFIX
+from trajstore.text.lines import CHUNK_BYTES, SPOOL_PREFIX
 
 DASH = Path("-")
 

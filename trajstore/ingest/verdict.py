@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from trajstore.ingest import safactory
+from trajstore.engine import Engine
+from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
-from trajstore.ingest.text import printable
-from trajstore.query.engine import Engine
+from trajstore.text.lines import printable
 
 _REJECTIONS = """
     SELECT path, line, reason, count(*) OVER () FROM internal.rejections

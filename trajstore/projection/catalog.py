@@ -1,7 +1,8 @@
 """The views and macros.
 
-Each is one file in `views/`, named like it. The comment that opens the file is its comment in the shell, and a
-comment that ends a line describes the column named just before it. Helpers are in the schema `internal`.
+Each is one file in a subject's folder in `views/`, named like it. The comment that opens the file is its comment in
+the shell, and a comment that ends a line describes the column named just before it. Helpers are in the subject's
+`internal/`, and in the schema of that name.
 """
 
 from __future__ import annotations
@@ -23,10 +24,11 @@ _REFERENCE = re.compile(r"(?:internal\"?\.\"?)?\w+")
 def definitions() -> dict[str, str]:
     def read(path: Path) -> str:
         text = path.read_text(encoding="utf-8")
-        return re.sub(r" *-- include (\w+)\n", lambda match: read(_FOLDER / "shared" / f"{match[1]}.sql"), text)
+        return re.sub(r" *-- include (\w+)\n", lambda match: read(_FOLDER / "trials" / f"{match[1]}.inc"), text)
 
-    public = {path.stem: read(path) for path in sorted(_FOLDER.glob("*.sql"))}
-    return public | {f"internal.{path.stem}": read(path) for path in sorted(_FOLDER.glob("internal/*.sql"))}
+    public = {path.stem: read(path) for path in _FOLDER.glob("*/*.sql")}
+    internal = {f"internal.{path.stem}": read(path) for path in _FOLDER.glob("*/internal/*.sql")}
+    return dict(sorted(public.items()) + sorted(internal.items()))
 
 
 def names_in(query: str) -> list[str]:

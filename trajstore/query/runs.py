@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from trajstore.engine import Engine, sql_file
 from trajstore.errors import NotFoundError
 from trajstore.log.presence import is_known_dead
-from trajstore.query.engine import Engine, sql_file
 
 _LISTED = 20
 
@@ -27,11 +27,11 @@ def all_runs(engine: Engine) -> list[Run]:
 
 def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns and rows of `trajstore runs`. Unlike SQL, this sees at once that a writer on this host is dead."""
-    result = engine.sql(sql_file("run_list"))
+    result = engine.sql(sql_file("run_list", __file__))
     runs = [dict(zip(result.columns, row, strict=True)) for row in result]
     columns = list(result.columns)
     if any(run["kind"] == "episodes" for run in runs):
-        totals = {row.pop("run_id"): row for row in engine.records(sql_file("run_episodes"))}
+        totals = {row.pop("run_id"): row for row in engine.records(sql_file("run_episodes", __file__))}
         runs = [run | {"episodes": 0, "steps": 0} | totals.get(run["run_id"], {}) for run in runs]
         columns.insert(columns.index("best_reward"), "episodes")
         columns.insert(columns.index("best_reward"), "steps")

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from trajstore import identity
+from trajstore.engine import Engine
 from trajstore.errors import reason
 from trajstore.log.claim_files import ClaimFolder, Holder
-from trajstore.query.engine import Engine
 
 HEARTBEAT_S = 5.0
 SILENCE_S = 60.0  # A holder that shows no heartbeat for this long loses its claim.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar, cast
 
 from trajstore import identity, values
-from trajstore.query.stored_trials import Trial, detached
+from trajstore.query.cache.stored_trials import Trial, detached
 from trajstore.record.components import EnvParamsSample, TrialResult, inspect_type, instantiate
 
 _T = TypeVar("_T")

@@ -12,9 +12,9 @@ from typing import Any, Self
 from msgspec import Raw
 
 from trajstore import identity, values
+from trajstore.engine import Engine
 from trajstore.errors import InvalidTypeError, InvalidValueError, StorageError, TrajstoreError
 from trajstore.events import EpisodeStarted, Event, RolesDeclared, RunOpened
-from trajstore.query.engine import Engine
 from trajstore.record import trial_values
 from trajstore.record.roles import Roles
 from trajstore.record.step_values import snapshot

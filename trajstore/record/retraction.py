@@ -5,10 +5,10 @@ from __future__ import annotations
 import getpass
 import time
 
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import Retracted
-from trajstore.query.engine import Engine
-from trajstore.query.follower import LEASE_NS
+from trajstore.query.cache.follower import LEASE_NS
 from trajstore.query.runs import find_run
 from trajstore.record.trial_values import label
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trajstore import identity
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import Event, RunOpened, TrialRecorded
 from trajstore.log.forks import on_fork
-from trajstore.query.engine import Engine
-from trajstore.query.stored_trials import Key, Trial
+from trajstore.query.cache.stored_trials import Key, Trial
 from trajstore.record import trial_values
 from trajstore.record.components import Components
 

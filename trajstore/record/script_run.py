@@ -10,12 +10,12 @@ import warnings
 from typing import Any
 
 from trajstore.credentials import mask_text
+from trajstore.engine import Engine
 from trajstore.errors import TrajstoreError
-from trajstore.query.engine import Engine
+from trajstore.query.cache.policy import CachePolicy
 from trajstore.record.claims import turn_to_number
 from trajstore.record.components import Components
 from trajstore.record.entry import Entry
-from trajstore.record.policy import CachePolicy
 from trajstore.record.run import Run
 from trajstore.record.trajectory import Trajectory
 from trajstore.record.trial_values import label

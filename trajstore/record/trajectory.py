@@ -9,12 +9,12 @@ from typing import Any, overload
 
 from trajstore import credentials, identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
-from trajstore.query.stored_trials import Key, Trial
+from trajstore.query.cache.policy import CachePolicy
+from trajstore.query.cache.stored_trials import Key, Trial
 from trajstore.record import trial_values
 from trajstore.record.claims import claimed
 from trajstore.record.components import Components, identity_digest
 from trajstore.record.entry import Entry
-from trajstore.record.policy import CachePolicy
 from trajstore.record.run import Run
 
 _ABSENT: Any = object()

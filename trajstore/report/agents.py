@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from trajstore.components import drawing
+from trajstore.components.registration import Stored
+from trajstore.engine import Engine
 from trajstore.export.text_formats import inert
-from trajstore.query.engine import Engine
-from trajstore.record.agents import drawing
-from trajstore.record.agents.registration import Stored
 from trajstore.report.question import Record
 from trajstore.report.wording import settings
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
-from trajstore.query.engine import Engine
 from trajstore.report.model import RANKING, TRIAL, Draft
 from trajstore.report.question import Question, Record, check_names, matching, sweeps
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trajstore.query.engine import Engine
+from trajstore.engine import Engine
 from trajstore.report.question import Record, ids
 
 _SECTIONS = {

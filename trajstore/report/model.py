@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trajstore.query.engine import Engine
+from trajstore.engine import Engine
 from trajstore.report import LARGE_RUN, agents, episodes, notes, rollouts
 from trajstore.report.question import Question, Record, check_names, ids, matching, objective, sweeps
 

@@ -13,9 +13,9 @@ import math
 import re
 from pathlib import Path
 
+from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert, strict_json
-from trajstore.query.engine import Engine
 from trajstore.report import LARGE_RUN, model, wording
 from trajstore.report.model import RANKING, Draft
 from trajstore.report.question import Question, Record

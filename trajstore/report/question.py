@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
-from trajstore.query.engine import Engine
 from trajstore.query.runs import matching_ids, suggestion
 
 Record = dict[str, Any]

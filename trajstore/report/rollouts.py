@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trajstore.query.engine import Engine
+from trajstore.engine import Engine
 from trajstore.report.layout import evenly, heading, table
 from trajstore.report.question import Record
 

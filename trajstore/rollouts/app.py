@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from trajstore import values
 from trajstore.errors import InvalidValueError, NotFoundError, TrajstoreError
-from trajstore.ingest import rollout_items
+from trajstore.record.rollouts import rollout_items
 from trajstore.rollouts.guards import Guard, refusal
 from trajstore.rollouts.service import Service
 

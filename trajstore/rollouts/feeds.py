@@ -9,13 +9,13 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import BatchMarked, RolloutWritten
-from trajstore.ingest import safactory
-from trajstore.ingest.cloudai.folder import Status, may_change_unseen, status_of
+from trajstore.ingest.formats.cloudai.folder import Status, may_change_unseen, status_of
+from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
-from trajstore.query.engine import Engine
 
 _REST_FACTOR = 9  # Scanning a database takes about a tenth of the time.
 _BRIEF_SCAN_S = 0.1  # After which there is no rest.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import BatchMarked
-from trajstore.query.engine import Engine
 from trajstore.rollouts.stored import sql
 
 

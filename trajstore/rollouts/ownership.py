@@ -13,9 +13,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from trajstore.engine import Engine
 from trajstore.errors import StorageError, reason
 from trajstore.projection.lock import locked
-from trajstore.query.engine import Engine
 
 
 class ReplacedError(StorageError):

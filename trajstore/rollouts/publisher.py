@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from trajstore.engine import Engine
 from trajstore.errors import StorageError, TrajstoreError, reason
-from trajstore.query.engine import Engine
 
 _REST_FACTOR = 9  # Publishing takes about a tenth of the time.
 _LONGEST_REST_S = 10.0  # So that an open shell never falls far behind.

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import uvicorn
 import uvloop
 
+from trajstore.engine import Engine
 from trajstore.errors import StorageError, TrajstoreError, reason
-from trajstore.query.engine import Engine
 from trajstore.rollouts import service
 from trajstore.rollouts.app import application
 from trajstore.rollouts.settings import Settings

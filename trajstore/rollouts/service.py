@@ -9,11 +9,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from trajstore import identity, values
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError, TrajstoreError
 from trajstore.events import BatchMarked, Event, GroupMoved, RolloutWritten
-from trajstore.ingest import rollout_items, safactory
-from trajstore.ingest.key_index import KeyIndex, ScratchError
-from trajstore.query.engine import Engine
+from trajstore.ingest.formats.safactory import database as safactory
+from trajstore.record.rollouts import rollout_items
+from trajstore.record.rollouts.key_index import KeyIndex, ScratchError
 from trajstore.record.trial_values import label
 from trajstore.rollouts import feeds, replies, stored
 from trajstore.rollouts.buffer import Buffer

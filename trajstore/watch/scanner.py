@@ -16,11 +16,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from trajstore.errors import reason
-from trajstore.ingest import other_tools, safactory, sources
-from trajstore.ingest.cloudai.folder import Folder, Status, may_change_unseen, status_of
-from trajstore.ingest.cloudai.scripts import SBATCH_SCRIPT
+from trajstore.ingest import other_tools, sources
+from trajstore.ingest.formats.cloudai.folder import Folder, Status, may_change_unseen, status_of
+from trajstore.ingest.formats.cloudai.scripts import SBATCH_SCRIPT
+from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.ingest.recognition import is_result
-from trajstore.ingest.text import printable
+from trajstore.text.lines import printable
 
 ACTIVE_ITEMS = 400
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.

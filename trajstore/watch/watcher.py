@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from trajstore.engine import Engine
 from trajstore.errors import NewerFormatError, TrajstoreError
 from trajstore.ingest import sources
-from trajstore.ingest.cloudai.config import NO_CONFIG, ConfigOptions
+from trajstore.ingest.formats.cloudai.config import NO_CONFIG, ConfigOptions
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
-from trajstore.query.engine import Engine
 from trajstore.record.roles import Roles
 from trajstore.report.wording import plural
 from trajstore.watch.backlog import Backlog

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.formats import atif, reset_observation, state_dump, step_log, trajectory_csv, trajectory_jsonl
+from trajstore.ingest.formats.atif import trajectory as atif
+from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.text import printable
+from trajstore.ingest.formats.teams import reset_observation, state_dump, step_log
+from trajstore.text.lines import printable
 
 _RECOGNISERS: list[Callable[[list[bytes]], Parser | None]] = [
     trajectory_csv.recognise,

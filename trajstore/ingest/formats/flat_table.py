@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.formats import tables
-from trajstore.ingest.formats.tables import Row, TableParser, Trial
+from trajstore.ingest.formats.shared import tables
+from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
 
 _SHOWN = 40

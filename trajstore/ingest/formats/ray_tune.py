@@ -11,11 +11,11 @@ from typing import Any
 
 from trajstore import identity
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import text
-from trajstore.ingest.formats import tables
-from trajstore.ingest.formats.tables import Row, TableParser, Trial
-from trajstore.ingest.formats.trial_rows import wrong
+from trajstore.ingest.formats.shared import tables
+from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
+from trajstore.ingest.formats.shared.trial_rows import wrong
 from trajstore.ingest.options import Options
+from trajstore.text import lines
 
 PARAMS = "params.json"
 FILES = ("result.json", "progress.csv")
@@ -43,8 +43,8 @@ def has_result_json(path: Path) -> bool:
     if path.name != FILES[1]:
         return False
     try:
-        with text.open_text(path.with_name(FILES[0])) as pieces:
-            return any(tables.find(chunk.lines[:1], _fits) for chunk in islice(text.chunks(pieces), 1))
+        with lines.open_text(path.with_name(FILES[0])) as pieces:
+            return any(tables.find(chunk.lines[:1], _fits) for chunk in islice(lines.chunks(pieces), 1))
     except (OSError, InvalidValueError):
         return False
 
@@ -59,7 +59,7 @@ def _flat(row: Row, prefix: str = "") -> Row:
 
 def _params(path: Path) -> Row | None:
     try:
-        content = text.read_document(path.with_name(PARAMS))
+        content = lines.read_document(path.with_name(PARAMS))
         return tables.json_object(content.encode())
     except FileNotFoundError:
         return None

@@ -8,11 +8,12 @@ from typing import Any
 
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
-from trajstore.ingest import cells, text
-from trajstore.ingest.formats import csv_records, tables
 from trajstore.ingest.formats.protocol import Record
-from trajstore.ingest.formats.step_rows import build_rows
-from trajstore.ingest.formats.trial_rows import number, whole_number
+from trajstore.ingest.formats.shared import tables
+from trajstore.ingest.formats.shared.step_rows import build_rows
+from trajstore.ingest.formats.shared.trial_rows import number, whole_number
+from trajstore.text import cells, csv_records
+from trajstore.text import lines as text
 
 _COMMENT = re.compile(rb'"?#\s*\{.*t_start')
 _COLUMNS = ("r", "l", "t")

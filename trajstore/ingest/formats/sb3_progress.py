@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from trajstore.ingest.formats import tables
-from trajstore.ingest.formats.tables import Row, TableParser, Trial
+from trajstore.ingest.formats.shared import tables
+from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
 
 _STEP = "time/total_timesteps"

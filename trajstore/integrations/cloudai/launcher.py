@@ -15,7 +15,7 @@ from trajstore.ingest import sources
 from trajstore.integrations.cloudai import versions
 from trajstore.integrations.cloudai.live import LiveTrajectory, Reuse, record_configuration, say
 from trajstore.integrations.cloudai.rehearsal import Site
-from trajstore.record.policy import CachePolicy, parse_duration
+from trajstore.query.cache.policy import CachePolicy, parse_duration
 from trajstore.store import Store
 
 _PROGRAM = "python -m trajstore.integrations.cloudai"

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 from trajstore import identity
 from trajstore.events import RunConfigured
 from trajstore.ingest import sources
-from trajstore.ingest.cloudai.config import Case
+from trajstore.ingest.formats.cloudai.config import Case
 from trajstore.integrations.cloudai.outcome import Outcome, read_outcome
 from trajstore.integrations.cloudai.rehearsal import Site, UnknownJobError, rehearse, sweep_scope
 from trajstore.integrations.cloudai.rows import Row, flat
 from trajstore.integrations.cloudai.trajectory import Trajectory
-from trajstore.query.stored_trials import JOBS, Trial, key_of_job
+from trajstore.query.cache.policy import CachePolicy
+from trajstore.query.cache.stored_trials import JOBS, Trial, key_of_job
 from trajstore.record.claims import claimed
 from trajstore.record.entry import Entry
-from trajstore.record.policy import CachePolicy
 from trajstore.store import Store
 
 

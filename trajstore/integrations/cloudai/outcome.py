@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from trajstore import values
 from trajstore.errors import reason
-from trajstore.ingest.cloudai.folder import Folder, Step
-from trajstore.ingest.cloudai.slurm import Job
-from trajstore.ingest.text import printable
+from trajstore.ingest.formats.cloudai.folder import Folder, Step
+from trajstore.ingest.formats.cloudai.slurm import Job
+from trajstore.text.lines import printable
 
 
 class Outcome(NamedTuple):

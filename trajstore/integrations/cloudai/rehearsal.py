@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from trajstore import jobs, labels, values
 from trajstore.errors import TrajstoreError
-from trajstore.ingest.cloudai.folder import Folder, Step
-from trajstore.ingest.cloudai.job_config import scope_digest
-from trajstore.ingest.cloudai.job_settings import CASE_FIELDS, job_settings
-from trajstore.ingest.cloudai.scripts import ENV_SCRIPT
+from trajstore.ingest.formats.cloudai.folder import Folder, Step
+from trajstore.ingest.formats.cloudai.job_config import scope_digest
+from trajstore.ingest.formats.cloudai.job_settings import CASE_FIELDS, job_settings
+from trajstore.ingest.formats.cloudai.scripts import ENV_SCRIPT
 
 
 class UnknownJobError(TrajstoreError):

@@ -11,7 +11,7 @@ from typing import Any
 
 from trajstore import identity, values
 from trajstore.errors import InvalidTypeError, InvalidValueError
-from trajstore.ingest.mirror import append_lines
+from trajstore.ingest.formats.cloudai.mirror import append_lines
 from trajstore.record.entry import Entry
 
 Row = dict[str, Any]

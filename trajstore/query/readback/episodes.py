@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trajstore import values
+from trajstore.engine import Engine, sql_file
 from trajstore.errors import InvalidValueError, NotFoundError
-from trajstore.query.engine import Engine, sql_file
 from trajstore.query.readback import transitions
 from trajstore.query.readback.arrays import stack_packed, to_arrow
 from trajstore.query.readback.exact import Call, ExactValues, Field

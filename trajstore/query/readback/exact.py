@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from trajstore import values
+from trajstore.engine import Engine
 from trajstore.errors import StorageError
 from trajstore.events import Step, StepsRecorded
 from trajstore.log.finder import FrameFinder
-from trajstore.query.engine import Engine
 
 CACHE_BYTES = 256 << 20
 _STEP_BYTES = 500  # What a decoded step takes beside its values.

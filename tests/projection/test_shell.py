@@ -1,0 +1,98 @@
+"""The stock DuckDB shell on store.duckdb."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from helpers import DUCKDB, HEADER, PLAIN, cli, row, write
+
+from trajstore import Store
+from trajstore.errors import StorageError
+from trajstore.projection import slots
+
+
+def ask(root, query):
+    command = [DUCKDB, *PLAIN, "-readonly", Path(root).resolve() / "store.duckdb", "-c", query]
+    done = subprocess.run(command, capture_output=True, text=True, cwd="/", timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def ingest_row(store, step):
+    store.ingest(write("sweep/trajectory.csv", (HEADER if step == 1 else "") + row(step), "a"))
+
+
+@pytest.mark.parametrize("flags", [["-readonly"], []], ids=["read-only", "read-write"])
+def test_an_open_shell_follows_ingests_and_blocks_none(store, flags, monkeypatch):
+    monkeypatch.setattr(slots, "MAX_ROWS", 3)
+    ingest_row(store, 1)
+    command = [DUCKDB, *PLAIN, "-bail", *flags, store.path / "store.duckdb"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd="/", text=True, **pipes) as shell, ThreadPoolExecutor(1) as pool:
+
+        def count():
+            print("SELECT count(*), max(step) FROM trials;", file=shell.stdin, flush=True)
+            answer = shell.stdout.readline().strip()
+            rows, _, last = answer.partition("|")
+            assert rows == last, answer
+            return int(rows)
+
+        counts = [count()]
+        ingests = pool.submit(lambda: [ingest_row(store, step) for step in range(2, 6)])
+        while not ingests.done():
+            counts.append(count())
+        ingests.result()
+        counts.append(count())
+        write("sweep/trajectory.csv", row(6), "a")
+        cli("ingest", "sweep")
+        counts.append(count())
+        cli("rebuild")
+        counts.append(count())
+    assert counts == sorted(counts)
+    assert [counts[0], *counts[-3:]] == [1, 5, 6, 6]
+
+
+@pytest.mark.parametrize("command", ["runs", "verify"])
+def test_a_moved_store_works_after_any_command(store, command):
+    ingest_row(store, 1)
+    store.path.rename("moved")
+    cli(command, "--store", "moved")
+    assert ask("moved", "SELECT step FROM trials") == ["1"]
+
+
+def test_a_copied_store_shows_its_own_rows(store):
+    ingest_row(store, 1)
+    shutil.copytree(store.path, "copy")
+    ingest_row(store, 2)
+    assert cli("shell", "--store", "copy", *PLAIN, "-c", "SELECT step FROM trials").stdout == "1\n"
+
+
+@pytest.mark.parametrize("name", ['it\'s a "store" -- é; {x} %20', "a*[b]", "step=7/source=8"])
+def test_odd_characters_in_the_path_change_nothing(name, monkeypatch):
+    monkeypatch.setattr(slots, "MAX_ROWS", 1)
+    with Store(name) as store:
+        ingest_row(store, 1)
+        ingest_row(store, 2)
+    assert ask(name, "SELECT step FROM trials ORDER BY step") == ["1", "2"]
+
+
+@pytest.mark.parametrize("name", ["what?", "back\\slash", "latin\udce9"])
+def test_a_path_that_duckdb_cannot_use_is_refused_before_anything_is_stored(name):
+    with pytest.raises(StorageError, match="DuckDB cannot use the path"):
+        Store(name)
+    assert not Path(name).exists()
+
+
+def test_views_and_columns_carry_comments(store):
+    ingest_row(store, 1)
+    views = "SELECT view_name FROM duckdb_views() WHERE NOT internal AND schema_name = 'main' AND comment <> ''"
+    assert {"runs", "trials", "best_trials", "sources", "bad_lines"} <= set(ask(store.path, views))
+    columns = "SELECT column_name FROM duckdb_columns() WHERE table_name = 'trials' AND comment <> ''"
+    assert {"reward", "status", "identity"} <= set(ask(store.path, columns))
+
+
+def test_the_shell_command_is_read_only(store):
+    ingest_row(store, 1)
+    assert "read-only" in cli("shell", "-c", "CREATE TABLE t (x INT)", status=1).stderr

@@ -1,0 +1,170 @@
+"""The tables are derived: whatever happens to them, queries give what the log holds."""
+
+import ctypes
+import errno
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import pytest
+from helpers import HEADER, cli, column, row, write
+
+from trajstore import Store
+from trajstore.engine import Engine
+from trajstore.errors import StorageError
+from trajstore.events import RunConfigured
+from trajstore.log.disk import Disk
+from trajstore.projection import projection, slots
+from trajstore.projection.lock import locked
+
+STEPS = list(range(1, 13))
+EVERY_VALUE = "SELECT step FROM internal.lines l WHERE hash(l) <> 0 ORDER BY step"
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    """A store with twelve trials in several slots."""
+    folder = tmp_path_factory.mktemp("slots")
+    path = write(folder / "sweep/trajectory.csv", HEADER)
+    with pytest.MonkeyPatch.context() as patch, Store(folder / "store") as store:
+        patch.setattr(slots, "MAX_ROWS", 4)
+        for first in (1, 5, 9):
+            store.ingest(write(path, "".join(map(row, range(first, first + 4))), "a"))
+    return folder / "store"
+
+
+@pytest.fixture
+def root(template, tmp_path):
+    return shutil.copytree(template, tmp_path / ".trajstore")
+
+
+def steps(root, query="SELECT step FROM trials ORDER BY step"):
+    with Store(root) as store:
+        return column(store, query)
+
+
+def append_event(root, name="late"):
+    with closing(Engine(root)) as engine:
+        engine.writer.append([RunConfigured(time_ns=1, run_id=name)])
+
+
+def damage_values(path):
+    """Flip a byte in the block that holds the rewards, leaving the slot's own description readable."""
+    with duckdb.connect(path, read_only=True) as connection:
+        ((block,),) = connection.sql(
+            "SELECT max(block_id) FROM pragma_storage_info('lines') WHERE column_name = 'action'"
+        ).fetchall()
+    data = bytearray(path.read_bytes())
+    data[3 * 4096 + block * 262_144 + 100] ^= 1
+    path.write_bytes(data)
+
+
+def test_full_slots_never_change(root):
+    before = slots.list_slots(root / "tables")
+    assert len(before) >= 3
+    append_event(root)
+    assert steps(root) == STEPS
+    assert list(slots.list_slots(root / "tables").items())[:3] == list(before.items())[:3]
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        pytest.param(Path.unlink, id="missing"),
+        pytest.param(lambda path: shutil.rmtree(path.parent), id="all missing"),
+        pytest.param(lambda path: path.write_bytes(b""), id="empty"),
+        pytest.param(lambda path: path.write_bytes(b"garbage" * 9999), id="garbage"),
+        pytest.param(lambda path: os.truncate(path, path.stat().st_size // 2), id="cut"),
+        pytest.param(damage_values, id="flipped"),
+        pytest.param(lambda path: (path.unlink(), duckdb.connect(path).close()), id="another database"),
+        pytest.param(lambda path: shutil.copy(path, path.with_name("000009.duckdb")), id="repeated"),
+        pytest.param(lambda path: shutil.copy(path, path.with_name("backup.duckdb")), id="stray copy"),
+    ],
+)
+def test_a_harmed_slot_heals_from_the_log(root, harm):
+    harm(root / "tables/000001.duckdb")
+    assert steps(root, EVERY_VALUE) == STEPS
+
+
+def test_verify_repairs_a_slot_with_a_flipped_byte(root):
+    damage_values(root / "tables/000001.duckdb")
+    cli("verify")
+    assert all(map(slots.is_intact, root.glob("tables/*.duckdb")))
+    assert steps(root) == STEPS
+
+
+def test_the_slots_of_another_store_are_not_believed(root):
+    with Store("other") as other:
+        other.ingest(write("theirs/trajectory.csv", HEADER + row(99)))
+    shutil.copy("other/tables/000000.duckdb", root / "tables")
+    assert steps(root) == STEPS
+
+
+def test_projectors_without_a_common_lock_double_nothing(root):
+    class Overtaken(Disk):
+        def sync_path(self, path):
+            if path.name.endswith(".draft") and not rivals:
+                rivals.append(projection.Projector(engine.layout, root / "tables", Disk(), root / "another.lock"))
+                append_event(root, "later")
+                rivals[0].refresh(0)
+                rivals[0].close()
+            super().sync_path(path)
+
+    rivals = []
+    append_event(root)
+    with closing(Engine(root, Overtaken())) as engine:
+        assert engine.rows("SELECT run_id FROM internal.configurations ORDER BY 1") == [("late",), ("later",)]
+    assert rivals
+
+
+def test_frames_are_synced_before_they_are_published_and_a_failure_publishes_none(root):
+    class Failing(Disk):
+        def sync_path(self, path):
+            if path.suffix == ".seg":
+                raise OSError(errno.EIO, "Input/output error")
+
+    with closing(Engine(root, Failing())) as engine:
+        published = engine.projection.published_position()
+        append_event(root)
+        with pytest.raises(StorageError, match="Input/output error"):
+            engine.projection.publish()
+        assert published.lacks(engine.projection.position()) == []
+        assert engine.projection.published_position().offsets == published.offsets
+
+
+def test_a_stuck_lock_stops_no_query(root, monkeypatch):
+    monkeypatch.setattr(projection, "_READER_WAIT_S", 0)
+    append_event(root)
+    with locked(root / "projector.lock", 0), closing(Engine(root)) as engine:
+        assert engine.rows("SELECT run_id, (SELECT count(*) FROM trials) FROM internal.configurations") == [
+            ("late", 12)
+        ]
+        with pytest.raises(StorageError, match=f"process {os.getpid()} on"):
+            engine.projection.publish(0)
+
+
+def obey_permissions():
+    """Root ignores file modes until it gives up CAP_DAC_OVERRIDE."""
+    if os.geteuid() == 0:
+        ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)  # PR_CAPBSET_DROP
+
+
+def test_a_read_only_store_is_queried_up_to_the_end_of_its_log(root):
+    append_event(root)
+    paths = [root, *root.rglob("*")]
+    before = slots.list_slots(root / "tables")
+    for path in paths:
+        path.chmod(0o555)
+    query = "SELECT run_id, (SELECT count(*) FROM trials) AS trials FROM internal.configurations"
+    try:
+        done = cli("sql", query, "--format", "csv", preexec_fn=obey_permissions)
+        # This copy's store.duckdb still leads to the original's tables.
+        refused = cli("shell", "-c", "from trials", status=1, preexec_fn=obey_permissions)
+    finally:
+        for path in paths:
+            path.chmod(0o755)
+    assert done.stdout.split() == ["run_id,trials", "late,12"]
+    assert "Permission denied" in refused.stderr
+    assert slots.list_slots(root / "tables") == before

@@ -1,0 +1,44 @@
+"""What many test files need."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+COMMAND = [sys.executable, "-m", "trajstore"]
+DUCKDB = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or "duckdb"
+PLAIN = ["-init", "/dev/null", "-batch", "-list", "-noheader"]
+HEADER = "step,action,reward,observation\n"
+
+
+def cli(*arguments, status=0, **options):
+    """Run the real command in a process of its own."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def row(step, reward=None, **action):
+    """A line of trajectory.csv. By default the action is {'x': step} and the reward is the step."""
+    reward = float(step) if reward is None else reward
+    return f'{step},"{action or {"x": step}}",{reward},[{reward}]\n'
+
+
+def write(path, content, mode="w"):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, mode + "b") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def column(store, query, parameters=None):
+    return [values[0] for values in store.sql(query, parameters).fetchall()]
+
+
+def snapshot(store, views=("runs", "trials", "best_trials", "sources", "bad_lines")):
+    """All rows of the views, in a form where NaN equals NaN and order does not matter."""
+    return {view: sorted(map(repr, store.sql(f"FROM {view}").fetchall())) for view in views}

@@ -1,0 +1,32 @@
+"""Comparing the bulk decoders of CloudAI's rows with the exact parsers."""
+
+from trajstore.ingest import formats
+from trajstore.ingest.formats.shared.trial_rows import build_rows
+
+CSV = formats.recognise([b"step,action,reward,observation,env_params"], "trajectory.csv")
+JSONL = formats.recognise([b"{"], "trajectory.jsonl")
+PIECES = [*"'\",[]{}():\\ \t\r\0-+.e01é", "True", "None", "null", "true", "nan", "np.int64(4)", "np.True_", "1e999"]
+PIECES += ["np.float64(0.5)", "np.float32(1e+20)", "-0", "\\ud800", '""', "99999999999999999999", "NaN"]
+
+
+def assert_paths_agree(parser, lines):
+    bulk, exact = parser.parse(lines), build_rows(lines, [None] * len(lines), parser.fields)
+    assert bulk.bad == exact.bad
+    for index, line in enumerate(lines):
+        if index not in bulk.bad:
+            assert cells(bulk, index) == cells(exact, index), line
+
+
+def cells(rows, index):
+    texts = [text and text.split(b"\n")[index] for text in (rows.action, rows.observation, rows.env_params, rows.extra)]
+    part = slice(16 * index, 16 * index + 16)
+    digests = rows.action_digest[part], texts[2] and rows.env_digest[part]
+    return rows.step[index], repr(rows.reward[index]), texts, digests, rows.exact.get(index)
+
+
+def garbled(line, random):
+    for _ in range(random.randint(1, 2)):
+        at = random.randrange(len(line) + 1)
+        piece = random.choice([*PIECES, "", line[random.randrange(len(line) + 1) :]])
+        line = line[:at] + piece + line[at + random.choice([0, 0, 1, 1, 5]) :]
+    return line

@@ -1,0 +1,112 @@
+"""Getting at the classes of components: from the very bytes that were registered, or from installed packages."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import itertools
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trajstore.components import files
+from trajstore.components.graph import Component, Graph
+from trajstore.errors import InvalidValueError, NotFoundError
+
+_numbers = itertools.count()
+_lock = threading.RLock()
+
+
+class Modules:
+    """The local modules of one build. Each build has its own, so two versions of an agent can live side by side.
+
+    While `active`, it is also the importer of the files beside the sources. No bytecode cache is consulted: that
+    goes by size and whole seconds, and would serve old code after a quick edit.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._folders = files.search_folders(graph)
+        self._expected = {Path(s.path): (one, s) for one in graph.members.values() for s in one.sources}
+        self._modules: dict[Path, ModuleType] = {}
+        self._started: set[str] = set()
+        self._imported: list[str] = []
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _lock:
+            sys.meta_path.insert(0, self)
+            try:
+                yield
+            finally:
+                sys.meta_path.remove(self)
+                for name in self._imported:
+                    sys.modules.pop(name, None)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        parent, _, stem = name.rpartition(".")
+        if name in sys.stdlib_module_names or (parent and parent not in self._imported):
+            return None
+        for folder in map(Path, path) if parent else self._folders:
+            for file in (folder / stem / "__init__.py", folder / f"{stem}.py"):
+                if file.is_file():
+                    self._imported.append(name)
+                    spec = ModuleSpec(name, self, origin=str(file))  # type: ignore[arg-type]
+                    spec.submodule_search_locations = [str(file.parent)] if file.stem == "__init__" else None
+                    return spec
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._module(Path(spec.origin or ""), spec.name if spec.parent else None)
+
+    def _module(self, path: Path, name: str | None = None) -> ModuleType:
+        if path not in self._modules:
+            module = self._modules[path] = ModuleType(name or f"_trajstore_{next(_numbers)}_{path.stem}")
+            module.__file__ = str(path)
+            sys.modules[module.__name__] = module  # Dataclasses and pickle look there.
+        return self._modules[path]
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (file := module.__file__ or "") not in self._started:
+            self._started.add(file)
+            content = Path(file).read_bytes()
+            if expected := self._expected.get(Path(file)):
+                digest = hashlib.sha256(content).hexdigest()
+                if digest != expected[1].hash:
+                    raise files.changed(*expected, digest)
+            exec(compile(content, file, "exec", dont_inherit=True), vars(module))
+
+    def load(self, path: str) -> ModuleType:
+        module = self._module(Path(path))
+        self.exec_module(module)
+        return module
+
+
+def installed_module(component: Component) -> ModuleType:
+    package = component.package or ""
+    try:
+        module = importlib.import_module(files.module_name(package))
+    except ImportError as error:
+        raise NotFoundError(
+            f"{component.name} needs the package {package} ({error}); install it, for nothing is downloaded"
+        ) from error
+    if component.version is not None:
+        version = files.installed_version(package) or getattr(module, "__version__", None)
+        if version != component.version:
+            raise InvalidValueError(
+                f"{component.name} needs {package} {component.version}, but {version or 'an unknown one'} is installed"
+            )
+    return module
+
+
+def class_in(module: ModuleType, name: str) -> type:
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not isinstance(found, type):
+        raise NotFoundError(f"{getattr(module, '__file__', None) or module.__name__} has no class {name}")
+    return found

@@ -1,0 +1,153 @@
+"""Writing components to the log, and finding them again by what people type."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from trajstore import values
+from trajstore.components.files import file_hash
+from trajstore.components.graph import Component, Dependency, Graph, SourceFile, identified
+from trajstore.engine import Engine
+from trajstore.errors import InvalidValueError, NotFoundError
+from trajstore.events import ComponentRegistered
+from trajstore.query.runs import suggestion
+
+_SHORTEST_ID = 6
+_KNOWN = """
+    SELECT component_id, name, version, manifest, sources, time_ns FROM internal.registrations
+    WHERE kind IS NOT NULL ORDER BY time_ns, component_id
+"""
+_STORED = """
+    SELECT DISTINCT ON (component_id, r.manifest)
+        component_id, c.name, c.kind, c.class_name, c.version, c.package, c.spec, r.sources, r.dependencies,
+        r.manifest, c.resolved_id, r.time_ns
+    FROM internal.registrations r JOIN components c USING (component_id)
+    ORDER BY r.time_ns DESC, component_id
+"""
+
+
+def register(engine: Engine, drafts: Mapping[str, Component]) -> tuple[dict[str, Component], int]:
+    """The components with their ids, and how many the store lacked. One frame holds them, so it is all or none.
+
+    A known component is written again only to say that it is the manifest's present version once more, or where
+    its files are now.
+    """
+    hashed = cache(file_hash)
+
+    def with_hashes(draft: Component) -> Component:
+        try:
+            sources = tuple(SourceFile(source.path, hashed(source.path)) for source in draft.sources)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"[{draft.name}]: {error}") from None
+        return msgspec.structs.replace(draft, sources=sources)
+
+    components = identified({key: with_hashes(draft) for key, draft in drafts.items()})
+    rows = engine.rows(_KNOWN)
+    known = {row[0] for row in rows}
+    present = {(name, version, manifest): (key, sources) for key, name, version, manifest, sources, _ in rows}
+    now = max(time.time_ns(), rows[-1][-1] + 1 if rows else 0)  # The order must survive a clock that steps back.
+    events = [_event(component, now) for component in components.values()]
+    if news := [e for e in events if present.get((e.name, e.version, e.manifest)) != (e.component_id, e.sources)]:
+        engine.writer.append(news)
+    return components, sum(component.id not in known for component in components.values())
+
+
+def sorted_json(value: Any) -> str:
+    """JSON in which key order is fixed, so that SQL can compare it as text."""
+
+    def ordered(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: ordered(item[key]) for key in sorted(item, key=str)}
+        return list(map(ordered, item)) if isinstance(item, list) else item
+
+    return values.to_json(ordered(value))
+
+
+def _event(component: Component, now: int) -> ComponentRegistered:
+    return ComponentRegistered(
+        time_ns=now,
+        component_id=component.id,
+        name=component.name,
+        class_name=component.class_name,
+        version=component.version,
+        published=component.package is not None,
+        spec=sorted_json(component.spec),
+        kind=component.kind,
+        package=component.package,
+        manifest=component.manifest,
+        sources=values.to_json(msgspec.to_builtins(component.sources)),
+        dependencies=values.to_json(msgspec.to_builtins(component.dependencies)),
+    )
+
+
+class Stored:
+    """The components of a store at one moment. One that several manifests hold is here once for each."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._newest_first = [
+            Component(
+                id=key,
+                name=name,
+                kind=kind,
+                class_name=class_name,
+                version=version,
+                package=package,
+                spec=values.from_json(spec),
+                sources=msgspec.json.decode(sources or "[]", type=tuple[SourceFile, ...]),
+                dependencies=msgspec.json.decode(edges or "[]", type=tuple[Dependency, ...]),
+                manifest=manifest,
+                resolved_id=resolved,
+            )
+            for key, name, kind, class_name, version, package, spec, sources, edges, manifest, resolved, _ in (
+                engine.rows(_STORED)
+            )
+        ]
+
+    def versions(self, wanted: str) -> list[Component]:
+        """Those with this id, name, name before `==`, or start of an id; the last registered first."""
+        everything = self._newest_first
+        found = (
+            [one for one in everything if wanted in (one.id, one.name)]
+            or [one for one in everything if wanted in (one.name.partition("==")[0], f"{one.name}=={one.version}")]
+            or [one for one in everything if len(wanted) >= _SHORTEST_ID and one.id.startswith(wanted)]
+        )
+        if not found:
+            hint = suggestion(wanted, [one.name for one in everything], "trajstore components")
+            raise NotFoundError(f"no component is named {wanted!r}{hint}")
+        if len({one.id for one in found}) > 1 and all(one.id.startswith(wanted) for one in found):
+            raise NotFoundError(f"several ids start with {wanted!r}; give more digits")
+        return found
+
+    def find(self, wanted: str, own: Mapping[str, str | None]) -> Component:
+        """The present version. `own` has the manifest to prefer for an id or a name; else they must all agree."""
+        present = {one.manifest: one for one in reversed(self.versions(wanted))}
+        for one in present.values():
+            if own.get(one.id if one.id.startswith(wanted) else one.name, "") == one.manifest:
+                return self._only(wanted, [one])
+        rivals = [one for one in present.values() if one.manifest is None or os.path.exists(one.manifest)]
+        return self._only(wanted, rivals or list(present.values()))
+
+    def _only(self, wanted: str, found: list[Component]) -> Component:
+        if not any(wanted == one.name or one.id.startswith(wanted) for one in found):  # `name==version` keys.
+            found += {one.name: one for one in reversed(self.versions(wanted))}.values()
+        if len({one.id for one in found}) > 1:
+            listed = "".join(dict.fromkeys(f"\n  {one.id[:12]}  {one.name}  {one.manifest}" for one in found))
+            raise NotFoundError(f"{wanted!r} names different components; give one of these ids:{listed}")
+        return next((one for one in found if all(file_hash(s.path) == s.hash for s in one.sources)), found[0])
+
+    def graph(self, root: Component) -> Graph:
+        """With the files as the root's own manifest locates them."""
+        known = {one.id: one for one in self._newest_first if one.manifest == root.manifest}
+        members, pending = {root.id: root}, [root]
+        for component in pending:
+            for edge in component.dependencies:
+                if edge.id not in members:
+                    members[edge.id] = known[edge.id]
+                    pending.append(known[edge.id])
+        return Graph(root, members)

@@ -1,0 +1,72 @@
+"""`store.components`, and the registering of the manifests that an ingest or the watcher comes across."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from trajstore.components import build, manifests, registration
+from trajstore.components.declaration import Declarations
+from trajstore.components.graph import Component
+from trajstore.engine import Engine
+from trajstore.errors import InvalidValueError, reason
+from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.text.lines import printable
+
+
+def register_file(engine: Engine, path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Component], int]:
+    """The manifest's components, and how many were new. Errors and warnings name the file."""
+    try:
+        return registration.register(engine, manifests.read(path, lambda text: warn(f"{printable(path)}: {text}")))
+    except (OSError, InvalidValueError) as error:
+        raise InvalidValueError(f"{printable(path)}: {reason(error)}") from None
+
+
+def load(engine: Engine, path: Path, summary: IngestSummary) -> None:
+    """As the loader does for a file of results: a fault goes to the summary and stops nothing else."""
+    name = printable(path)
+    summary.files += 1
+    summary.manifests.append(name)
+    try:
+        drafts = manifests.read(path, lambda message: summary.warnings.append(Notice(name, message)))
+        _, new = registration.register(engine, drafts)
+    except (OSError, InvalidValueError) as error:
+        summary.problems.append(Notice(name, reason(error)))
+    else:
+        summary.new_components += new
+        summary.unchanged_files += not new
+
+
+class Registry:
+    """The components of a store. Get it from `Store.components`; the view `components` lists them."""
+
+    def __init__(self, engine: Engine, declarations: Declarations) -> None:
+        self._engine = engine
+        self._declarations = declarations
+
+    def register(self, manifest: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Component]:
+        """Register a manifest file, or its content with paths from the working directory. No code is run.
+
+        Gives the components by name. From now on, this store object takes those names to mean this manifest's.
+        """
+        notes: list[str] = []
+        if isinstance(manifest, Mapping):
+            found, _ = registration.register(self._engine, manifests.of(manifest, Path.cwd(), notes.append))
+        else:
+            found, _ = register_file(self._engine, Path(manifest).expanduser(), notes.append)
+        self._declarations.own |= {key: one.manifest for one in found.values() for key in (one.name, one.id)}
+        self._declarations.forget()
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return found
+
+    def build(self, name: str | Component) -> Any:
+        """Run the code of the component of this name or id: an instance, with an attribute for each dependency.
+
+        Source that differs from what was registered is refused. Published components come from installed packages.
+        """
+        self._declarations.forget()
+        return build.build(self._declarations.graph(name))

@@ -1,0 +1,1 @@
+"""Agent trajectories in ATIF, with the rewards that Harbor keeps beside them."""

@@ -1,0 +1,210 @@
+"""CloudAI's trajectory.csv, whose cells are Python reprs.
+
+The bulk path rewrites a line into a JSON array bytewise. That is safe for two reasons. The line's skeleton, its
+quotes, brackets and commas, must match a strict pattern. And each rewrite also inserts a tab, which JSON allows
+between values but not in a string, so a rewrite that lands inside a string makes the line fail to decode.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from functools import cache, lru_cache
+from io import BytesIO
+from typing import Any
+
+import msgspec
+
+from trajstore.errors import InvalidValueError
+from trajstore.events import Rows
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES, build_rows, decode_each
+from trajstore.text import cells
+from trajstore.text import lines as text
+from trajstore.text.literals import parse_literal
+
+_NOT_SKELETON = bytes(set(range(256)) - set(b"\"'{}[],\\\n"))
+_QUOTES = bytes.maketrans(b"\"'", b'\t"')
+_WORDS = [
+    (b"np.True_", b"\ttrue\t"),
+    (b"np.False_", b"\tfalse\t"),
+    (b"True", b"true\t"),
+    (b"False", b"false\t"),
+    (b"None", b"null\t"),
+]
+_NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
+# The usual places only. A longer needle and a replacement of equal length halve the cost.
+_MAPPING_VALUES = [(b'": True', b'":\ttrue'), (b'": False', b'":\tfalse'), (b'": None', b'":\tnull')]
+_SAMPLE_BYTES = 2000
+_FLAT_GROUPS = ("action", "observation", "env_params")
+
+
+def _nested(opener: bytes, closer: bytes, commas: bool) -> bytes:
+    """The skeleton of a container whose own kind of bracket is balanced, up to three deep."""
+    other = rb"\[\]" if opener == rb"\{" else rb"{}"
+    member = rb"'[^'\"\\]*+'|[," + other + b"]" if commas else rb"'[^'\"\\,]*+'|[" + other + b"]"
+    pattern = b"%s(?:%s)*+%s" % (opener, member, closer)
+    for _ in range(2):
+        pattern = b"%s(?:%s|%s)*+%s" % (opener, member, pattern, closer)
+    return pattern
+
+
+def _cell_skeleton(name: str) -> bytes:
+    if name in ("step", "reward"):
+        return b""
+    kinds = [(rb"\{", rb"\}"), (rb"\[", rb"\]")][: 2 if name == "observation" else 1]
+    return b"(?:%s)" % b"|".join(b'"%s"|%s' % (_nested(*kind, True), _nested(*kind, False)) for kind in kinds)
+
+
+class _Bulk:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        absent = {name: None for name in FIELD_TYPES if name not in names}
+        record = msgspec.defstruct(
+            "Record",
+            [(name, FIELD_TYPES[name]) for name in names],
+            namespace=absent,
+            array_like=True,
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        self._decode = msgspec.json.Decoder(record).decode
+        self._fits = lru_cache(4096)(re.compile(b",".join(map(_cell_skeleton, names))).fullmatch)
+
+    def decode(self, lines: list[bytes]) -> list[Any]:
+        data = b"[%s]\n" % b"]\n[".join(lines)
+        skeletons = _lines_of(data.translate(None, _NOT_SKELETON))
+        candidates = _lines_of(_rewrite_as_the_first_lines_need(data.translate(_QUOTES)))
+        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-2])}
+        if unfit:
+            candidates = [b"\n" if shape in unfit else line for line, shape in zip(candidates, skeletons, strict=True)]
+        records = decode_each(self._decode, candidates)
+        if not all(records):
+            refused = [index for index, record in enumerate(records) if record is None]
+            rewritten = _lines_of(_rewrite_everywhere(b"".join([candidates[index] for index in refused])))
+            changed = {index: line for index, line in zip(refused, rewritten, strict=True) if line != candidates[index]}
+            for index, record in zip(changed, decode_each(self._decode, changed.values()), strict=True):
+                records[index] = record
+        return records
+
+
+def _lines_of(data: bytes) -> list[bytes]:
+    return BytesIO(data).readlines()  # Four times as fast as split.
+
+
+def _rewrite_as_the_first_lines_need(data: bytes) -> bytes:
+    """Each rewrite is a pass over all the data. A line that needs another fails to decode, and gets them all."""
+    sample = data[:_SAMPLE_BYTES]
+    if b"np." in sample:
+        return _rewrite_everywhere(data)
+    for word, replacement in _MAPPING_VALUES:
+        if word in sample:
+            data = data.replace(word, replacement)
+    return data
+
+
+def _rewrite_everywhere(data: bytes) -> bytes:
+    data = _NUMPY_NUMBER.sub(rb"\t\1\2\t", data)
+    for word, replacement in _WORDS:
+        data = data.replace(word, replacement)
+    return data
+
+
+_bulk = cache(_Bulk)
+
+
+class CsvParser:
+    format = "cloudai-csv"
+    kind = "trials"
+    note: str | None = None
+
+    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
+        self.header = preamble[-1]
+        self._names = names
+        groups = set(_FLAT_GROUPS).difference(names)
+        self._flat = {name: name.partition(".")[::2] for name in names if name.partition(".")[0] in groups}
+        self._delimiter = delimiter
+        self._preamble = set(preamble)
+        self._padded = cells.is_padded(self.header, delimiter)
+        self._bulk = _bulk(tuple(names)) if delimiter == "," and set(names) <= set(FIELD_TYPES) else None
+
+    def is_filler(self, line: bytes) -> bool:
+        if line[:1].isdigit():
+            return line in self._preamble
+        return line in self._preamble or cells.is_filler(line, self._preamble) or _columns(line) is not None
+
+    def agrees_with(self, filler: bytes) -> bool | None:
+        """Whether a header further down has the same columns in the same places. None if the line is no header."""
+        if filler == self.header:
+            return True
+        found = _columns(filler)
+        return None if found is None else found == (self._names, self._delimiter)
+
+    def for_head(self, lines: list[bytes]) -> CsvParser:
+        """This parser, with a note if the first rows of flat columns look changed in a way that cannot be undone."""
+        if not self._flat:
+            return self
+        noted = copy.copy(self)
+        if self.header.isupper():
+            noted.note = "the header is in capitals, and the names after its dots are taken as they are written"
+        elif self._delimiter == "," and any(re.search(rb'(?:^|,)[ "]*(?:TRUE|FALSE)[ "]*(?:,|$)', x) for x in lines):
+            noted.note = "TRUE and FALSE are read as text; if a spreadsheet wrote them, change them to True and False"
+        return noted
+
+    def parse(self, lines: list[bytes]) -> Rows:
+        return build_rows(lines, self._bulk.decode(lines) if self._bulk else [None] * len(lines), self.fields)
+
+    def fields(self, line: bytes) -> dict[str, Any]:
+        row = cells.split_row(text.decode(line), self._delimiter, len(self._names))
+        row = [cell.strip() for cell in row] if self._padded else row
+        commas = cells.has_decimal_commas(row, self._delimiter)
+        fields: dict[str, Any] = {}
+        for name, cell in zip(self._names, row, strict=True):
+            try:
+                if name in ("step", "reward") or (name == "observation" and commas and cells.is_decimal_comma(cell)):
+                    fields[name] = cells.parse_number(cell, self._delimiter)
+                elif name in FIELD_TYPES:
+                    fields[name] = parse_literal(cell) if cell.strip() else None
+                elif name in self._flat:
+                    group, key = self._flat[name]
+                    fields.setdefault(group, {})[key] = cells.saved_value(cell, self._delimiter, decimal_commas=commas)
+                elif name:
+                    fields[name] = cells.saved_value(cell, self._delimiter, decimal_commas=commas)
+            except InvalidValueError as error:
+                raise InvalidValueError(f"{name}: {error}") from None
+        return fields
+
+    def is_whole(self, line: bytes) -> bool:
+        return self._names[-1] in _FLAT_GROUPS and line.rstrip().endswith((b'"', b"]", b"}"))
+
+
+def recognise(head: list[bytes]) -> Parser | None:
+    for index, line in enumerate(head):
+        if _may_be_header(line) and (parser := _parser_after(*head[: index + 1])):
+            return parser.for_head(head[index + 1 :])
+    return None
+
+
+def _may_be_header(line: bytes) -> bool:
+    return b"{" not in line and b"reward" in line.lower()
+
+
+def _columns(line: bytes) -> tuple[list[str], str] | None:
+    """The names and the delimiter, if the line is a header."""
+    for delimiter in cells.DELIMITERS if _may_be_header(line) else ():
+        names = cells.header_names(line, delimiter, FIELD_TYPES)
+        if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
+            return names, delimiter
+    return None
+
+
+@lru_cache(4)  # The files of a tree begin alike.
+def _parser_after(*lines: bytes) -> CsvParser | None:
+    """If the last of a file's first lines is a header."""
+    *above, header = lines
+    found = _columns(header)
+    if found is None:
+        return None
+    cells.refuse_repeats(found[0], len(lines))
+    # A line above the header is a title only if it could not be a row or the torn start of one.
+    titles = [line for line in above if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", line)]
+    return CsvParser(*found, [*titles, header])

@@ -1,0 +1,1 @@
+"""Optuna's journals, databases and exported tables."""

@@ -1,0 +1,163 @@
+"""Optuna's journal file: operations that are replayed, as Optuna replays them, into one run per study.
+
+A trial is placed at the line that ends it, so a journal that grows only adds to what was read before.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from re import findall
+from typing import Any
+
+from trajstore.errors import InvalidValueError
+from trajstore.ingest.formats.optuna import optuna_trials
+from trajstore.ingest.formats.shared.tables import Part, Row, json_object
+from trajstore.text import lines
+from trajstore.text.literals import parse_json
+
+_CREATE_STUDY, _DELETE_STUDY, _STUDY_SYSTEM_ATTR = 0, 1, 3
+_CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR, _SYSTEM_ATTR = range(4, 10)
+_CODES = range(11)  # The others set a study's user attributes, and discard trials, which Optuna does not heed.
+_STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
+_OPEN = ("RUNNING", "WAITING")
+
+
+@dataclass
+class _Study:
+    name: str
+    directions: list[str]
+    deleted: bool = False
+    count: int = 0
+    metric_names: Any = None
+    kinds: dict[str, Any] = field(default_factory=dict)
+    rows: dict[int, Row] = field(default_factory=dict)
+
+
+class _Replay:
+    def __init__(self) -> None:
+        self.studies: dict[int, _Study] = {}
+        self.open: dict[int, tuple[_Study, Row]] = {}
+        self._trials = 0
+
+    def apply(self, log: Row, line: int) -> None:
+        code = log["op_code"]
+        if code not in _CODES or not isinstance(log.get("trial_id", 0), int | float):
+            raise LookupError
+        if code == _CREATE_STUDY:
+            name, directions = log["study_name"], log["directions"]
+            if all(study.deleted or study.name != name for study in self.studies.values()):
+                ways = ["maximize" if way == 2 else "minimize" for way in (directions[0], *directions[1:])]
+                self.studies[len(self.studies)] = _Study(str(name), ways)
+        elif code in (_DELETE_STUDY, _STUDY_SYSTEM_ATTR, _CREATE_TRIAL):
+            study = self.studies.get(log["study_id"])
+            if study is None or study.deleted:
+                return
+            if code == _DELETE_STUDY:
+                study.deleted = True
+            elif code == _STUDY_SYSTEM_ATTR:
+                study.metric_names = log["system_attr"].get(optuna_trials.METRIC_NAMES, study.metric_names)
+            else:
+                self._create(study, log, line)
+        elif log.get("trial_id") in self.open:
+            self._update(log, line)
+
+    def _create(self, study: _Study, log: Row, line: int) -> None:
+        row: Row = {name: log.get(name) for name in ("datetime_start", "datetime_complete")}
+        row |= {name: dict(log.get(name) or {}) for name in ("user_attrs", "intermediate_values")}
+        row |= {"number": study.count, "state": _STATES[log.get("state", 0)], "params": {}}
+        row["values"] = _objectives(log.get("values") if log.get("value") is None else [log["value"]])
+        _keep_constraints(row, log.get("system_attrs") or {})
+        for name, value in log.get("params", {}).items():
+            kind, row["params"][name] = _parameter(log["distributions"][name], value)
+            study.kinds.setdefault(name, kind)
+        if row["state"] in _OPEN:
+            self.open[self._trials] = study, row
+        else:
+            study.rows[line] = row
+        study.count += 1
+        self._trials += 1
+
+    def _update(self, log: Row, line: int) -> None:
+        code, (study, row) = log["op_code"], self.open[log["trial_id"]]
+        if code == _PARAM:
+            kind, value = _parameter(log["distribution"], log["param_value_internal"])
+            if study.kinds.setdefault(log["param_name"], kind) == kind:  # Else Optuna refused it.
+                row["params"][log["param_name"]] = value
+        elif code == _INTERMEDIATE:
+            row["intermediate_values"][str(log["step"])] = log["intermediate_value"]
+        elif code == _USER_ATTR:
+            row["user_attrs"].update(log["user_attr"])
+        elif code == _SYSTEM_ATTR:
+            _keep_constraints(row, log["system_attr"])
+        elif code == _STATE and (state := _STATES[log["state"]]) != row["state"]:
+            row["values"] = _objectives(log["values"]) or row["values"]
+            row["state"] = state
+            row |= {name: log[name] for name in ("datetime_start", "datetime_complete") if log.get(name)}
+            if state not in _OPEN:
+                study.rows[line] = self.open.pop(log["trial_id"])[1]
+
+
+def _keep_constraints(row: Row, system_attrs: Row) -> None:
+    if found := optuna_trials.constraints(system_attrs):
+        row.setdefault("system_attrs", {}).update(found)
+
+
+def _objectives(found: Any) -> list[float] | None:
+    return None if found is None else [float(value) for value in found]
+
+
+def _parameter(distribution: str, internal: Any) -> tuple[Any, Any]:
+    """What must be the same in all trials of a study, and the value that the objective was given."""
+    spec = parse_json(distribution)
+    name, attributes = spec["name"], spec["attributes"]
+    if name == "CategoricalDistribution":
+        choices = attributes["choices"]
+        return ["nan" if choice != choice else choice for choice in choices], choices[int(internal)]
+    return (name, attributes.get("log")), int(internal) if name.startswith("Int") else float(internal)
+
+
+def resembles(start: bytes) -> bool:
+    first = start.lstrip().partition(b"\n")[0]
+    return first.startswith(b"{") and all(key in first for key in (b'"op_code"', b'"worker_id"', b'"study_name"'))
+
+
+def _lines(path: Path) -> Iterator[tuple[bytes, bool]]:
+    with lines.open_text(path) as pieces:
+        for chunk in lines.chunks(pieces):
+            yield from ((line, chunk.finished) for line in chunk.lines)
+
+
+def read(path: Path) -> list[Part]:
+    replay, number = _Replay(), 0
+    for number, (line, finished) in enumerate(_lines(path), 1):
+        try:
+            if line.strip():
+                replay.apply(json_object(line), number)
+        except (InvalidValueError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            if not finished:
+                break
+            cause = str(error) if isinstance(error, InvalidValueError) else "not an operation that Optuna writes"
+            if not replay.studies:
+                raise InvalidValueError(f"line {number}: {cause}") from None
+            for _, row in replay.open.values():
+                row["doubtful"] = True  # The line may have been one of its parameters.
+            # Studies and trials are numbered by counting their creations, so none may be missed.
+            codes = set(map(int, findall(rb'"op_code": ?(\d{1,2})', line)))
+            fatal = not codes or not codes.isdisjoint((_CREATE_STUDY, _DELETE_STUDY, _CREATE_TRIAL))
+            cause += "; later lines are not read, as their trial ids depend on this one" if fatal else ""
+            replay.studies[0].rows[number] = {"unreadable": cause, "line": lines.printable(line[:10_000])}
+            if fatal:
+                break
+    for line_number, (study, row) in enumerate(replay.open.values(), number + 1):
+        if row["state"] == "RUNNING":
+            study.rows[line_number] = row
+    parts: list[Part] = []
+    uses: Counter[str] = Counter()
+    for study in replay.studies.values():
+        uses[study.name] += 1
+        name = f"{study.name}#{uses[study.name]}" if uses[study.name] > 1 else study.name
+        parts.append(optuna_trials.study("optuna-journal", name, study.directions, study.metric_names, study.rows))
+    return parts

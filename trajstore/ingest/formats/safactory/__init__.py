@@ -1,0 +1,1 @@
+"""SAfactory's database of rollout steps."""

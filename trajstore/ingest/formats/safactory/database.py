@@ -1,0 +1,204 @@
+"""Reading `session_steps` from SAfactory's SQLite database, in either layout, without ever writing to it.
+
+Any column of any row may change after insertion, so no cursor will do: whenever the file has changed, every row is
+hashed, and those whose hash is new are stored again. A deleted row stays in the store.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from trajstore import identity, values
+from trajstore.engine import Engine
+from trajstore.errors import InvalidValueError
+from trajstore.events import RolloutWritten
+from trajstore.ingest.formats.cloudai.folder import Status
+from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
+from trajstore.ingest.formats.safactory.rows import item_of
+from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
+from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
+from trajstore.record.rollouts import rollout_items
+from trajstore.record.rollouts.key_index import KeyIndex
+from trajstore.text.lines import printable
+
+_MAGIC = b"SQLite format 3\0"
+_NEEDED = ("id", "session_id", "step_id", "messages", "response")
+_USED = (
+    *_NEEDED,
+    *("record_id", "group_id", "job_id", "env_name", "llm_model", "step_reward", "reward", "env_state", "meta_json"),
+    *("is_terminal", "is_truncated", "is_session_completed", "is_trainable", "created_at"),
+)
+_KNOWN = """
+    SELECT key, arg_max(digest, time_ns), max(time_ns) FROM internal.rollout_writes
+    WHERE run_id = ? AND digest IS NOT NULL GROUP BY key ORDER BY key
+"""
+_UNREADABLE = """
+    SELECT source, problem FROM internal.rollout_items
+    WHERE problem IS NOT NULL AND list_contains(?, run_id) ORDER BY source, time_ns
+"""
+_PAGE_ROWS = 500
+_PAGE_BYTES = 4 << 20
+_SHOWN_CHARACTERS = 2000
+
+Query = Callable[[str, Sequence[object]], Iterable[Sequence[Any]]]
+
+
+def is_database(source: Source) -> bool:
+    if source.in_iteration_folder or not source.path.is_file():
+        return False
+    try:
+        with open(source.path, "rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC and not is_sqlite_storage(source.path)
+    except OSError:
+        return False
+
+
+def with_journal(path: str, status: Status, *, always: bool = False) -> Status:
+    """A file's status, changed also by what a database writes to its journal, where new rows stay for long."""
+    if always or path.lower().endswith(DATABASE_SUFFIXES):
+        with contextlib.suppress(OSError):
+            journal = os.stat(f"{path}-wal")
+            if journal.st_size:  # Merely reading makes an empty one, and may change its ctime.
+                changed = journal.st_mtime_ns
+                return status[0], status[1] + journal.st_size, status[2] + changed, max(status[3], changed)
+    return status
+
+
+def has_steps(path: Path) -> bool:
+    try:
+        with contextlib.closing(_connect(path)) as connection:
+            return bool(_columns(connection))
+    except sqlite3.Error:
+        return False
+
+
+def run_of(path: Path) -> tuple[str, str]:
+    """The id and name of the run that a database's rows belong to, whichever command reads them."""
+    real = Path(os.path.realpath(path))
+    return identity.run_id("rollout database", printable(real)), printable(Path(real.stem))
+
+
+def load(engine: Engine, path: Path, summary: IngestSummary) -> None:
+    """Store the new and changed rows of a database, as `ingest` and `watch` do."""
+    summary.files += 1
+    run_id, run = run_of(path)
+    with contextlib.closing(StepReader(path, run_id, engine.sql)) as reader:
+        first = [rollout_items.opening(run_id, run, time.time_ns())] if reader.is_new else []
+        try:
+            for page in reader.changes():
+                engine.writer.append([*first, *page])
+                first = []
+                bad = [Notice(printable(path), event.problem) for event in page if event.problem]
+                summary.new_rows += len(page) - len(bad)
+                summary.bad_lines += len(bad)
+                summary.first_bad_lines += bad[: max(BAD_LINES_SHOWN - len(summary.first_bad_lines), 0)]
+        except InvalidValueError as error:
+            summary.problems.append(Notice(printable(path), str(error)))
+
+
+def unreadable_rows(engine: Engine, paths: Sequence[Path]) -> list[Notice]:
+    """All that the store has of these databases, including those that an earlier ingest found."""
+    run_ids = [run_of(path)[0] for path in paths]
+    return [Notice(*row) for row in engine.rows(_UNREADABLE, [run_ids])] if paths else []
+
+
+class StepReader:
+    """Gives the rows that the run lacks in their present form. One thread at a time may use it."""
+
+    def __init__(self, path: Path, run_id: str, query: Query) -> None:
+        self._path = Path(os.path.realpath(path))
+        self._run_id = run_id
+        self._digests = KeyIndex()
+        self._last_ns = 0
+        self._digests.update(self._known(query))
+        self.is_new = not self._last_ns
+
+    def _known(self, query: Query) -> Iterator[tuple[str, bytes]]:
+        for key, digest, time_ns in query(_KNOWN, [self._run_id]):
+            self._last_ns = max(self._last_ns, time_ns)
+            yield key, digest
+
+    def changes(self) -> Generator[list[RolloutWritten], None, None]:
+        """Pages of events from one snapshot. A page counts as stored once the next is asked for."""
+        self._last_ns = max(time.time_ns(), self._last_ns + 1)
+        page: list[RolloutWritten] = []
+        size = 0
+        for row in self._rows():
+            uid = str(row.get("record_id") or f"{row['session_id']}/{row['id']}/{row.get('created_at')}")
+            key = rollout_items.key_of(uid)
+            digest = blake2b(values.pack(list(row.values())), digest_size=16).digest()
+            if self._digests.get(key) != digest:
+                self._last_ns += 1
+                page.append(replace(self._event(row, uid, key), source=printable(self._path), digest=digest))
+                size += len(page[-1].item)
+                if len(page) >= _PAGE_ROWS or size >= _PAGE_BYTES:
+                    yield from self._hand_over(page)
+                    page, size = [], 0
+        if page:
+            yield from self._hand_over(page)
+
+    def _hand_over(self, page: list[RolloutWritten]) -> Iterator[list[RolloutWritten]]:
+        yield page
+        self._digests.update((event.key, event.digest or b"") for event in page)
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        try:
+            with contextlib.closing(_connect(self._path)) as connection:
+                present = _columns(connection)
+                if not present:
+                    raise InvalidValueError("it is an SQLite database without SAfactory's table session_steps")
+                if missing := [name for name in _NEEDED if name not in present]:
+                    raise InvalidValueError(f"its table session_steps lacks {', '.join(missing)}")
+                names = [name for name in _USED if name in present]
+                for row in connection.execute(f"SELECT {', '.join(names)} FROM session_steps ORDER BY id"):
+                    yield dict(zip(names, row, strict=True))
+        except sqlite3.Error as error:
+            raise InvalidValueError(f"SQLite cannot read it: {error}") from error
+
+    def _event(self, row: dict[str, Any], uid: str, key: str) -> RolloutWritten:
+        try:
+            text = json.dumps(item_of(row, uid))
+            if len(text) > values.MAX_RECORD_BYTES:
+                raise InvalidValueError(values.TOO_LARGE)
+            event = rollout_items.written(text, self._run_id, self._last_ns)
+        except InvalidValueError as error:
+            shown = {
+                name: cell[:_SHOWN_CHARACTERS] if type(cell) in (str, bytes) else cell for name, cell in row.items()
+            }
+            return RolloutWritten(
+                time_ns=self._last_ns,
+                run_id=self._run_id,
+                key=key,
+                uid=uid.encode(errors="backslashreplace").decode(),
+                trainable=False,
+                item=values.to_json(shown),
+                problem=f"row {row['id']!r}: {error}",
+            )
+        evaluated = row.get("reward", 0) is not None and row.get("step_reward", 0) is not None
+        return replace(event, trainable=bool(row.get("is_trainable", 1)), reward=event.reward if evaluated else None)
+
+    def close(self) -> None:
+        self._digests.close()
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """Reading in WAL mode needs a shared-memory file, which a finished database in a read-only folder cannot get."""
+    frozen = not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal")
+    uri = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
+    connection = sqlite3.connect(uri, uri=True, timeout=5, check_same_thread=False)
+    connection.text_factory = lambda data: data.decode(errors="surrogateescape")
+    return connection
+
+
+def _columns(connection: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in connection.execute("SELECT name FROM pragma_table_info('session_steps')")}

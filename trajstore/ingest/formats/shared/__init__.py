@@ -1,0 +1,1 @@
+"""What several formats use: tables, whole documents, and the building of rows."""

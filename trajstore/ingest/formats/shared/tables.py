@@ -1,0 +1,265 @@
+"""What other tools' results share: a record is a row of named values, and a format says which trial it is.
+
+Such files are rewritten with more columns and with trials that have ended since. So a line is known by its values
+and not by its bytes, and each trial has a key under which a later telling replaces an earlier one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import msgspec
+
+from trajstore import values
+from trajstore.errors import InvalidValueError
+from trajstore.events import Rows
+from trajstore.ingest.formats.shared import trial_rows
+from trajstore.text import cells, csv_records
+from trajstore.text import lines as text
+from trajstore.text.literals import parse_json
+
+Row = dict[str, Any]
+_NO_COLUMN = re.compile(r"|unnamed: \d+", re.IGNORECASE)
+# As spreadsheets, R and databases write them.
+_WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
+_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL"})
+
+
+def json_object(line: bytes) -> Row:
+    row = parse_json(text.decode(line))
+    if not isinstance(row, dict):
+        raise trial_rows.wrong("the record", "a JSON object", row)
+    return dict(values.plain(row, "the record"))
+
+
+class JsonLines:
+    """One object per line."""
+
+    container = "jsonl"
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names = list(names)
+
+    def is_filler(self, line: bytes) -> bool:
+        return not line.strip()
+
+    def fingerprint(self, line: bytes) -> bytes:
+        return line
+
+    def is_whole(self, line: bytes) -> bool:
+        return True
+
+    def row(self, line: bytes) -> Row:
+        return json_object(line)
+
+    def number(self, value: Any, name: str) -> Any:
+        return value
+
+
+class Csv:
+    """Records under a header, as `csv_records` gives them. An empty cell is no value, so padding changes nothing.
+
+    Spaces around text are part of it, unless the header is `padded` too. The columns in `texts` are never numbers.
+    """
+
+    container = "csv"
+
+    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes], *, padded: bool = False) -> None:
+        self.names, self.delimiter = names, delimiter
+        self.texts: Collection[str] = ()
+        self._preamble, self._padded = tuple(preamble), padded
+        self._blank = b' \t"' + delimiter.encode()
+
+    def is_filler(self, line: bytes) -> bool:
+        return line in self._preamble or not line.strip(self._blank)
+
+    def fingerprint(self, line: bytes) -> bytes:
+        try:
+            return repr(sorted(self._cells(line).items())).encode()
+        except InvalidValueError:
+            return line
+
+    def is_whole(self, line: bytes) -> bool:
+        return False
+
+    def row(self, line: bytes) -> Row:
+        row: Row = self._cells(line)
+        commas = cells.has_decimal_commas(row.values(), self.delimiter)
+        for name, cell in row.items():
+            if name not in self.texts:
+                row[name] = self.number(cell, name) if commas and cells.is_decimal_comma(cell.strip()) else _value(cell)
+        return row
+
+    def number(self, value: Any, name: str) -> Any:
+        """The value of a column that should hold numbers, where text may be a number or stand for none."""
+        if not isinstance(value, str):
+            return value
+        if value.strip() in _MISSING:
+            return None
+        try:
+            return cells.parse_number(value, self.delimiter) if cells.is_decimal_comma(value.strip()) else value
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{name}: {error}") from None
+
+    def _cells(self, line: bytes) -> dict[str, str]:
+        row = cells.split_row(text.decode(line).replace(csv_records.BREAK, "\n"), self.delimiter, len(self.names))
+        row = [cell.strip(" \t") for cell in row] if self._padded else row
+        return {name: cell for name, cell in zip(self.names, row, strict=True) if name and cell}
+
+
+def _value(cell: str) -> object:
+    bare = cell.strip()
+    if not bare or ("\n" in cell and bare[0] not in "[{"):
+        return cell
+    value = _WORDS[bare] if bare in _WORDS else cells.guess_value(bare)
+    return cell if isinstance(value, str) else value
+
+
+Table = JsonLines | Csv
+
+
+def find(
+    head: list[bytes], fits: Callable[[list[str]], bool], known: Callable[[str], bool] | None = None
+) -> Table | None:
+    """The table whose names fit. A name that is `known` once in lower case is taken in that form."""
+    for index, line in enumerate(head):
+        if line.lstrip().startswith(b"{"):
+            if (names := [name for row in objects([line]) for name in row]) and fits(names):
+                return JsonLines(names)
+            continue
+        for delimiter in sorted(cells.DELIMITERS, key=lambda mark: -line.count(mark.encode())):
+            header = csv_records.first(head[index:], delimiter) if line.count(b'"') % 2 else line
+            try:
+                written = cells.split_cells(text.decode(header).replace(csv_records.BREAK, " "), delimiter)
+            except InvalidValueError:
+                continue
+            if fits(names := _names(written, known)):
+                cells.refuse_repeats(names, index + 1)
+                # A line above the header is a title only if it is too narrow to be a row.
+                mark = delimiter.encode()
+                titles = [above for above in head[:index] if above.strip(mark).count(mark) < max(len(names) - 1, 1)]
+                padded = any(name != name.strip() for name in written)
+                return Csv(names, delimiter, [*titles, header], padded=padded)
+    return None
+
+
+def _names(written: list[str], known: Callable[[str], bool] | None) -> list[str]:
+    """An index column's name is empty. A nameless column between others may be a parameter, so it gets a name."""
+    names = list(map(str.strip, written))
+    if known is not None:
+        names = [usual if known(usual := re.sub(r"[\s-]+", "_", name.lower())) else name for name in names]
+    named = [index for index, name in enumerate(names) if not _NO_COLUMN.fullmatch(name)]
+    return [
+        "" if index < named[0] or (name and _NO_COLUMN.fullmatch(name)) else name or f"column{index + 1}"
+        for index, name in enumerate(names[: named[-1] + 1] if named else [])
+    ]
+
+
+def objects(lines: Iterable[bytes]) -> Iterator[Row]:
+    """The JSON objects among the lines."""
+    for line in lines:
+        try:
+            yield json_object(line)
+        except InvalidValueError:
+            continue
+
+
+def columns(table: Table, head: list[bytes]) -> list[str]:
+    """All names so far. In JSON, later rows may have further keys."""
+    later = (name for row in objects(head) for name in row) if isinstance(table, JsonLines) else ()
+    return list(dict.fromkeys([*table.names, *later]))
+
+
+@dataclass
+class Trial:
+    """One that is not `final`, or has no reward, is never a cache hit.
+
+    Without a `key`, a trial is known by its place in the file and its line. With one, `step` is its position.
+    """
+
+    step: Any
+    action: Any
+    reward: Any
+    observation: Any = None
+    extra: Row = field(default_factory=dict)
+    status: str = "ok"
+    final: bool = True
+    key: str | None = None
+    elapsed_s: float | None = None
+    ended_at: int | None = None
+
+
+class TableParser:
+    """`header` holds whatever, besides its own values, decides what a row means. A line to `skip` is no trial yet."""
+
+    kind = "trials"
+
+    def __init__(
+        self,
+        format: str,
+        table: Table,
+        trial: Callable[[Row], Trial],
+        header: object = None,
+        *,
+        direction: str | None = None,
+        note: str | None = None,
+        skip: Callable[[bytes], bool] | None = None,
+    ) -> None:
+        self.format, self.direction, self.note = format, direction, note
+        self.header = repr((format, header)).encode()
+        self.is_whole, self.fingerprint = table.is_whole, table.fingerprint
+        self.table, self._trial, self._skip = table, trial, skip
+
+    def is_filler(self, line: bytes) -> bool:
+        return self.table.is_filler(line) or (self._skip is not None and self._skip(line))
+
+    def parse(self, lines: list[bytes]) -> Rows:
+        trials: dict[bytes, Trial] = {}
+
+        def fields(line: bytes) -> Row:
+            trial = trials[line] = self._trial(self.table.row(line))
+            trial.step, trial.reward = self.table.number(trial.step, "step"), self.table.number(trial.reward, "reward")
+            step = 0 if trial.step is None else trial.step
+            own = {"step": step, "action": trial.action, "reward": trial.reward, "observation": trial.observation}
+            return trial.extra | own
+
+        rows = trial_rows.build_rows(lines, [None] * len(lines), fields)
+        good = [None if index in rows.bad else trials[line] for index, line in enumerate(lines)]
+        return msgspec.structs.replace(
+            rows,
+            step=[
+                None if not trial or trial.step is None else step for trial, step in zip(good, rows.step, strict=True)
+            ],
+            facts=b"".join(self._facts(trial, line) + b"\n" for trial, line in zip(good, lines, strict=True)),
+        )
+
+    def _facts(self, trial: Trial | None, line: bytes) -> bytes:
+        if trial is None:
+            return b""
+        key = self.fingerprint(line) if trial.key is None else trial.key.encode(errors="replace")
+        facts = {name: getattr(trial, name) for name in ("status", "final", "elapsed_s", "ended_at")}
+        facts["final"] &= trial.reward is not None or trial.status != "ok"
+        return msgspec.json.encode(
+            facts | {"key": blake2b(key, digest_size=12).hexdigest(), "numbered": trial.key is not None}
+        )
+
+
+class Part(NamedTuple):
+    """One of the runs in a file that is read whole, as lines that stand in for the file's."""
+
+    name: str
+    text: bytes
+    parser: TableParser
+
+
+def nanoseconds(time_s: float | None) -> int | None:
+    return round(time_s * 1e6) * 1000 if time_s else None
+
+
+def seconds(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < 9e9 else None

@@ -1,0 +1,1 @@
+"""Working out which lines of a file the store does not have yet."""

@@ -1,0 +1,195 @@
+"""Reading a source file as blocks of chained lines, from its beginning or from a cursor that still fits it."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import chain as concatenate
+from typing import TypeVar
+
+from xxhash import xxh3_128
+
+from trajstore.events import Cursor
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.sources import Source
+from trajstore.text import lines as text
+from trajstore.text.encodings import Utf8Witness
+
+CHAIN_SIZE = 8
+_T = TypeVar("_T")
+_BRACE = ord("{")
+_BLANK = blake2b(digest_size=CHAIN_SIZE)  # A copy of it is cheaper than a new one.
+
+
+@dataclass
+class Block:
+    """Consecutive lines that are not filler. A line's chain is the hash of the line and of the chain before it."""
+
+    lines: list[bytes]
+    numbers: list[int]
+    chains: list[bytes]
+    ordinal: int
+    finished: bool
+    oversized: bool
+    previous: bytes = b""  # The chain before the first line.
+    fingerprint: Callable[[bytes], bytes] | None = None
+    damaged: dict[bytes, str] | None = None  # Lines that no parser may read, with the reason.
+
+    def chain_with(self, index: int, line: bytes) -> int:
+        """The chain that `line` would have in the place of the line at `index`."""
+        before = self.chains[index - 1] if index else self.previous
+        line = self.fingerprint(line) if self.fingerprint else line
+        return chain_id(_chains(before, [line])[0])
+
+
+def _chains(link: bytes, lines: Iterable[bytes]) -> list[bytes]:
+    chains = []
+    for line in lines:
+        hasher = _BLANK.copy()
+        hasher.update(link + line)
+        link = hasher.digest()
+        chains.append(link)
+    return chains
+
+
+def filler_in(lines: list[bytes], parser: Parser) -> set[int]:
+    """The indexes of the lines that hold no record."""
+    if hasattr(parser, "fingerprint"):
+        return {index for index, line in enumerate(lines) if parser.is_filler(line)}
+    return {index for index, line in enumerate(lines) if _BRACE not in line and parser.is_filler(line)}
+
+
+def _begins(header: bytes, line: bytes) -> bool:
+    return header.lower().startswith(line.removeprefix(codecs.BOM_UTF8).lower()) or codecs.BOM_UTF8.startswith(line)
+
+
+def without(items: list[_T], indexes: set[int]) -> list[_T]:
+    if max(indexes, default=-1) < len(indexes):  # None, or only the first ones, as a header is.
+        return items[len(indexes) :]
+    return [item for index, item in enumerate(items) if index not in indexes]
+
+
+def chain_id(chain: bytes) -> int:
+    return int.from_bytes(chain, "little", signed=True)
+
+
+def fitting_cursor(source: Source, cursors: Sequence[Cursor]) -> Cursor | None:
+    """The furthest cursor whose bytes the file still begins with."""
+    best, done, hasher = None, 0, xxh3_128(source.salt)
+    if cursors:
+        with source.open() as pieces:
+            piece = b""
+            for cursor in sorted(cursors, key=lambda cursor: cursor.size):
+                while done < cursor.size:
+                    if not piece:
+                        following = next(pieces, None)
+                        if following is None:
+                            return best
+                        piece = following
+                    used, piece = piece[: cursor.size - done], piece[cursor.size - done :]
+                    hasher.update(used)
+                    done += len(used)
+                if hasher.digest() == cursor.digest:
+                    best = cursor
+    return best
+
+
+class FileChangedError(Exception):
+    """The file was rewritten between two looks at it."""
+
+
+class BlockReader:
+    """After each block, the attributes describe the point just past its finished lines."""
+
+    def __init__(self, source: Source, parser: Parser, start: Cursor | None = None) -> None:
+        self._source = source
+        self._parser = parser
+        self._start = start
+        self._witness = Utf8Witness()
+        self._hasher = xxh3_128(source.salt)
+        self._fingerprint: Callable[[bytes], bytes] | None = getattr(parser, "fingerprint", None)
+        self._agrees_with: Callable[[bytes], bool | None] | None = getattr(parser, "agrees_with", None)
+        self._other_header = 0  # The number of the line, while the lines are under it.
+        self.size = self.offset = start.offset if start else 0
+        self.line = start.line if start else 0
+        self.ordinal = start.ordinal if start else 0
+        self.chain = start.chain if start else _chains(b"%d:" % source.id, [parser.header + source.salt])[0]
+
+    def __iter__(self) -> Iterator[Block]:
+        with self._source.open() as pieces:
+            yield from map(self._block, text.chunks(self._skip_to_start(pieces), self._hasher.update))
+
+    def _skip_to_start(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """The text from the cursor's offset on. The bytes are checked again, as they are the ones used."""
+        if self._start is None:
+            return pieces
+        done, rest = 0, b""
+        for piece in pieces:
+            skipped = max(self._start.offset - done, 0)
+            self._hasher.update(piece[:skipped])
+            self._witness.skip(piece[:skipped])
+            rest += piece[skipped:]
+            done += len(piece)
+            if done >= self._start.size:
+                break
+        check = self._hasher.copy()
+        check.update(rest[: self._start.size - self._start.offset])
+        if check.digest() != self._start.digest:
+            raise FileChangedError
+        return concatenate([rest], pieces)
+
+    def _block(self, chunk: text.Chunk) -> Block:
+        lines = chunk.lines
+        numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
+        filler = filler_in(lines, self._parser)
+        foreign = self._under_other_headers(lines, filler)
+        if not chunk.finished and not self._fingerprint and _begins(self._parser.header, lines[0]):
+            filler = {0}  # A repeated header that is still being written must not take a row's place.
+        if not chunk.oversized:
+            numbers, lines = without(numbers, filler), without(lines, filler)
+        chains = _chains(self.chain, map(self._fingerprint, lines) if self._fingerprint else lines)
+        block = Block(
+            lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain, self._fingerprint
+        )
+        self.size += chunk.size
+        if chunk.finished:
+            self.offset = self.size
+            self.line += len(chunk.lines)
+            self.ordinal += len(lines)
+            self.chain = chains[-1] if chains else self.chain
+        block.damaged = self._witness.damaged(chunk.lines) | foreign
+        return block
+
+    def _under_other_headers(self, lines: list[bytes], filler: set[int]) -> dict[bytes, str]:
+        """The lines that follow a header with other columns, as in files that were joined, each with the reason."""
+        found: dict[bytes, str] = {}
+        agrees_with = self._agrees_with
+        if not agrees_with or not (self._other_header or any(agrees_with(lines[at]) is False for at in filler)):
+            return found
+        for index, line in enumerate(lines):
+            if index not in filler:
+                if self._other_header:
+                    found[line] = (
+                        f"it is under the header of line {self._other_header}, whose columns or delimiter differ "
+                        "from the first header's; put each table in a file of its own"
+                    )
+            elif (agrees := agrees_with(line)) is not None:
+                self._other_header = 0 if agrees else self.line + 1 + index
+        return found
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._witness.warnings
+
+    def cursor(self, position: int) -> Cursor:
+        return Cursor(
+            size=self.size,
+            digest=b"" if self._other_header else self._hasher.digest(),  # Resuming here would miss that header.
+            offset=self.offset,
+            line=self.line,
+            ordinal=self.ordinal,
+            position=position,
+            chain=self.chain,
+        )

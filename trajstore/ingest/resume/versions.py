@@ -1,0 +1,204 @@
+"""Turning what is new in one source file into `LinesRead` events.
+
+The usual case resumes at a cursor. When no cursor fits, the file is compared line by line with what is stored:
+known lines are passed over, and the first line that differs from a stored one starts a new version.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from trajstore import credentials, identity, values
+from trajstore.events import Cursor, LinesRead, Rows
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.resume.chains import Block, BlockReader, chain_id, fitting_cursor
+from trajstore.ingest.resume.stored import Ledger, StoredLine, Version
+from trajstore.ingest.sources import Source
+from trajstore.text.lines import printable
+
+# For an event that ends where no cursor can be taken. Reading never resumes from it.
+_NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0, chain=b"")
+
+
+def parse_block(parser: Parser, block: Block, start: int = 0, end: int | None = None) -> Rows:
+    if block.oversized:
+        return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, _shown(block.lines[0]))})
+    lines, damaged = block.lines[start:end], block.damaged
+    if not damaged:
+        return parser.parse(lines)
+    rows = parser.parse([b"\xff" if line in damaged else line for line in lines])  # Every parser rejects this byte.
+    rows.bad.update({index: (damaged[line], _shown(line)) for index, line in enumerate(lines) if line in damaged})
+    return rows
+
+
+def _shown(line: bytes) -> str:
+    return credentials.mask_text(printable(line))
+
+
+def _kept_tail(line: bytes, rows: Rows) -> bytes:
+    """An unfinished line as it is stored. One with a credential keeps only its length, enough to check its chain."""
+    masked = credentials.is_stand_in(_shown(line) + (rows.action + rows.env_params + rows.extra).decode())
+    return b"*" * len(line) if masked else line
+
+
+@dataclass
+class Reading:
+    """One pass over one file. With `hold_tail`, a last line is left alone until it is finished or provably whole."""
+
+    source: Source
+    parser: Parser
+    ledger: Ledger
+    emit: Callable[[LinesRead], None]
+    has_sidecars: bool = False
+    hold_tail: bool = False
+    new_rows: int = 0
+    version: Version = field(default_factory=lambda: Version(1, 0))
+    warnings: list[str] = field(default_factory=list)
+    passed: set[Version] = field(default_factory=set)  # The versions that the compared lines are in.
+    held_tail: bool = False
+    end: tuple[int, bytes] = (0, b"")  # How many finished lines the file had, and the last one's chain.
+    _position: int = 0
+    _newest: int = 0
+    _parents: dict[int, int] = field(default_factory=dict)  # By generation.
+
+    def run(self) -> None:
+        heads = dict(self.ledger.heads(self.source.id))
+        extent = self.ledger.extent(self.source.id)
+        self._newest = max((version.generation for version in heads), default=1)
+        cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
+        start = fitting_cursor(self.source, list(cursors))
+        if start is not None:
+            self.version, self._position = cursors[start], start.position
+        reader = BlockReader(self.source, self.parser, start)
+        announced = bool(heads)
+        for block in reader:
+            if start is not None and reader.size == start.size:
+                break
+            self.held_tail = self.hold_tail and not block.finished and bool(block.lines) and not self._is_whole(block)
+            if block.lines and not self.held_tail:
+                # Even past a cursor, another version or another copy of the file may have gone further.
+                overlaps = block.ordinal < extent
+                stored = self.ledger.lines(self.source.id, block.ordinal, len(block.lines)) if overlaps else []
+                self._take(block, reader, stored)
+                announced = True
+        self.warnings += reader.warnings
+        self.end = (reader.ordinal, reader.chain)
+        if not announced:  # A header and no rows yet: the run exists all the same.
+            self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), _NO_CURSOR)
+
+    def _is_whole(self, block: Block) -> bool:
+        return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
+
+    def _take(self, block: Block, reader: BlockReader, stored: list[StoredLine]) -> None:
+        newest = self._newest
+        if stored:
+            runs = [(key, len(list(group))) for key, group in groupby(self._place(block, stored))]
+        else:
+            self._take_root(block, 0)
+            runs = [((self.version, True), len(block.lines))]
+        start = 0
+        for (version, is_new), count in runs:
+            end = start + count
+            self.version = version
+            self.passed.add(version)
+            rows = parse_block(self.parser, block, start, end)
+            good = count - len(rows.bad)
+            if is_new and version.generation > newest and self.parser.format.startswith("cloudai-"):
+                newest = version.generation
+                self._warn_if_saved_again(block, start, rows)
+            if is_new:
+                position = self._position + good * block.finished
+                self._emit(block, start, end, rows, reader.cursor(position) if end == len(block.lines) else _NO_CURSOR)
+                superseded = sum(
+                    line.good
+                    for line in stored
+                    if line.tail is not None and line.version.generation == version.generation
+                    if start <= line.ordinal - block.ordinal < end
+                )
+                self.new_rows += max(good - superseded, 0)
+            self._position += good
+            start = end
+
+    def _warn_if_saved_again(self, block: Block, index: int, rows: Rows) -> None:
+        first = (rows.step[0], rows.action_digest[: identity.DIGEST_SIZE], rows.reward[0])
+        if 0 not in rows.bad and self.ledger.has_result(self.source.id, block.ordinal + index, *first):
+            self.warnings.append(
+                f"line {block.numbers[index]}: a stored trial in other text, so a new attempt starts here; if the file "
+                "was only saved in another form, its trials now count twice unless a query picks one attempt"
+            )
+
+    def _take_root(self, block: Block, index: int) -> None:
+        if not self.version.root and block.finished:
+            self.version = Version(self.version.generation, chain_id(block.chains[index]))
+
+    def _place(self, block: Block, stored: list[StoredLine]) -> list[tuple[Version, bool]]:
+        """For each line, the version it belongs to and whether it is new."""
+        by_ordinal: dict[int, list[StoredLine]] = defaultdict(list)
+        for line in stored:
+            by_ordinal[line.ordinal].append(line)
+        places = []
+        for index, chain in enumerate(map(chain_id, block.chains)):
+            is_new = self._place_line(block, index, chain, by_ordinal.get(block.ordinal + index, []))
+            if is_new:
+                self._take_root(block, index)
+            places.append((self.version, is_new))
+        return places
+
+    def _place_line(self, block: Block, index: int, chain: int, stored: list[StoredLine]) -> bool:
+        text = block.lines[index]
+        for line in stored:
+            if line.chain == chain:
+                self.version = line.version
+                return line.tail is not None and block.finished
+        # The chain proves that a provisional line followed the same lines as this one, whichever version it is in.
+        for line in stored:
+            if line.tail is None:
+                continue
+            has_grown = len(text) >= len(line.tail)
+            start = text[: len(line.tail)] if has_grown else line.tail
+            is_stale_copy = not block.finished and line.tail.startswith(text)
+            if (has_grown or is_stale_copy) and line.chain == block.chain_with(index, start):
+                self.version = line.version
+                return has_grown
+        if not any(block.ordinal + index == 0 or line.version == self.version for line in stored):
+            return True
+        if not block.finished and not self._is_whole(block):
+            self.warnings.append(
+                f"line {block.numbers[index]}: left out, because it is unfinished and another line is stored there"
+            )
+            return False
+        self._newest += 1
+        if block.ordinal + index:
+            self._parents[self._newest] = self.version.root
+        self.version = Version(self._newest, 0)
+        return True
+
+    def _emit(self, block: Block, start: int, end: int, rows: Rows, cursor: Cursor) -> None:
+        event = LinesRead(
+            time_ns=time.time_ns(),
+            source=self.source.id,
+            run_id=self.source.run_id,
+            run=self.source.run,
+            path=printable(self.source.path),
+            format=self.parser.format,
+            kind=self.parser.kind,
+            started_at=self.source.started_at,
+            generation=self.version.generation,
+            root=self.version.root,
+            parent=self._parents.get(self.version.generation),
+            ordinal=block.ordinal + start,
+            position=self._position,
+            lines=block.numbers[start:end],
+            chains=b"".join(block.chains[start:end]),
+            rows=rows,
+            tail=None if block.finished else _kept_tail(block.lines[0], rows),
+            whole=block.finished or self._is_whole(block),
+            has_sidecars=self.has_sidecars,
+            cursor=cursor,
+        )
+        self.emit(event)
+        self.ledger.note(event)

@@ -1,0 +1,206 @@
+"""The present state of runs and of the cache: SQL over the projection, topped up from the log's tail.
+
+The tail only has to add recorded trials. Any other news that bears on a lookup, such as a retraction or an
+ingest, drops what is remembered, so the rules of the cache stand once, in SQL. While the log is small and holds
+nothing but recorded trials, the tail is the whole log and DuckDB is never loaded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from bisect import insort
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from trajstore import events, identity
+from trajstore.engine import Engine, sql_file
+from trajstore.errors import StorageError, reason
+from trajstore.log.forks import on_fork
+from trajstore.log.frames import ZSTD
+from trajstore.log.position import Position
+from trajstore.log.reader import LogReader, list_segments
+from trajstore.query.cache.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, seniority
+from trajstore.upgrades import upgraded
+
+_SMALL_LOG_BYTES = 4 << 20
+_SMALL_LOG_SEGMENTS = 500
+_LONGEST_TAIL = 100_000
+# A hit may come from memory for this long after a look at the log. A retraction waits it out before it returns.
+LEASE_NS = 10_000_000
+_BEAR_ON_LOOKUPS = (
+    events.LinesRead,
+    events.SourceDescribed,
+    events.RowAnnotated,
+    events.RunConfigured,
+    events.TrialCompleted,
+    events.Retracted,
+)
+
+
+class RunSettings(NamedTuple):
+    scope: str
+    direction: str
+
+
+class Follower:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._lock = threading.RLock()
+        self._reader: LogReader | None = None
+        self._reset()
+        on_fork(self)
+
+    def _reset(self) -> None:
+        self._stale = False
+        self._lease_end = 0
+        self._tail_length = 0
+        self._runs: dict[str, RunSettings] = {}
+        self._projected_runs: set[str] = set()
+        self._projected_scopes: set[str] = set()
+        self._retracted: set[tuple[str, int | None]] = set()  # Runs and trials, which may not have arrived yet.
+        self._memos: dict[str, ScopeMemo] = {}
+        self._projected_last_steps: dict[str, int] = {}
+        self._tail_by_run: dict[str, list[Trial]] = {}
+        self._tail_by_key: dict[tuple[str, Key], list[Trial]] = {}
+
+    def forked(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:  # Another thread was in the middle of an update.
+            self._lock, self._reader = threading.RLock(), None
+            self._reset()
+
+    def settings(self, run_id: str) -> RunSettings | None:
+        with self._lock:
+            self._poll()
+            return self._runs.get(run_id)
+
+    def run(self, run_id: str) -> tuple[RunSettings | None, list[Trial]]:
+        """A recorded run's settings and trials, if it exists."""
+        with self._lock:
+            self._poll()
+            stored = run_trials(self._engine, run_id) if run_id in self._projected_runs else []
+            return self._runs.get(run_id), _merged(stored, self._tail_by_run.get(run_id, []))
+
+    def last_step(self, run_id: str) -> int:
+        """The highest step that any process has recorded in a run, or 0. Only the first call may need a query."""
+        with self._lock:
+            self._poll()
+            if run_id in self._projected_runs and run_id not in self._projected_last_steps:
+                query = "SELECT coalesce(max(step), 0) FROM internal.recordings WHERE run_id = ?"
+                self._projected_last_steps[run_id] = self._engine.rows(query, [run_id])[0][0]
+            recent = (trial.step for trial in self._tail_by_run.get(run_id, []))
+            return max([self._projected_last_steps.get(run_id, 0), *recent])
+
+    def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
+        """What `choose` picks from the reusable trials of an identity.
+
+        A miss always looks at the log first, and a hit does once the lease has run out.
+        """
+        with self._lock:
+            if time.monotonic_ns() < self._lease_end and not self._stale:
+                found = choose(self._remembered(scope, key))
+                if found is not None:
+                    return found
+            self._catch_up()
+            return choose(self._remembered(scope, key))
+
+    def samples_of_many(self, scope: str, keys: Iterable[Key]) -> list[list[Trial]]:
+        """The reusable trials of each identity, earliest first."""
+        with self._lock:
+            self._catch_up()
+            return [list(self._remembered(scope, key)) for key in keys]
+
+    def _remembered(self, scope: str, key: Key) -> list[Trial]:
+        recent = self._tail_by_key.get((scope, key), [])
+        memo = self._memos.get(scope)
+        if memo is None:
+            if scope not in self._projected_scopes:
+                return recent
+            memo = self._memos[scope] = ScopeMemo(self._engine, scope)
+        return _merged(memo.get(key), recent) if recent else memo.get(key)
+
+    def _catch_up(self) -> None:
+        self._poll()
+        if self._stale:
+            self._rebase()
+            self._poll()  # If this finds more such news, it came after the lookup began and waits for the next.
+
+    def _poll(self) -> None:
+        started = time.monotonic_ns()
+        try:
+            if self._reader is None and self._log_is_small():
+                self._reader = LogReader(self._engine.layout.log, Position())
+            if self._reader is None or not self._read_tail(self._reader):
+                self._rebase()
+                self._poll()
+        except BaseException as error:
+            self._reader = None  # The position may be past a frame that was not taken in.
+            self._reset()
+            if isinstance(error, OSError):
+                raise StorageError(f"cannot read the log in {self._engine.layout.log}: {reason(error)}") from error
+            raise
+        self._lease_end = started + LEASE_NS
+
+    def _log_is_small(self) -> bool:
+        folder = self._engine.layout.log
+        names = list_segments(folder)
+        with contextlib.suppress(FileNotFoundError):
+            return (
+                len(names) <= _SMALL_LOG_SEGMENTS
+                and sum(os.stat(folder / name).st_size for name in names) <= _SMALL_LOG_BYTES
+            )
+        return False
+
+    def _read_tail(self, reader: LogReader) -> bool:
+        """False if the tail has grown too long to keep in memory."""
+        for frame in reader.frames():
+            if frame.header.flags & ZSTD:  # An ingest's batch. Looking inside would load PyArrow.
+                self._stale = True
+                continue
+            for event in frame.events():
+                if isinstance(event, events.TrialRecorded):
+                    self._add_trial(upgraded(event))
+                elif isinstance(event, events.RunOpened):
+                    self._runs.setdefault(event.run_id, RunSettings(event.scope, event.direction))
+                elif isinstance(event, _BEAR_ON_LOOKUPS):
+                    self._stale = True
+            if self._tail_length > _LONGEST_TAIL:
+                return False
+        return True
+
+    def _add_trial(self, event: Any) -> None:
+        self._tail_length += 1
+        insort(self._tail_by_run.setdefault(event.run_id, []), event, key=seniority)
+        retracted = (event.run_id, None) in self._retracted or (event.run_id, event.trial) in self._retracted
+        if event.status == "ok" and event.settled and not event.cached and not retracted:
+            key = identity.key(event.action_digest, event.env_digest, event.components_digest)
+            insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=seniority)
+            if event.job_key is not None:
+                insort(self._tail_by_key.setdefault((JOBS, key_of_job(event.job_key)), []), event, key=seniority)
+
+    def _rebase(self) -> None:
+        """The position is taken before the queries, so they hold at least everything up to it."""
+        self._reader = None
+        self._reset()
+        self._engine.projection.refresh()
+        position = self._engine.projection.position()
+        self._projected_scopes.add(JOBS)
+        for run_id, scope, direction in self._engine.rows(sql_file("known_runs", __file__)):
+            self._projected_scopes.add(scope)
+            if direction is not None:
+                self._runs[run_id] = RunSettings(scope, direction)
+                self._projected_runs.add(run_id)
+        self._retracted = set(self._engine.rows("SELECT run_id, trial FROM internal.retracted"))
+        self._reader = LogReader(self._engine.layout.log, position)
+
+
+def _merged(stored: list[Trial], recent: list[Trial]) -> list[Trial]:
+    """The projection may have overtaken the tail's beginning, so a trial can be in both."""
+    if not stored or not recent:
+        return stored or recent
+    known = {trial.trial for trial in stored}
+    return sorted([*stored, *(trial for trial in recent if trial.trial not in known)], key=seniority)

@@ -1,0 +1,94 @@
+"""Finding the CloudAI jobs that equal one which a person asks for, without CloudAI at hand to generate it.
+
+The request is a stored trial of the scope, with the action put in. A job equals it if their arguments are the same,
+and all else too but for the places where the changed arguments show.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from trajstore import credentials, jobs, values
+from trajstore.engine import Engine, sql_file
+
+_SHOWN_JOBS = 3
+_SHOWN_DIFFERENCES = 6
+
+
+class JobMatches(NamedTuple):
+    """The `keys` of the equal jobs, the reward function and metrics of the asking scope, and how near jobs differ."""
+
+    keys: list[str]
+    reward_function: str | None
+    metric_names: list[str] | None
+    near: list[str]
+
+
+NO_JOBS = JobMatches([], None, None, [])
+
+
+def matching_jobs(
+    engine: Engine, scope: str, identity: str, action: dict[str, Any], env_params: dict[str, Any], *, failures: bool
+) -> JobMatches:
+    models = engine.records(sql_file("lookup_model", __file__), {"scope": scope, "identity": identity}, decoded=True)
+    model = models[0] if models else None
+    if model is None or model["action"].keys() - action.keys() or model["env_params"].keys() - env_params.keys():
+        return NO_JOBS  # A request must give every key that the scope sweeps or samples.
+    given = credentials.without_well_known(jobs.flatten(action | env_params))
+    wanted = {key: value for key, value in (model["config"] | credentials.mask(given)).items() if value is not None}
+    changed = set(_differing(model["config"], wanted))
+    settings = _comparable(model["config"], wanted, changed)
+
+    fragments: dict[bool, list[str]] = {True: [], False: []}
+    for key, value in wanted.items():
+        fragments[key.startswith(jobs.PREFIX)].append(values.to_json({key: value})[1:-1])
+    asked = {"arguments": fragments[False], "others": fragments[True], "failures": failures}
+    keys, near = [] if changed else [model["job_key"]], []
+    for job in engine.records(sql_file("lookup_jobs", __file__), asked, decoded=True):
+        theirs = _comparable(job["config"], job["config"], changed)
+        if differing := _differing(settings, theirs):
+            near.append((sum(not key.startswith(jobs.PREFIX) for key in differing), job, theirs, differing))
+        elif changed:
+            keys.append(job["job_key"])
+    near.sort(key=lambda item: (item[0], len(item[3])))
+    same_arguments = [item for item in near if not item[0]][:_SHOWN_JOBS]
+    told = [_explained(job, settings, theirs, differing) for _, job, theirs, differing in same_arguments or near[:1]]
+    return JobMatches(keys, model["reward_function"], model["metric_names"], told)
+
+
+def _comparable(config: Mapping[str, Any], arguments: Mapping[str, Any], changed: set[str]) -> jobs.Config:
+    """The `arguments`, with all else from `config` that does not follow from the `changed` ones."""
+    if not changed:
+        return dict(config)
+    own = {key: value for key, value in arguments.items() if not key.startswith(jobs.PREFIX)}
+    fixed = jobs.fixed_arguments(config.get("cloudai.workload"), own, changed)
+    # Some workloads get a swept node count as an option too, which makes it another job than with a fixed one.
+    leak = {"the option --NUM_NODES": True} if jobs.NODES in config.get(jobs.COMMAND, "") else {}
+    return jobs.fixed_surroundings(config, changed) | fixed | {key: own[key] for key in changed & own.keys()} | leak
+
+
+def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**one, **other} if values.canonical(one.get(key)) != values.canonical(other.get(key))]
+
+
+def _explained(job: dict[str, Any], wanted: jobs.Config, theirs: jobs.Config, differing: list[str]) -> str:
+    if any(not key.startswith(jobs.PREFIX) for key in differing):
+        differing = [key for key in differing if key != jobs.COMMAND]  # It only repeats the arguments.
+    told = [_difference(key, theirs.get(key), wanted.get(key)) for key in differing[:_SHOWN_DIFFERENCES]]
+    told += [f"and {len(differing) - len(told)} more"] if len(differing) > len(told) else []
+    return f"step {job['step']} of {job['run']} ran another job: {'; '.join(told)}"
+
+
+def _difference(key: str, theirs: Any, wanted: Any) -> str:
+    if key != jobs.COMMAND and not key.startswith(jobs.SCRIPT_KEYS):
+        there, here = ("unset" if value is None else values.to_json(value) for value in (theirs, wanted))
+        return f"{key} is {there}, not {here}"
+    words = [" ".join([text] if isinstance(text, str) else text or ()).split() for text in (theirs, wanted)]
+    matcher = difflib.SequenceMatcher(None, words[0], words[1], autojunk=False)
+    edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
+    there = " ".join(word for _, start, end, _, _ in edits for word in words[0][start:end])
+    here = " ".join(word for *_, start, end in edits for word in words[1][start:end])
+    parts = [f"has `{there:.120}`"] * bool(there) + [f"lacks `{here:.120}`"] * bool(here)
+    return f"{key} {' and '.join(parts) or 'has other spacing'}"

@@ -1,0 +1,167 @@
+"""Trials fetched from the projection, left in Arrow's buffers until a field of one is asked for.
+
+A million of them cost no Python objects, and a field costs a slice.
+"""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from trajstore.engine import Engine
+from trajstore.identity import DIGEST_SIZE
+
+# The digests of the action, env_params and other identity components, concatenated.
+Key = bytes
+# In place of a scope: all CloudAI trials by their job, with their metrics by name. No run can have an empty scope.
+JOBS = ""
+
+_COLUMNS = """
+    run_id, run, trial, step, status, reward, action, action_digest, observation, env_params, env_digest, extra,
+    components, components_digest, exact, cached, elapsed_s, error, measured_at, order_ns, order_within
+"""
+_NAMES = _COLUMNS.replace(",", " ").split()
+_KEY_SIZE = 3 * DIGEST_SIZE
+_KEY_WORDS = struct.Struct("=I12xI12xI12x")  # The start of each digest.
+_NUMBER_FORMATS = {"int64": "q", "int32": "i", "uint64": "Q", "double": "d"}
+
+
+# A `StoredTrial` from the projection or an `events.TrialRecorded` from the log's tail, with the fields above.
+Trial: TypeAlias = Any
+
+
+class StoredTrial:
+    __slots__ = ("_index", "_readers")
+
+    def __init__(self, readers: dict[str, Callable[[int], Any]], index: int) -> None:
+        self._readers = readers
+        self._index = index
+
+
+def _column(name: str) -> property:
+    return property(lambda trial: trial._readers[name](trial._index))
+
+
+for _name in _NAMES:  # Several times faster than `__getattr__`.
+    setattr(StoredTrial, _name, _column(_name))
+
+
+def detached(trial: Trial) -> Trial:
+    return SimpleNamespace(**{name: getattr(trial, name) for name in _NAMES})
+
+
+def _fetch(engine: Engine, query: str, *parameters: object) -> tuple[Any, dict[str, Callable[[int], Any]]]:
+    table = engine.table(query, parameters)
+    return table, {name: _reader(table[name]) for name in _NAMES}
+
+
+def _reader(column: Any) -> Callable[[int], Any]:
+    if column.null_count == len(column):
+        return lambda index: None
+    starts, readers = [0], []
+    for chunk in column.chunks:
+        if len(chunk):
+            readers.append(_chunk_reader(chunk))
+            starts.append(starts[-1] + len(chunk))
+    if len(readers) == 1:
+        return readers[0]
+
+    def read(index: int) -> Any:
+        number = bisect_right(starts, index) - 1
+        return readers[number](index - starts[number])
+
+    return read
+
+
+def _chunk_reader(chunk: Any) -> Callable[[int], Any]:
+    kind = str(chunk.type)
+    if chunk.null_count or chunk.offset or kind not in (*_NUMBER_FORMATS, "string", "binary"):
+        return lambda index: chunk[index].as_py()
+    first, *rest = (memoryview(buffer).cast("B") for buffer in chunk.buffers()[1:])
+    if kind in _NUMBER_FORMATS:
+        return first.cast(_NUMBER_FORMATS[kind]).__getitem__  # type: ignore[call-overload,no-any-return]
+    offsets, data = first.cast("i"), rest[0]
+    if kind == "binary":
+        return lambda index: bytes(data[offsets[index] : offsets[index + 1]])
+    return lambda index: str(data[offsets[index] : offsets[index + 1]], "utf-8")
+
+
+def run_trials(engine: Engine, run_id: str) -> list[Trial]:
+    """The recorded trials of a run, in order."""
+    query = f"SELECT {_COLUMNS} FROM internal.recorded_trials WHERE run_id = ? ORDER BY order_ns, trial"
+    return _trials(engine, query, run_id)
+
+
+def failures(engine: Engine, scope: str, key: Key) -> list[Trial]:
+    """The failed trials that may answer for a key in a scope, earliest first. Few callers ask, so this is a query."""
+    query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' AND key = $2 ORDER BY seniority"
+    return _trials(engine, query.format(*_selection(scope)), scope, key)
+
+
+def _trials(engine: Engine, query: str, *parameters: object) -> list[Trial]:
+    table, readers = _fetch(engine, query, *parameters)
+    return [StoredTrial(readers, index) for index in range(len(table))]
+
+
+def key_of_job(job_key: str) -> Key:
+    """The key under which the scope `JOBS` has a job."""
+    return bytes.fromhex(job_key).ljust(_KEY_SIZE, b"\0")
+
+
+def _selection(scope: str) -> tuple[str, str]:
+    """The columns, with `key`, and the condition that select the trials of the scope `$1`."""
+    if scope != JOBS:
+        return f"{_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key", "scope = $1"
+    named = _COLUMNS.replace("observation", "internal.metrics(observation, metric_names) AS observation")
+    return f"{named}, unhex(rpad(cloudai_key, {2 * _KEY_SIZE}, '0')) AS key", "cloudai_key IS NOT NULL AND $1 = ''"
+
+
+class ScopeMemo:
+    """The reusable trials of one scope, fetched by one query and kept in buckets by a hash of their key."""
+
+    def __init__(self, engine: Engine, scope: str) -> None:
+        query = "SELECT {} FROM internal.reusable WHERE {}".format(*_selection(scope))
+        table, self._readers = _fetch(engine, query, scope)
+        self._mask = (1 << len(table).bit_length()) - 1
+        self._keys = b"".join(
+            chunk.buffers()[2][: _KEY_SIZE * len(chunk)] for chunk in table["key"].chunks if len(chunk)
+        )
+        self._last, self._before = _buckets(self._keys, self._mask)
+        self._repeated: dict[Key, list[Trial]] = {}
+
+    def get(self, key: Key) -> list[Trial]:
+        """Earliest first. The list must not be changed."""
+        if key in self._repeated:
+            return self._repeated[key]
+        found: list[Trial] = []
+        row = self._last[sum(_KEY_WORDS.unpack(key)) & self._mask]
+        while row >= 0:
+            if self._keys.startswith(key, row * _KEY_SIZE):
+                found.append(StoredTrial(self._readers, row))
+            row = self._before[row]
+        if len(found) > 1:
+            found.sort(key=seniority)
+            self._repeated[key] = found
+        return found
+
+
+def _buckets(keys: bytes, mask: int) -> tuple[Sequence[int], Sequence[int]]:
+    """The last row of each bucket, and for each row the one before it in its bucket. -1 is none.
+
+    Arrow's compute functions would be no faster: they import pandas where it is installed.
+    """
+    last, before = array("i", [-1]) * (mask + 1), array("i")
+    for row, (action, env_params, components) in enumerate(_KEY_WORDS.iter_unpack(keys)):
+        bucket = (action + env_params + components) & mask
+        before.append(last[bucket])
+        last[bucket] = row
+    return last, before
+
+
+def seniority(trial: Trial) -> tuple[int, str, int, int]:
+    """The Python twin of the column in the view internal.reusable."""
+    return trial.order_ns, trial.run_id, trial.order_within, trial.trial

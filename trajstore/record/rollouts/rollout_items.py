@@ -1,0 +1,120 @@
+"""What a rollout item must be. One that passes is safe to hand to a trainer, and is kept as the text it came in."""
+
+from __future__ import annotations
+
+import math
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from trajstore import values
+from trajstore.errors import InvalidValueError
+from trajstore.events import RolloutWritten, RunOpened
+from trajstore.text.literals import parse_json
+
+_REQUIRED = ("uid", "instance_id", "messages", "reward", "extra_info")
+_LARGEST_COUNT = 1 << 61  # So that the difference of two fits a BIGINT.
+_decode = msgspec.json.Decoder().decode
+
+
+def parse(text: str) -> tuple[Any, bool]:
+    """The value of JSON text as Python's clients write it, and whether it was strict JSON."""
+    try:
+        value, strict = _decode(text), True
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        value, strict = parse_json(text), False
+    if text.count("[") + text.count("{") > values.MAX_DEPTH:
+        _check_depth(value)
+    return value, strict
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(values.MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return
+    raise InvalidValueError(values.TOO_DEEP)
+
+
+def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
+    """The event for an item, or an `InvalidValueError` that names what is wrong with it."""
+    item, strict = parse(text)
+    if type(item) is not dict:
+        raise InvalidValueError("an item must be a JSON object")
+    if missing := [name for name in _REQUIRED if name not in item]:
+        raise InvalidValueError(f"the item lacks {', '.join(missing)}")
+    uid, messages, extra = _identifier(item["uid"], "uid"), item["messages"], item["extra_info"]
+    if type(messages) is not list or not all(type(message) is dict for message in messages):
+        raise InvalidValueError("messages must be a list of objects")
+    if type(extra) is not dict:
+        raise InvalidValueError("extra_info must be an object")
+    stamped = item if "timestamp" in item else extra
+    if "timestamp" in stamped:
+        _number(stamped["timestamp"], "timestamp")  # slime sorts by it, and a failure there ends training.
+    version, session = extra.get("weight_version", item.get("weight_version")), extra.get("session_id")
+    return RolloutWritten(
+        time_ns=time_ns,
+        run_id=run_id,
+        key=key_of(uid),
+        uid=_text(str(uid)),
+        instance=_instance(_identifier(item["instance_id"], "instance_id")),
+        reward=_number(item["reward"], "reward"),
+        weight_version=whole_number(version),
+        session=_text(str(session)) if type(session) in (str, int) and session != "" else None,
+        step=whole_number(extra.get("steps")),
+        completes=extra.get("is_session_completed") in (True, "true", "True", "1"),
+        item=text,
+        readable=None if strict else values.to_json(item),
+    )
+
+
+def opening(run_id: str, run: str, time_ns: int, writer: int | None = None) -> RunOpened:
+    return RunOpened(time_ns=time_ns, run_id=run_id, run=run, scope=f"run:{run_id}", kind="rollouts", writer=writer)
+
+
+def key_of(uid: str | int) -> str:
+    return blake2b(values.canonical(uid), digest_size=16).hexdigest()
+
+
+def whole_number(value: Any) -> int | None:
+    """An integer however a client spells it; None for anything else."""
+    if type(value) is str or (type(value) is float and value.is_integer()):
+        try:
+            value = int(value)
+        except ValueError:
+            return None
+    return value if type(value) is int and abs(value) < _LARGEST_COUNT else None
+
+
+def _identifier(value: Any, name: str) -> str | int:
+    """Not a float or a boolean: a Python trainer would take 1.0 and true for the group 1."""
+    if type(value) is int or (type(value) is str and value):
+        return value
+    raise InvalidValueError(f"{name} must be an integer or text that is not empty")
+
+
+def _instance(value: str | int) -> str:
+    return values.to_json(value if isinstance(value, int) else _text(value))
+
+
+def _text(value: str) -> str:
+    """Lone surrogates are spelled out, so that two ids which differ only in them stay apart."""
+    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+
+
+def _number(value: Any, name: str) -> float:
+    if type(value) in (float, int, bool, str):
+        try:
+            return float(value)
+        except OverflowError:
+            return math.inf if value > 0 else -math.inf
+        except ValueError:
+            pass
+    raise InvalidValueError(f"{name} must be a number")
