@@ -6,6 +6,7 @@ import pytest
 from helpers import PROJECT, cli, column
 
 from trajstore import Store
+from trajstore.ingest.options import Options
 from trajstore.log.frames import FORMAT_VERSION
 
 STORES = PROJECT / "tests" / "stores"
@@ -50,3 +51,11 @@ def test_format_1_opens_with_everything_in_it(first):
         "gymnasium.envs.classic_control#CartPoleEnv",
         "policy",
     ]
+
+
+def test_the_read_options_keep_their_stored_form():
+    """It is hashed into every row of a table. With any other form, ingesting the table again would double its rows."""
+    options = Options(reward="loss", step="epoch", params=("lr",), direction="minimize", revision=2)
+    assert options.to_json() == '["loss","epoch",["lr"],"minimize",2]'
+    assert Options.from_json(options.to_json()) == options
+    assert Options().to_json() == "[null,null,[],null,0]"

@@ -33,7 +33,8 @@ class Options(NamedTuple):
         return Options(*columns, self.direction or stored.direction, stored.revision + (columns != stored[:3]))
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
+        """The form that the log stores and that row chains hash. It must never change, so a new option stays out."""
+        return msgspec.json.encode([self.reward, self.step, self.params, self.direction, self.revision]).decode()
 
     @classmethod
     def from_json(cls, text: str | None) -> Options:
