@@ -121,6 +121,28 @@ def _plain_object(value: Any, path: str, depth: int, tags: bool) -> Any:
     return {"__class__": type(value).__qualname__, **content} if tags else content
 
 
+def number(value: object, name: str) -> float | None:
+    if type(value) is float or value is None:
+        return value
+    result = plain(value, name)
+    if getattr(result, "shape", None) == ():
+        result = plain(result[()], name)
+    if type(result) not in (int, float):
+        raise InvalidTypeError(f"{name} must be a number, got {type(value).__name__}")
+    try:
+        return float(result)
+    except OverflowError:
+        raise InvalidValueError(f"{name} is too large for a double") from None
+
+
+def seconds(value: Any, name: str) -> float | None:
+    """From a number or a `datetime.timedelta`."""
+    result = number(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
+    if result is not None and (result < 0 or math.isnan(result)):
+        raise InvalidValueError(f"{name} must be a duration of at least 0 seconds, got {value!r}")
+    return result
+
+
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields of a dataclass, msgspec struct or pydantic model instance; None for anything else."""
     if isinstance(value, type):

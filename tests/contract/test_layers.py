@@ -8,10 +8,12 @@ from helpers import PROJECT
 
 ROWS = [
     {"errors", "values", "identity", "credentials", "labels", "jobs", "events", "upgrades"},
-    {"log"},
+    {"log", "text"},
     {"projection"},
     {"query"},
+    {"engine"},
     {"record"},
+    {"components"},
     {"ingest"},
     {"store"},
     {"watch", "report", "export", "rollouts", "integrations"},

@@ -89,7 +89,7 @@ def show(
 ) -> None:
     """Show one run with its trials or episodes, or one episode as a timeline."""
     from trajstore.cli import timeline
-    from trajstore.engine import sql_file
+    from trajstore.query.database import sql_file
     from trajstore.query.runs import find_run
 
     with opened(context, store) as engine:
@@ -115,7 +115,7 @@ def show(
             facts | {"trials": count, "best": "step {}, reward {}, {}".format(*best[0]) if best else None}, form
         )
         shown = SHOWN_ROWS if limit is None else limit
-        trials = engine.records(sql_file("../query/run_trials", __file__), [*key, shown])
+        trials = engine.records(sql_file("run_trials"), [*key, shown])
     if trials:
         columns = [name for name in trials[0] if name == "reward" or any(row[name] is not None for row in trials)]
         print()

@@ -26,25 +26,6 @@ app.add_typer(group, name="components")
 _SHORT = 12
 _HELP = "A component's name or id, or a run that names an agent."
 _EDGE = ("from_id", "to_id", "from_name", "to_name", "attribute")
-_LIST = f"""
-    SELECT
-        left(component_id, {_SHORT}) AS id, name, class_name, version,
-        CASE WHEN resolved THEN 'reference, resolved' WHEN NOT resolved THEN 'reference, unresolved'
-            ELSE kind END AS kind,
-        date_trunc('second', registered_at) AS registered_at
-    FROM components ORDER BY name, components.registered_at
-"""
-_HISTORY = "FROM component_history WHERE component_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY registered_at"
-_RUNS = """
-    SELECT
-        u.component_id, u.run_id, u.run, u.purpose, a.parent_run, count(e.steps) AS episodes,
-        coalesce(sum(e.steps), 0)::BIGINT AS steps,
-        avg(total_reward) FILTER (finished AND NOT isnan(total_reward)) AS mean_reward, a.hyperparameters
-    FROM run_components u JOIN agent_runs a USING (run_id) LEFT JOIN episodes e USING (run_id)
-    WHERE component_id IN (SELECT unnest($ids::VARCHAR[])) AND NOT u.conflicting
-        AND run_id NOT IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL)
-    GROUP BY ALL ORDER BY min(a.started_at)
-"""
 
 
 class Drawing(enum.StrEnum):
@@ -95,9 +76,14 @@ def register(
 @group.command("list")
 def list_components(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
     """List every version of every component."""
+    from trajstore.query.database import sql_file
+
     with opened(context, store) as engine:
         print_result(
-            engine.sql(_LIST if form is Format.table else "FROM components ORDER BY name, registered_at"), form
+            engine.sql(
+                sql_file("component_list") if form is Format.table else "FROM components ORDER BY name, registered_at"
+            ),
+            form,
         )
 
 
@@ -174,11 +160,12 @@ def history(
 ) -> None:
     """Show each version of a component, with the runs that used it and their lifetime totals."""
     from trajstore.components.registration import Stored
+    from trajstore.query.database import sql_file
 
     with opened(context, store) as engine:
         ids = {"ids": list({one.id for one in Stored(engine).versions(name)})}
-        versions = engine.records(_HISTORY, ids)
-        runs = engine.records(_RUNS, ids, decoded=True)
+        versions = engine.records(sql_file("component_versions"), ids)
+        runs = engine.records(sql_file("component_runs"), ids, decoded=True)
     if form is Format.table:
         hidden = {"name", "run_id", "registered_at"}
         for table in filter(None, (versions, runs)):

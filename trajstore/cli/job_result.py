@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from trajstore import values
 from trajstore.cli.child import LONGEST_LINE, STOP_SIGNALS, Child
 from trajstore.errors import InvalidValueError, TrajstoreError, reason
-from trajstore.record import trial_values
 from trajstore.record.entry import Entry
 from trajstore.text.literals import parse_json
 
@@ -78,7 +77,7 @@ def _parse(line: bytes) -> dict[str, Any]:
     if not text.startswith("{"):
         raise InvalidValueError(f"it is {text[:200]!r}" if text else "there was no output")
     metrics = values.plain(parse_json(text), "the result")
-    reward = trial_values.number(metrics.pop("reward", None) if type(metrics) is dict else None, "reward")
+    reward = values.number(metrics.pop("reward", None) if type(metrics) is dict else None, "reward")
     if reward is None:
         raise InvalidValueError("it has no reward")
     return {"reward": reward, "observation": metrics}

@@ -24,16 +24,14 @@ def logs(
     store: StoreOption = None,
 ) -> None:
     """Print the stdout and stderr of a trial's job. For a cache hit, print those of the job that it repeats."""
-    from trajstore.engine import sql_file
+    from trajstore.query.database import sql_file
     from trajstore.query.runs import find_run
 
     if (step is None) == (trial is None):
         raise typer.BadParameter("give --step or --trial")
     with opened(context, store) as engine:
         found = find_run(engine, run)
-        matches = engine.records(
-            sql_file("../query/output_folder", __file__), {"run": found.run_id, "step": step, "trial_id": trial}
-        )
+        matches = engine.records(sql_file("output_folder"), {"run": found.run_id, "step": step, "trial_id": trial})
     which = f"step {step}" if trial is None else f"trial {trial}"
     if not matches:
         raise NotFoundError(f"the run {found.run} has no {which}")

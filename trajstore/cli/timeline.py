@@ -11,14 +11,11 @@ from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result,
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert
+from trajstore.query.database import sql_file
 from trajstore.report import wording
 
 _WIDEST = 100
 _ID = re.compile(r"[0-9a-f]{6,16}")
-_ENDING = """
-    CASE WHEN NOT finished THEN 'unfinished' WHEN terminated THEN 'terminated' WHEN truncated THEN 'truncated'
-    ELSE 'finished' END
-"""
 
 
 def find_episode(engine: Engine, name: str) -> str | None:
@@ -42,14 +39,10 @@ def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: For
         print_record(
             {name: facts[name] for name in ("run", "run_id", "source", "started_at")} | {"episodes": count}, form
         )
-        rows = engine.rows(
-            f"SELECT position, episode_id, seed, steps, total_reward, joint_reward, {_ENDING} "
-            "FROM episodes WHERE run_id = ? ORDER BY position LIMIT ?",
-            [*key, shown],
-        )
-        print()
         columns = ["position", "episode_id", "seed", "steps", "total_reward", "joint_reward", "ending"]
-        print_rows(columns, [list(map(rounded, row)) for row in rows], form)
+        episodes = engine.records(sql_file("episode_list").format("run_id"), [*key, shown])
+        print()
+        print_rows(columns, [[rounded(episode[name]) for name in columns] for episode in episodes], form)
         tell_rest(shown, count, "episode")
         tell("`trajstore show EPISODE_ID` prints one as a timeline")
 
@@ -60,11 +53,8 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
         print_result(engine.sql(calls, [episode_id, limit]), form)
         return
     shown = SHOWN_ROWS if limit is None else limit
-    (facts,) = engine.records(
-        f"SELECT episode_id, run, seed, started_at, steps, {_ENDING} AS ending, total_reward, joint_reward, "
-        "metadata, first_observation FROM episodes WHERE episode_id = ?",
-        [episode_id],
-    )
+    (facts,) = engine.records(sql_file("episode_list").format("episode_id"), [episode_id, 1])
+    del facts["position"]
     facts |= {name: _brief(facts[name]) or None for name in ("metadata", "first_observation")}
     print_record({name: rounded(value) for name, value in facts.items()}, form)
     steps = engine.records(f"SELECT *, count(*) OVER () AS total {calls}", [episode_id, shown])

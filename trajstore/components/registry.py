@@ -1,4 +1,4 @@
-"""`store.components`, and the registering of the manifests that an ingest or the watcher comes across."""
+"""`store.components`: registering manifests, and building the agents in them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from trajstore.components.declaration import Declarations
 from trajstore.components.graph import Component
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
-from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.text.lines import printable
 
 
@@ -23,21 +22,6 @@ def register_file(engine: Engine, path: Path, warn: Callable[[str], None]) -> tu
         return registration.register(engine, manifests.read(path, lambda text: warn(f"{printable(path)}: {text}")))
     except (OSError, InvalidValueError) as error:
         raise InvalidValueError(f"{printable(path)}: {reason(error)}") from None
-
-
-def load(engine: Engine, path: Path, summary: IngestSummary) -> None:
-    """As the loader does for a file of results: a fault goes to the summary and stops nothing else."""
-    name = printable(path)
-    summary.files += 1
-    summary.manifests.append(name)
-    try:
-        drafts = manifests.read(path, lambda message: summary.warnings.append(Notice(name, message)))
-        _, new = registration.register(engine, drafts)
-    except (OSError, InvalidValueError) as error:
-        summary.problems.append(Notice(name, reason(error)))
-    else:
-        summary.new_components += new
-        summary.unchanged_files += not new
 
 
 class Registry:

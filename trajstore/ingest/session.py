@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from trajstore.components import registry
 from trajstore.engine import Engine
 from trajstore.events import Event, LinesRead, SourceDescribed
 from trajstore.ingest import lookahead
 from trajstore.ingest.batches import Batches
+from trajstore.ingest.formats import manifest
 from trajstore.ingest.formats.cloudai.complete import completions
 from trajstore.ingest.formats.cloudai.config import Config
 from trajstore.ingest.formats.cloudai.configure import configure
@@ -95,7 +95,7 @@ class IngestSession:
             elif isinstance(event, SourceDescribed) and event.bad_lines:
                 summary._bad_sidecars += 1
 
-        other = safactory if safactory.is_database(source) else registry if is_manifest(source.path) else None
+        other = safactory if safactory.is_database(source) else manifest if is_manifest(source.path) else None
         if other is not None:
             self.flush()  # They query the store, and would wait for a publication that is waiting for more.
             other.load(self._engine, source.path, summary)

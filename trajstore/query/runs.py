@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from trajstore.engine import Engine, sql_file
 from trajstore.errors import NotFoundError
 from trajstore.log.presence import is_known_dead
+from trajstore.query.database import Database, sql_file
 
 _LISTED = 20
 
@@ -21,23 +21,23 @@ class Run(NamedTuple):
     source: str | None
 
 
-def all_runs(engine: Engine) -> list[Run]:
-    return [Run(*row) for row in engine.rows("SELECT run_id, run, scope, source FROM runs ORDER BY run, run_id")]
+def all_runs(database: Database) -> list[Run]:
+    return [Run(*row) for row in database.rows("SELECT run_id, run, scope, source FROM runs ORDER BY run, run_id")]
 
 
-def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
+def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns and rows of `trajstore runs`. Unlike SQL, this sees at once that a writer on this host is dead."""
-    result = engine.sql(sql_file("run_list", __file__))
+    result = database.sql(sql_file("run_list"))
     runs = [dict(zip(result.columns, row, strict=True)) for row in result]
     columns = list(result.columns)
     if any(run["kind"] == "episodes" for run in runs):
-        totals = {row.pop("run_id"): row for row in engine.records(sql_file("run_episodes", __file__))}
+        totals = {row.pop("run_id"): row for row in database.records(sql_file("run_episodes"))}
         runs = [run | {"episodes": 0, "steps": 0} | totals.get(run["run_id"], {}) for run in runs]
         columns.insert(columns.index("best_reward"), "episodes")
         columns.insert(columns.index("best_reward"), "steps")
     if any(run["state"] == "running" for run in runs):
         states: dict[str, str] = {}
-        for run_id, state, pid, process in engine.rows(
+        for run_id, state, pid, process in database.rows(
             "SELECT run_id, state, pid, process FROM internal.run_writers ORDER BY opened_at"
         ):
             if states.get(run_id) != "running":
@@ -46,9 +46,9 @@ def list_runs(engine: Engine) -> tuple[list[str], list[dict[str, Any]]]:
     return columns, runs
 
 
-def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:
+def find_run(database: Database, name: str, *, exact: bool = False) -> Run:
     """The one run that `name` stands for."""
-    runs = {run.run_id: run for run in all_runs(engine)}
+    runs = {run.run_id: run for run in all_runs(database)}
     matches = [runs[key] for key in matching_ids({key: run.run for key, run in runs.items()}, name, exact=exact)]
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
@@ -57,9 +57,9 @@ def find_run(engine: Engine, name: str, *, exact: bool = False) -> Run:
     return matches[0]
 
 
-def select_runs(engine: Engine, patterns: Sequence[str]) -> list[Run]:
+def select_runs(database: Database, patterns: Sequence[str]) -> list[Run]:
     """Each run that any of the patterns stands for, once. No patterns stand for all runs."""
-    runs = all_runs(engine)
+    runs = all_runs(database)
     names = {run.run_id: run.run for run in runs}
     chosen = {run_id for pattern in patterns for run_id in matching_ids(names, pattern)}
     return [run for run in runs if run.run_id in chosen or not patterns]

@@ -135,7 +135,7 @@ class Episode:
         if size > values.MAX_RECORD_BYTES:
             raise InvalidValueError(f"the step is {values.TOO_LARGE}")
         if type(reward) is not float:
-            reward = trial_values.number(reward, "reward")
+            reward = values.number(reward, "reward")
         if agent is not None:
             agent = trial_values.label(agent, "agent")
         rejected = self.refusal(agent, action) if self._finished or self._roles else None

@@ -64,7 +64,7 @@ class Team:
         answer = self._env.step(action)
         try:
             result = outcome.of_step(answer)
-            raw = trial_values.number(result.reward, "reward")
+            raw = values.number(result.reward, "reward")
             episode.step(agent=role, action=taken, **result._replace(reward=raw)._asdict())
         except TrajstoreError:
             self._episode = None  # The environment has moved on, so any later step would hide a gap.

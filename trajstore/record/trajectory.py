@@ -91,8 +91,8 @@ class Trajectory(Sequence[Entry]):
         trial = {
             **self._encoded(action, None if observation is _ABSENT else observation, env_params, fields, status),
             "status": status,
-            "reward": None if reward is _ABSENT else trial_values.number(reward, "reward"),
-            "elapsed_s": None if elapsed_s is None else trial_values.seconds(elapsed_s, "elapsed_s"),
+            "reward": None if reward is _ABSENT else values.number(reward, "reward"),
+            "elapsed_s": None if elapsed_s is None else values.seconds(elapsed_s, "elapsed_s"),
             "error": None if error is None else trial_values.storable(credentials.mask_text(str(error))),
             **(_event or {}),
         }
@@ -156,7 +156,7 @@ class Trajectory(Sequence[Entry]):
         policy = self._policy.overridden(min_samples, max_age)
 
         def find() -> Entry | None:
-            return self._found(key, policy.find(run.engine, run.scope, key))
+            return self._found(key, policy.find(run.engine.follower, run.scope, key))
 
         if not policy.enabled:
             return nullcontext(find())
@@ -182,7 +182,7 @@ class Trajectory(Sequence[Entry]):
         if not policy.enabled:
             return [None] * len(keys)
         if policy.reuse_failures:
-            return [self._found(key, policy.find(self._run.engine, self.scope, key)) for key in keys]
+            return [self._found(key, policy.find(self._run.engine.follower, self.scope, key)) for key in keys]
         found = self._run.engine.follower.samples_of_many(self._run.scope, keys)
         return [self._found(key, policy.hit(samples)) for key, samples in zip(keys, found, strict=True)]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,34 +25,12 @@ def mapping_digest(value: Any, name: str) -> bytes:
     return identity.digest_if_flat(value) or identity.digest(mapping(value, name))
 
 
-def number(value: object, name: str) -> float | None:
-    if type(value) is float or value is None:
-        return value
-    result = values.plain(value, name)
-    if getattr(result, "shape", None) == ():
-        result = values.plain(result[()], name)
-    if type(result) not in (int, float):
-        raise InvalidTypeError(f"{name} must be a number, got {type(value).__name__}")
-    try:
-        return float(result)
-    except OverflowError:
-        raise InvalidValueError(f"{name} is too large for a double") from None
-
-
 def step_number(step: object, last: int) -> int:
     result = step if type(step) is int or isinstance(step, float | str) else values.plain(step, "step")
     if type(result) is not int or not 1 <= result < 2**63:
         raise InvalidValueError(f"step must be a whole number of at least 1, got {step!r}")
     if result <= last:
         raise InvalidValueError(f"steps must increase: the last step is {last}, got {result}")
-    return result
-
-
-def seconds(value: Any, name: str) -> float | None:
-    """From a number or a `datetime.timedelta`."""
-    result = number(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
-    if result is not None and (result < 0 or math.isnan(result)):
-        raise InvalidValueError(f"{name} must be a duration of at least 0 seconds, got {value!r}")
     return result
 
 

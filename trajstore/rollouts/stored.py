@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from trajstore.engine import Engine, sql_file
+from trajstore.engine import Engine
 from trajstore.events import BatchMarked, RolloutWritten
+from trajstore.query.database import sql_file
 from trajstore.record.rollouts.key_index import KeyIndex
 from trajstore.rollouts.buffer import Batch, Buffer
 from trajstore.rollouts.recent import LARGEST_BATCH

@@ -109,7 +109,9 @@ class LiveTrajectory(Trajectory):
                 names <= set(measured) if trial.status == "ok" else names == set(measured)
             )
 
-        found = (self._reuse.policy.find(self._store._engine, JOBS, key_of_job(key), has_metrics) for key in keys)
+        found = (
+            self._reuse.policy.find(self._store._engine.follower, JOBS, key_of_job(key), has_metrics) for key in keys
+        )
         return next((hit for hit in found if hit is not None), None)
 
     def _claim(self, keys: Sequence[str]) -> Trial | None:

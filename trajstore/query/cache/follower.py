@@ -16,13 +16,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from trajstore import events, identity
-from trajstore.engine import Engine, sql_file
 from trajstore.errors import StorageError, reason
 from trajstore.log.forks import on_fork
 from trajstore.log.frames import ZSTD
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
 from trajstore.query.cache.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, seniority
+from trajstore.query.database import Database, sql_file
 from trajstore.upgrades import upgraded
 
 _SMALL_LOG_BYTES = 4 << 20
@@ -46,8 +46,8 @@ class RunSettings(NamedTuple):
 
 
 class Follower:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, database: Database) -> None:
+        self.database = database
         self._lock = threading.RLock()
         self._reader: LogReader | None = None
         self._reset()
@@ -82,7 +82,7 @@ class Follower:
         """A recorded run's settings and trials, if it exists."""
         with self._lock:
             self._poll()
-            stored = run_trials(self._engine, run_id) if run_id in self._projected_runs else []
+            stored = run_trials(self.database, run_id) if run_id in self._projected_runs else []
             return self._runs.get(run_id), _merged(stored, self._tail_by_run.get(run_id, []))
 
     def last_step(self, run_id: str) -> int:
@@ -91,7 +91,7 @@ class Follower:
             self._poll()
             if run_id in self._projected_runs and run_id not in self._projected_last_steps:
                 query = "SELECT coalesce(max(step), 0) FROM internal.recordings WHERE run_id = ?"
-                self._projected_last_steps[run_id] = self._engine.rows(query, [run_id])[0][0]
+                self._projected_last_steps[run_id] = self.database.rows(query, [run_id])[0][0]
             recent = (trial.step for trial in self._tail_by_run.get(run_id, []))
             return max([self._projected_last_steps.get(run_id, 0), *recent])
 
@@ -120,7 +120,7 @@ class Follower:
         if memo is None:
             if scope not in self._projected_scopes:
                 return recent
-            memo = self._memos[scope] = ScopeMemo(self._engine, scope)
+            memo = self._memos[scope] = ScopeMemo(self.database, scope)
         return _merged(memo.get(key), recent) if recent else memo.get(key)
 
     def _catch_up(self) -> None:
@@ -133,7 +133,7 @@ class Follower:
         started = time.monotonic_ns()
         try:
             if self._reader is None and self._log_is_small():
-                self._reader = LogReader(self._engine.layout.log, Position())
+                self._reader = LogReader(self.database.layout.log, Position())
             if self._reader is None or not self._read_tail(self._reader):
                 self._rebase()
                 self._poll()
@@ -141,12 +141,12 @@ class Follower:
             self._reader = None  # The position may be past a frame that was not taken in.
             self._reset()
             if isinstance(error, OSError):
-                raise StorageError(f"cannot read the log in {self._engine.layout.log}: {reason(error)}") from error
+                raise StorageError(f"cannot read the log in {self.database.layout.log}: {reason(error)}") from error
             raise
         self._lease_end = started + LEASE_NS
 
     def _log_is_small(self) -> bool:
-        folder = self._engine.layout.log
+        folder = self.database.layout.log
         names = list_segments(folder)
         with contextlib.suppress(FileNotFoundError):
             return (
@@ -186,16 +186,16 @@ class Follower:
         """The position is taken before the queries, so they hold at least everything up to it."""
         self._reader = None
         self._reset()
-        self._engine.projection.refresh()
-        position = self._engine.projection.position()
+        self.database.projection.refresh()
+        position = self.database.projection.position()
         self._projected_scopes.add(JOBS)
-        for run_id, scope, direction in self._engine.rows(sql_file("known_runs", __file__)):
+        for run_id, scope, direction in self.database.rows(sql_file("known_runs", __file__)):
             self._projected_scopes.add(scope)
             if direction is not None:
                 self._runs[run_id] = RunSettings(scope, direction)
                 self._projected_runs.add(run_id)
-        self._retracted = set(self._engine.rows("SELECT run_id, trial FROM internal.retracted"))
-        self._reader = LogReader(self._engine.layout.log, position)
+        self._retracted = set(self.database.rows("SELECT run_id, trial FROM internal.retracted"))
+        self._reader = LogReader(self.database.layout.log, position)
 
 
 def _merged(stored: list[Trial], recent: list[Trial]) -> list[Trial]:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from trajstore import credentials, jobs, values
-from trajstore.engine import Engine, sql_file
+from trajstore.query.database import Database, sql_file
 
 _SHOWN_JOBS = 3
 _SHOWN_DIFFERENCES = 6
@@ -30,9 +30,9 @@ NO_JOBS = JobMatches([], None, None, [])
 
 
 def matching_jobs(
-    engine: Engine, scope: str, identity: str, action: dict[str, Any], env_params: dict[str, Any], *, failures: bool
+    database: Database, scope: str, identity: str, action: dict[str, Any], env_params: dict[str, Any], *, failures: bool
 ) -> JobMatches:
-    models = engine.records(sql_file("lookup_model", __file__), {"scope": scope, "identity": identity}, decoded=True)
+    models = database.records(sql_file("lookup_model", __file__), {"scope": scope, "identity": identity}, decoded=True)
     model = models[0] if models else None
     if model is None or model["action"].keys() - action.keys() or model["env_params"].keys() - env_params.keys():
         return NO_JOBS  # A request must give every key that the scope sweeps or samples.
@@ -46,7 +46,7 @@ def matching_jobs(
         fragments[key.startswith(jobs.PREFIX)].append(values.to_json({key: value})[1:-1])
     asked = {"arguments": fragments[False], "others": fragments[True], "failures": failures}
     keys, near = [] if changed else [model["job_key"]], []
-    for job in engine.records(sql_file("lookup_jobs", __file__), asked, decoded=True):
+    for job in database.records(sql_file("lookup_jobs", __file__), asked, decoded=True):
         theirs = _comparable(job["config"], job["config"], changed)
         if differing := _differing(settings, theirs):
             near.append((sum(not key.startswith(jobs.PREFIX) for key in differing), job, theirs, differing))

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from trajstore import credentials, identity, values
-from trajstore.engine import Engine, sql_file
 from trajstore.query.cache.job_lookup import NO_JOBS, JobMatches, matching_jobs
+from trajstore.query.cache.policy import CachePolicy
+from trajstore.query.database import Database, sql_file
 from trajstore.query.runs import suggestion
 
 Record = dict[str, Any]
-
-
-class Policy(Protocol):
-    """What `record.policy.CachePolicy` offers."""
-
-    @property
-    def min_samples(self) -> int: ...
-    @property
-    def reuse_failures(self) -> bool: ...
-    def fresh(self, samples: list[Any]) -> list[Any]: ...
 
 
 @dataclass
@@ -38,16 +29,16 @@ class Lookup:
     nearest: Record | None = None
 
 
-def lookup(engine: Engine, action: Record, env_params: Record, scope: str | None, policy: Policy) -> Lookup:
+def lookup(database: Database, action: Record, env_params: Record, scope: str | None, policy: CachePolicy) -> Lookup:
     action_digest = identity.digest(action)
     result = Lookup(identity.combine(action_digest, identity.digest(env_params)))
     key = {"action": action_digest, "identity": result.identity}
     jobs = NO_JOBS
     if scope is not None:
-        jobs = matching_jobs(engine, scope, result.identity, action, env_params, failures=policy.reuse_failures)
+        jobs = matching_jobs(database, scope, result.identity, action, env_params, failures=policy.reuse_failures)
     asked = {**key, "jobs": jobs.keys, "function": jobs.reward_function, "names": jobs.metric_names}
     by_scope: dict[str, list[Record]] = {}
-    for row in engine.records(sql_file("lookup_hits", __file__), asked, decoded=True):
+    for row in database.records(sql_file("lookup_hits", __file__), asked, decoded=True):
         if row["status"] == "ok" or policy.reuse_failures:
             same_job = scope is not None and row["job_key"] in jobs.keys
             if same_job and (missing := set(jobs.metric_names or ()) - set(row["metrics"] or ())):
@@ -55,12 +46,12 @@ def lookup(engine: Engine, action: Record, env_params: Record, scope: str | None
             else:
                 by_scope.setdefault(scope if same_job and scope else row["scope"], []).append(row)
 
-    notes = dict(engine.rows("SELECT scope, max(scope_note) FROM runs GROUP BY scope"))
+    notes = dict(database.rows("SELECT scope, max(scope_note) FROM runs GROUP BY scope"))
     for name in sorted(by_scope) if scope is None else [scope] if scope in by_scope else []:
         _choose(result, by_scope[name], policy, jobs)
     if not result.hits:
         others = {name: rows[0] for name, rows in sorted(by_scope.items()) if scope not in (None, name)}
-        _explain_miss(engine, result, key, {"action": action, "env_params": env_params}, scope, others, notes)
+        _explain_miss(database, result, key, {"action": action, "env_params": env_params}, scope, others, notes)
         result.reasons += jobs.near
     elif scope is None and (note := notes.get(result.hits[0]["scope"])):
         result.reasons.append(f"this result is reused in its own run only: {note}")
@@ -72,7 +63,7 @@ def _place(row: Record) -> str:
     return f"step {row['step']} of {row['run']}"
 
 
-def _choose(result: Lookup, rows: list[Record], policy: Policy, jobs: JobMatches) -> None:
+def _choose(result: Lookup, rows: list[Record], policy: CachePolicy, jobs: JobMatches) -> None:
     """Add the hit among one scope's trials, or the reason that the policy takes none. A good one goes first."""
     fresh = [vars(row) for row in policy.fresh([SimpleNamespace(**row) for row in rows])]
     if len(fresh) < policy.min_samples:
@@ -89,7 +80,7 @@ def _choose(result: Lookup, rows: list[Record], policy: Policy, jobs: JobMatches
 
 
 def _explain_miss(
-    engine: Engine,
+    database: Database,
     result: Lookup,
     key: Record,
     asked: dict[str, Record],
@@ -102,26 +93,26 @@ def _explain_miss(
         result.reasons.append(f"no run has the scope {scope!r}{suggestion(scope, notes, 'trajstore runs')}")
     elif scope is not None and notes[scope]:
         result.reasons.append(f"the scope is one run alone: {notes[scope]}")
-    unusable = [] if explained else engine.rows(sql_file("lookup_unusable", __file__), {**key, "scope": scope})
+    unusable = [] if explained else database.rows(sql_file("lookup_unusable", __file__), {**key, "scope": scope})
     result.reasons += [f"step {step} of {run} is this trial, but {why}" for run, step, why in unusable]
     result.other_scopes = list(others)
     for name, row in others.items():
         note = f", which is reused in its own run only: {notes[name]}" if notes.get(name) else ""
         result.reasons.append(f"the scope {name} has it: {_place(row)}{note}")
     if not unusable and not explained:
-        result.nearest = _nearest(engine, credentials.mask(asked), scope)
+        result.nearest = _nearest(database, credentials.mask(asked), scope)
     if result.nearest:
         result.reasons.append(
             f"the nearest trial is {_place(result.nearest)}: {'; '.join(result.nearest['differences'])}"
         )
 
 
-def _nearest(engine: Engine, asked: dict[str, dict[str, Any]], scope: str | None) -> dict[str, Any] | None:
+def _nearest(database: Database, asked: dict[str, dict[str, Any]], scope: str | None) -> dict[str, Any] | None:
     fragments = [values.to_json({key: value})[1:-1] for part in asked.values() for key, value in part.items()] or [""]
     loose = [fragment.replace('"', "").lower().removesuffix(".0") for fragment in fragments]
     candidates = []
     parameters = {"scope": scope, "fragments": fragments, "loose_fragments": loose}
-    for row in engine.records(sql_file("lookup_nearest", __file__), parameters, decoded=True):
+    for row in database.records(sql_file("lookup_nearest", __file__), parameters, decoded=True):
         row["env_params"] = row["env_params"] or {}
         differences = [text for name, part in asked.items() for text in _differences(name, part, row[name])]
         if row.pop("has_components"):

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
+from trajstore.query.cache.follower import Follower
 from trajstore.query.cache.stored_trials import Key, Trial, failures
-from trajstore.record.trial_values import seconds
+from trajstore.values import seconds
 
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+) ?([smhdw]?)", re.ASCII)
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -59,17 +59,19 @@ class CachePolicy(NamedTuple):
             samples = self.fresh(samples)
         return samples[0] if len(samples) >= self.min_samples else None
 
-    def find(self, engine: Engine, scope: str, key: Key, fits: Callable[[Trial], bool] | None = None) -> Trial | None:
-        """The stored trial that answers for a key, or None if the job has to run. Only those count that `fits`.
+    def find(
+        self, follower: Follower, scope: str, key: Key, fits: Callable[[Trial], bool] | None = None
+    ) -> Trial | None:
+        """The stored trial that answers for a key, or None if the job has to run. `fits` filters the candidates.
 
         With `reuse_failures`, failed trials count towards `min_samples`, and one answers if no good trial does.
         """
         if not self.enabled:
             return None
         choose = self.hit if fits is None else lambda samples: self.hit(list(filter(fits, samples)))
-        found = engine.follower.hit(scope, key, choose)
+        found = follower.hit(scope, key, choose)
         if found is None and self.reuse_failures:
-            failed = failures(engine, scope, key)
-            (good,) = engine.follower.samples_of_many(scope, [key])
+            failed = failures(follower.database, scope, key)
+            (good,) = follower.samples_of_many(scope, [key])
             return choose([*good, *failed])
         return found

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from trajstore.engine import Engine
 from trajstore.identity import DIGEST_SIZE
+from trajstore.query.database import Database
 
 # The digests of the action, env_params and other identity components, concatenated.
 Key = bytes
@@ -54,8 +54,8 @@ def detached(trial: Trial) -> Trial:
     return SimpleNamespace(**{name: getattr(trial, name) for name in _NAMES})
 
 
-def _fetch(engine: Engine, query: str, *parameters: object) -> tuple[Any, dict[str, Callable[[int], Any]]]:
-    table = engine.table(query, parameters)
+def _fetch(database: Database, query: str, *parameters: object) -> tuple[Any, dict[str, Callable[[int], Any]]]:
+    table = database.table(query, parameters)
     return table, {name: _reader(table[name]) for name in _NAMES}
 
 
@@ -90,20 +90,20 @@ def _chunk_reader(chunk: Any) -> Callable[[int], Any]:
     return lambda index: str(data[offsets[index] : offsets[index + 1]], "utf-8")
 
 
-def run_trials(engine: Engine, run_id: str) -> list[Trial]:
+def run_trials(database: Database, run_id: str) -> list[Trial]:
     """The recorded trials of a run, in order."""
     query = f"SELECT {_COLUMNS} FROM internal.recorded_trials WHERE run_id = ? ORDER BY order_ns, trial"
-    return _trials(engine, query, run_id)
+    return _trials(database, query, run_id)
 
 
-def failures(engine: Engine, scope: str, key: Key) -> list[Trial]:
+def failures(database: Database, scope: str, key: Key) -> list[Trial]:
     """The failed trials that may answer for a key in a scope, earliest first. Few callers ask, so this is a query."""
     query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' AND key = $2 ORDER BY seniority"
-    return _trials(engine, query.format(*_selection(scope)), scope, key)
+    return _trials(database, query.format(*_selection(scope)), scope, key)
 
 
-def _trials(engine: Engine, query: str, *parameters: object) -> list[Trial]:
-    table, readers = _fetch(engine, query, *parameters)
+def _trials(database: Database, query: str, *parameters: object) -> list[Trial]:
+    table, readers = _fetch(database, query, *parameters)
     return [StoredTrial(readers, index) for index in range(len(table))]
 
 
@@ -123,9 +123,9 @@ def _selection(scope: str) -> tuple[str, str]:
 class ScopeMemo:
     """The reusable trials of one scope, fetched by one query and kept in buckets by a hash of their key."""
 
-    def __init__(self, engine: Engine, scope: str) -> None:
+    def __init__(self, database: Database, scope: str) -> None:
         query = "SELECT {} FROM internal.reusable WHERE {}".format(*_selection(scope))
-        table, self._readers = _fetch(engine, query, scope)
+        table, self._readers = _fetch(database, query, scope)
         self._mask = (1 << len(table).bit_length()) - 1
         self._keys = b"".join(
             chunk.buffers()[2][: _KEY_SIZE * len(chunk)] for chunk in table["key"].chunks if len(chunk)

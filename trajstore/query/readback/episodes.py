@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trajstore import values
-from trajstore.engine import Engine, sql_file
 from trajstore.errors import InvalidValueError, NotFoundError
+from trajstore.query.database import Database, sql_file
 from trajstore.query.readback import transitions
 from trajstore.query.readback.arrays import stack_packed, to_arrow
 from trajstore.query.readback.exact import Call, ExactValues, Field
@@ -83,25 +83,25 @@ class EpisodeArrays:
         return packed
 
 
-def read_episodes(engine: Engine, query: str, parameters: Parameters | None = None) -> Iterator[EpisodeArrays]:
-    ids = _ids(engine.sql(query, parameters))
-    return (part for episode in _episodes(engine, ids) for part in _parts(episode))
+def read_episodes(database: Database, query: str, parameters: Parameters | None = None) -> Iterator[EpisodeArrays]:
+    ids = _ids(database.sql(query, parameters))
+    return (part for episode in _episodes(database, ids) for part in _parts(episode))
 
 
 def read_transitions(
-    engine: Engine, query: str, parameters: Parameters | None, batch_size: int, *, arrow: bool
+    database: Database, query: str, parameters: Parameters | None, batch_size: int, *, arrow: bool
 ) -> Iterator[Any]:
     if batch_size < 1:
         raise InvalidValueError(f"batch_size must be at least 1, got {batch_size}")
-    result = engine.sql(query, parameters)
+    result = database.sql(query, parameters)
     # The view episodes has a position too, so only a query with nothing else is taken to name single steps.
     if sorted(result.columns) == ["episode_id", "position"]:
         at = result.columns.index("episode_id")
         steps = [(str(row[at]), row[1 - at]) for row in result]
-        return _batches(_episodes(engine, [step[0] for step in steps]), steps, batch_size, arrow)
+        return _batches(_episodes(database, [step[0] for step in steps]), steps, batch_size, arrow)
     if "position" in result.columns:
         raise InvalidValueError("select only episode_id and position for single steps, or no position for episodes")
-    return _batches(_episodes(engine, _ids(result)), None, batch_size, arrow)
+    return _batches(_episodes(database, _ids(result)), None, batch_size, arrow)
 
 
 def _ids(result: Result) -> list[str]:
@@ -111,15 +111,15 @@ def _ids(result: Result) -> list[str]:
     return list(dict.fromkeys(str(row[at]) for row in result))
 
 
-def _episodes(engine: Engine, ids: Sequence[str]) -> Iterator[EpisodeArrays]:
+def _episodes(database: Database, ids: Sequence[str]) -> Iterator[EpisodeArrays]:
     """Each episode once, in the order of `ids`, with all its agents' transitions."""
     unique = dict.fromkeys(ids)
     chosen = {"ids": ",".join(unique)}
-    starts = {row[0]: row[1:] for row in engine.sql(sql_file("starts", __file__), chosen)}
+    starts = {row[0]: row[1:] for row in database.sql(sql_file("starts", __file__), chosen)}
     if unknown := unique.keys() - starts.keys():
         raise NotFoundError(f"no episode has the id {min(unknown)!r}")
-    groups = groupby(map(Call._make, engine.sql(sql_file("calls", __file__), chosen)), attrgetter("episode"))
-    exact = ExactValues(engine)  # After the calls, so that it knows all their batches.
+    groups = groupby(map(Call._make, database.sql(sql_file("calls", __file__), chosen)), attrgetter("episode"))
+    exact = ExactValues(database)  # After the calls, so that it knows all their batches.
     group = next(groups, None)
     for episode_id in unique:
         key, run, seed, text = starts[episode_id]

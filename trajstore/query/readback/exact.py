@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from trajstore import values
-from trajstore.engine import Engine
 from trajstore.errors import StorageError
 from trajstore.events import Step, StepsRecorded
 from trajstore.log.finder import FrameFinder
+from trajstore.query.database import Database
 
 CACHE_BYTES = 256 << 20
 _STEP_BYTES = 500  # What a decoded step takes beside its values.
@@ -42,9 +42,9 @@ class Call(NamedTuple):
 class ExactValues:
     """Knows the batches that were projected when it was made, and keeps those used last."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._addresses: dict[int, str] = dict(engine.rows("SELECT batch, address FROM internal.step_batches"))
-        self._finder = FrameFinder(engine.layout.log)
+    def __init__(self, database: Database) -> None:
+        self._addresses: dict[int, str] = dict(database.rows("SELECT batch, address FROM internal.step_batches"))
+        self._finder = FrameFinder(database.layout.log)
         self._batches: OrderedDict[int, tuple[dict[tuple[int, int], Step], int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()

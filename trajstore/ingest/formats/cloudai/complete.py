@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from trajstore.engine import sql_file
 from trajstore.events import TrialCompleted
 from trajstore.ingest.resume.stored import Query
+from trajstore.query.database import sql_file
 
 _FIELDS = ("trial", "scope", "job_key", "config", "reward_function", "path", "job_id", "node_info", "nodes")
 

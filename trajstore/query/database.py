@@ -1,0 +1,103 @@
+"""SQL over a store: each query first brings the tables up to date with the log.
+
+DuckDB is not loaded until a query needs it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trajstore.log.disk import Disk
+from trajstore.log.forks import on_fork
+from trajstore.log.layout import Layout
+
+if TYPE_CHECKING:
+    from trajstore.projection.projection import Projection
+    from trajstore.query.result import Result
+    from trajstore.query.session import Parameters, Session
+
+_inherited: list[object] = []
+
+
+class Database:
+    def __init__(self, layout: Layout, disk: Disk) -> None:
+        self.layout = layout
+        self.disk = disk
+        self._lock = threading.Lock()
+        self._projection: Projection | None = None
+        self._session: Session | None = None
+        self._frugal = False
+        on_fork(self)
+
+    @property
+    def projection(self) -> Projection:
+        with self._lock:
+            if self._projection is None:
+                from trajstore.projection.projection import Projection
+
+                self._projection = Projection(self.layout, self.disk)
+            return self._projection
+
+    def _before_query(self) -> None:
+        """A writer puts its buffered events into the log here."""
+
+    def be_frugal(self) -> None:
+        """From now on, queries spill to disk instead of taking much memory. For sorting a whole store."""
+        with self._lock:
+            if not self._frugal:
+                self._frugal, self._session = True, None
+
+    def _current_session(self) -> Session:
+        from trajstore.query.session import Session
+
+        self._before_query()
+        tables = self.projection.refresh()
+        with self._lock:
+            if self._session is None or self._session.tables != tables:
+                self._session = Session(tables, frugal=self._frugal)
+            return self._session
+
+    def sql(self, query: str, parameters: Parameters | None = None) -> Result:
+        """Catch up with the log, then run the query."""
+        session = self._current_session()
+        return self.projection.healing(lambda: session.execute(query, parameters))
+
+    def table(self, query: str, parameters: Parameters | None = None) -> Any:
+        session = self._current_session()
+        return self.projection.healing(lambda: session.table(query, parameters))
+
+    def batches(self, query: str, rows: int) -> Iterator[Any]:
+        session = self._current_session()
+        return self.projection.healing(lambda: session.batches(query, rows))
+
+    def rows(self, query: str, parameters: Parameters | None = None) -> list[tuple[Any, ...]]:
+        return self.sql(query, parameters).fetchall()
+
+    def records(
+        self, query: str, parameters: Parameters | None = None, *, decoded: bool = False
+    ) -> list[dict[str, Any]]:
+        """With `decoded`, JSON columns are Python values."""
+        result = self.sql(query, parameters)
+        return [dict(zip(result.columns, row, strict=True)) for row in (result.decoded() if decoded else result)]
+
+    def close(self) -> None:
+        with self._lock:
+            projection, self._projection, self._session = self._projection, None, None
+        if projection is not None:
+            projection.close()
+
+    def forked(self) -> None:
+        # DuckDB's threads do not exist in the child, so closing its databases there would wait for ever.
+        _inherited.append((self._projection, self._session))
+        self._lock, self._projection, self._session = threading.Lock(), None, None
+
+
+@cache
+def sql_file(name: str, beside: str | None = None) -> str:
+    """The query in `<name>.sql`, from the folder of the module `beside`, or else from `query/sql/`."""
+    folder = Path(beside).parent if beside else Path(__file__).with_name("sql")
+    return (folder / f"{name}.sql").read_text(encoding="utf-8")

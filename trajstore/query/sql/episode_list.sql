@@ -1,0 +1,9 @@
+-- A run's episodes, or one of them, for `show`.
+SELECT
+    position, episode_id, run, seed, started_at, steps,
+    CASE
+        WHEN NOT finished THEN 'unfinished' WHEN terminated THEN 'terminated' WHEN truncated THEN 'truncated'
+        ELSE 'finished'
+    END AS ending,
+    total_reward, joint_reward, metadata, first_observation
+FROM episodes WHERE {} = ? ORDER BY position LIMIT ?
