@@ -77,3 +77,8 @@ def short_id(*parts: str) -> int:
 
 def run_id(*parts: str) -> str:
     return digest(list(parts))[:8].hex()
+
+
+def named_run_id(name: str) -> str:
+    """The id of a run that its name identifies, whether it is recorded from Python or read from a CloudAI tree."""
+    return run_id("name", name)

@@ -156,6 +156,17 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return None
 
 
+def check_depth(value: Any) -> None:
+    """Refuse decoded JSON or TOML that is nested too deeply."""
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        members = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
+        level = [item for item in members if type(item) in (dict, list)]
+        if not level:
+            return
+    raise InvalidValueError(TOO_DEEP)
+
+
 def pack(value: Any) -> bytes:
     """A plain value as MessagePack, with nothing lost. `unpack` reverses it."""
     return _pack(_wire(value, canonical=False))

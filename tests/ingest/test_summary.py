@@ -78,7 +78,7 @@ def test_an_unchanged_file_is_skipped_but_its_bad_lines_still_count(store, monke
 def test_a_rewrite_within_one_clock_tick_is_seen(store, monkeypatch):
     status = (1, 1, 5 * 10**9, 5 * 10**9)
     monkeypatch.setattr(loader, "status_of", lambda _: status)
-    monkeypatch.setattr("trajstore.ingest.formats.cloudai.folder.clock_tick_ns", lambda _: 10**20)
+    monkeypatch.setattr("trajstore.log.clock.tick_ns", lambda _: 10**20)
     assert [store.ingest(write("a.csv", HEADER + row(step))).new_rows for step in (1, 2)] == [1, 1]
 
 

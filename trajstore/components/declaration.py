@@ -88,7 +88,7 @@ class Declarations:
 
     def for_trajectory(self, run: str, scope: str | None, given: Declaration) -> str | None:
         """The scope to open the run with. A run that is resumed with nothing given is held to what it declared."""
-        run_id = identity.run_id("name", run)
+        run_id = identity.named_run_id(run)
         stored = self._engine.follower.settings(run_id)
         base, marked, _ = stored.scope.rpartition(_MARK) if stored else ("", "", "")
         if given.is_empty and not marked:
@@ -116,7 +116,7 @@ class Declarations:
 
     def _earlier(self, run: str) -> list[dict[str, Any]]:
         """The run's declarations, and last a row without `setup` if it was ever opened."""
-        return self._engine.records(_EARLIER, {"run": identity.run_id("name", run)})
+        return self._engine.records(_EARLIER, {"run": identity.named_run_id(run)})
 
     def _event(self, run: str, given: Declaration, setup: str | None = None) -> RunDeclared:
         graph: Graph | None = getattr(given.agent, BUILT_FROM, None)
@@ -135,7 +135,7 @@ class Declarations:
         hyperparameters = given.hyperparameters or {}
         return RunDeclared(
             time_ns=time.time_ns(),
-            run_id=identity.run_id("name", run),
+            run_id=identity.named_run_id(run),
             setup=setup or identity.digest([agent_id, hyperparameters, given.purpose, parent_id]).hex(),
             agent_id=agent_id,
             hyperparameters=sorted_json(hyperparameters),

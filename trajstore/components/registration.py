@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -16,6 +15,7 @@ from trajstore.components.graph import Component, Dependency, Graph, SourceFile,
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import ComponentRegistered
+from trajstore.log import clock
 from trajstore.query.runs import suggestion
 
 _SHORTEST_ID = 6
@@ -51,7 +51,7 @@ def register(engine: Engine, drafts: Mapping[str, Component]) -> tuple[dict[str,
     rows = engine.rows(_KNOWN)
     known = {row[0] for row in rows}
     present = {(name, version, manifest): (key, sources) for key, name, version, manifest, sources, _ in rows}
-    now = max(time.time_ns(), rows[-1][-1] + 1 if rows else 0)  # The order must survive a clock that steps back.
+    now = clock.after(rows[-1][-1] if rows else None)
     events = [_event(component, now) for component in components.values()]
     if news := [e for e in events if present.get((e.name, e.version, e.manifest)) != (e.component_id, e.sources)]:
         engine.writer.append(news)

@@ -12,7 +12,7 @@ from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Event, FileChecked, RunConfigured
 from trajstore.ingest import other_tools
 from trajstore.ingest.formats.cloudai.annotate import annotate
-from trajstore.ingest.formats.cloudai.folder import Folder, may_change_unseen, status_of
+from trajstore.ingest.formats.cloudai.folder import Folder
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.shared.tables import TableParser
 from trajstore.ingest.lookahead import Lookahead
@@ -23,6 +23,7 @@ from trajstore.ingest.resume.stored import Ledger
 from trajstore.ingest.resume.versions import Reading
 from trajstore.ingest.sources import ENV_FILES, Source
 from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.log.clock import may_change_unseen, status_of
 from trajstore.text.lines import printable
 
 _ATTEMPTS = 3

@@ -85,7 +85,7 @@ def identify(path: Path) -> Source:
 def of_episode(source: Source, recorded_run: str | None = None) -> Source:
     """The source in the run that `x.jsonl`, `x.reset.json` and `x.state.json` share, or in a recorded run."""
     if recorded_run:
-        return source._replace(run_id=identity.run_id("name", recorded_run), run=recorded_run)
+        return source._replace(run_id=identity.named_run_id(recorded_run), run=recorded_run)
     folder, name = printable(source.path.parent), printable(Path(source.path.name.removesuffix(".gz")))
     stem = _EPISODE_NAME.sub(r"\1", name, count=1)
     return source._replace(run_id=identity.run_id("steps", folder, stem), run=stem or os.path.basename(folder) or name)

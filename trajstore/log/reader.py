@@ -13,15 +13,11 @@ from itertools import filterfalse
 from pathlib import Path
 
 from trajstore.errors import StorageError
+from trajstore.log import clock
 from trajstore.log.frames import LAST, Frame
 from trajstore.log.position import Position
 from trajstore.log.segment import Damage, end_of, read_segment
 from trajstore.log.writer import SUFFIX
-
-
-def clock_tick_ns(mtime_ns: int) -> int:
-    """How long two changes may share one modification time. Whole seconds betray a coarse filesystem."""
-    return 2_000_000_000 if mtime_ns % 1_000_000_000 == 0 else 20_000_000
 
 
 def fresh_status(path: str) -> os.stat_result:
@@ -82,7 +78,7 @@ class LogReader:
             return
         if mtime != self._folder_mtime:
             self._folder_mtime = mtime
-            self._relist_until = time.monotonic_ns() + clock_tick_ns(mtime)
+            self._relist_until = time.monotonic_ns() + clock.tick_ns(mtime)
         elif not self._relist_until:
             return
         elif time.monotonic_ns() > self._relist_until:

@@ -58,7 +58,7 @@ class Episode:
         started = EpisodeStarted(
             time_ns=time.time_ns(),
             episode=self._key,
-            run_id=identity.run_id("name", run),
+            run_id=identity.named_run_id(run),
             roles_id=roles.id if roles else None,
             seed=None if seed is None else str(seed),
             metadata=values.to_json(values.plain(metadata, "metadata", tags=False)) if metadata else None,

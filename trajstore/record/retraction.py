@@ -8,6 +8,7 @@ import time
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import Retracted
+from trajstore.log import clock
 from trajstore.query.cache.follower import LEASE_NS
 from trajstore.query.runs import find_run
 from trajstore.record.trial_values import label
@@ -59,7 +60,7 @@ def retract(
     if cache_only and last_undo is False and not last_cache_only:
         raise InvalidValueError(f"{target} is retracted from the rankings too; restore it with a plain undo first")
     event = Retracted(
-        time_ns=max(time.time_ns(), (last_ns or 0) + 1),
+        time_ns=clock.after(last_ns),
         run_id=found.run_id,
         trial=trial,
         reason=reason,

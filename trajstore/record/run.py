@@ -15,6 +15,7 @@ from trajstore import identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import Event, RunOpened, TrialRecorded
+from trajstore.log import clock
 from trajstore.log.forks import on_fork
 from trajstore.query.cache.stored_trials import Key, Trial
 from trajstore.record import trial_values
@@ -45,7 +46,7 @@ class Run:
     def __init__(self, engine: Engine, name: str) -> None:
         self.engine = engine
         self.name = name
-        self.run_id = identity.run_id("name", name)
+        self.run_id = identity.named_run_id(name)
         self.scope = f"run:{self.run_id}"
         self.direction = DIRECTIONS[0]
         self.trials: list[Trial] = []
@@ -106,7 +107,7 @@ class Run:
             if self.mirror is not None:
                 self.mirror.check(has_env=trial["env_params"] is not None)
             event = TrialRecorded(
-                time_ns=max(time.time_ns(), self._last_ns + 1),  # The order must survive a clock that steps back.
+                time_ns=clock.after(self._last_ns),
                 run_id=self.run_id,
                 run=self.name,
                 trial=int.from_bytes(os.urandom(8), signed=True),

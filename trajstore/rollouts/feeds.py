@@ -12,8 +12,8 @@ from pathlib import Path
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import BatchMarked, RolloutWritten
-from trajstore.ingest.formats.cloudai.folder import Status, may_change_unseen, status_of
 from trajstore.ingest.formats.safactory import database as safactory
+from trajstore.log.clock import Status, may_change_unseen, status_of
 from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
 

@@ -13,6 +13,7 @@ from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError, TrajstoreError
 from trajstore.events import BatchMarked, Event, GroupMoved, RolloutWritten
 from trajstore.ingest.formats.safactory import database as safactory
+from trajstore.log import clock
 from trajstore.record.rollouts import rollout_items
 from trajstore.record.rollouts.key_index import KeyIndex, ScratchError
 from trajstore.record.trial_values import label
@@ -101,7 +102,7 @@ class Service:
 
     def _clock(self) -> int:
         """The order of a run's events must survive a clock that steps back."""
-        self._last_ns = max(time.time_ns(), self._last_ns + 1)
+        self._last_ns = clock.after(self._last_ns)
         return self._last_ns
 
     def _append(self, events: Sequence[Event]) -> None:

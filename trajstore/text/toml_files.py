@@ -55,7 +55,7 @@ def parse_toml(content: str) -> dict[str, Any]:
                 raise InvalidValueError(f"not TOML: {error}") from None
             table = _by_tomllib(content)
     if dots + braces + content.count("[") >= MAX_DEPTH:
-        _refuse_deep(table)
+        values.check_depth(table)
     return table
 
 
@@ -70,16 +70,6 @@ def _by_tomllib(content: str) -> dict[str, Any]:
         raise InvalidValueError(TOO_DEEP) from None
     except ValueError as error:
         raise InvalidValueError(f"not TOML: {error}") from None
-
-
-def _refuse_deep(table: dict[str, Any]) -> None:
-    level: list[Any] = [table]
-    for _ in range(MAX_DEPTH):
-        members = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
-        level = [item for item in members if type(item) in (dict, list)]
-        if not level:
-            return
-    raise InvalidValueError(TOO_DEEP)
 
 
 def get(table: Any, kind: type[_T], *keys: str) -> _T | None:

@@ -17,10 +17,11 @@ from pathlib import Path
 
 from trajstore.errors import reason
 from trajstore.ingest import other_tools, sources
-from trajstore.ingest.formats.cloudai.folder import Folder, Status, may_change_unseen, status_of
+from trajstore.ingest.formats.cloudai.folder import Folder
 from trajstore.ingest.formats.cloudai.scripts import SBATCH_SCRIPT
 from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.ingest.recognition import is_result
+from trajstore.log.clock import Status, may_change_unseen, status_of
 from trajstore.text.lines import printable
 
 ACTIVE_ITEMS = 400

@@ -68,7 +68,7 @@ class LiveTrajectory(Trajectory):
             note = f"the scope is this run alone, so results are shared by job key only: {error}"
         super().__init__(iteration_dir=env.iteration_dir, store=store, scope=self._scope)
         # This also shows that the store can be written, before a job is paid for.
-        run_id = identity.run_id("name", self._run.name)
+        run_id = identity.named_run_id(self._run.name)
         record_configuration(store, run_id, self._site, env.runner.system, env.original_test_run)
         say(f"{self._run.name}: {note}")
 
@@ -167,12 +167,12 @@ class LiveTrajectory(Trajectory):
 
     def _own_scope(self, scope: str) -> str:
         """The sweep's scope was settled from a few steps. One with other settings must not join it."""
-        return scope if scope == self._scope else f"run:{identity.run_id('name', self._run.name)}"
+        return scope if scope == self._scope else f"run:{identity.named_run_id(self._run.name)}"
 
     def _run_name(self) -> str:
         """A sweep of the same name may have started elsewhere in the same second. This one must not resume it."""
         name = super()._run_name()
-        taken, _ = self._store._engine.follower.run(identity.run_id("name", name))
+        taken, _ = self._store._engine.follower.run(identity.named_run_id(name))
         return name if taken is None else str(sources.real_path(self.output_path).parent)
 
     def _metric_names(self) -> Sequence[str]:

@@ -134,7 +134,7 @@ class Trajectory:
     def _run_name(self) -> str:
         """As ingest names the folder if that holds a CloudAI timestamp. Other folders may share such a name."""
         source = sources.identify(sources.real_path(self.output_path))
-        return source.run if source.run_id == identity.run_id("name", source.run) else str(source.path.parent)
+        return source.run if source.run_id == identity.named_run_id(source.run) else str(source.path.parent)
 
     def _metric_names(self) -> Sequence[str] | None:
         """Those of the scope's ingested runs, which all have the same."""

@@ -25,22 +25,8 @@ def parse(text: str) -> tuple[Any, bool]:
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         value, strict = parse_json(text), False
     if text.count("[") + text.count("{") > values.MAX_DEPTH:
-        _check_depth(value)
+        values.check_depth(value)
     return value, strict
-
-
-def _check_depth(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(values.MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (dict, list)
-        ]
-        if not level:
-            return
-    raise InvalidValueError(values.TOO_DEEP)
 
 
 def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:

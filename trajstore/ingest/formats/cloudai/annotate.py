@@ -6,7 +6,6 @@ What the store knows is carried over where a file has gone, so deleting step fol
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
@@ -22,6 +21,7 @@ from trajstore.ingest.formats.cloudai.rows import Row
 from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id
 from trajstore.ingest.resume.stored import AnnotatedRow, Version
 from trajstore.ingest.resume.versions import Reading, parse_block
+from trajstore.log import clock
 
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
 
@@ -105,4 +105,4 @@ def _changed(new: _E, stored: _E | None) -> list[_E]:
     """`new`, stamped later than `stored` whatever this host's clock says, if it says anything else."""
     if stored is not None and (new == stored or repr(new) == repr(stored)):  # By repr, NaN equals NaN.
         return []
-    return [replace(new, time_ns=max(time.time_ns(), new.time_ns + 1))]
+    return [replace(new, time_ns=clock.after(new.time_ns))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Collection, Iterator
 
 from trajstore import values
@@ -10,6 +9,7 @@ from trajstore.events import RunConfigured
 from trajstore.ingest.formats.cloudai.config import Case, Config
 from trajstore.ingest.resume.stored import Query
 from trajstore.ingest.sources import scenario_and_case
+from trajstore.log import clock
 
 _FIELDS = ("system", "gpus_per_node", "space", "space_size", "env_declared", "job_settings", "labels")
 _RUNS = f"""
@@ -53,7 +53,7 @@ def configure(
         elif config.labels not in ("", stored[-1]):
             warn(run, f"it keeps its labels {stored[-1]}; to replace them, ingest it with --relabel")
         if any(fields.get(name) not in (None, old) for name, old in zip(_FIELDS, stored, strict=True)):
-            yield RunConfigured(time_ns=max(time.time_ns(), (stored_at or 0) + 1), run_id=run_id, **fields)  # type: ignore[arg-type]
+            yield RunConfigured(time_ns=clock.after(stored_at), run_id=run_id, **fields)  # type: ignore[arg-type]
 
 
 def _fits(case: Case, workload: str | None, action: str | None) -> bool:

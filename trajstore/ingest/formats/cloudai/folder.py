@@ -17,10 +17,9 @@ from trajstore.ingest.formats.cloudai.scripts import ROOT, SBATCH_SCRIPT
 from trajstore.ingest.formats.cloudai.slurm import Job, JobFile, Node
 from trajstore.ingest.formats.cloudai.stamps import StampedFile
 from trajstore.ingest.sources import ENV_FILES, is_env_file
-from trajstore.log.reader import clock_tick_ns
+from trajstore.log.clock import Status, may_change_unseen, status_of
 from trajstore.text.toml_files import parse_toml, read_text
 
-Status = tuple[int, int, int, int]
 _T = TypeVar("_T")
 _RUN = "../.."  # With --single-sbatch the Slurm files exist once, at the run's root.
 _HOOKS = ("pre_test", "post_test")
@@ -61,17 +60,6 @@ class Step(NamedTuple):
             texts = {name: script.text for name, script in self.scripts.items()}
             self.test_run.jobs[key] = read_job(self.test_run.definition, texts, values.from_json(action))
         return self.test_run.jobs[key]
-
-
-def status_of(path: str | Path) -> Status:
-    status = os.stat(path)
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def may_change_unseen(status: Status, since: int) -> bool:
-    """Whether a status taken between `since` and now is so fresh that another write could leave it as it is."""
-    changed_at, tick = status[3], clock_tick_ns(status[3])
-    return since - tick < changed_at < time.time_ns() + tick
 
 
 class Folder:

@@ -22,11 +22,12 @@ from trajstore import identity, values
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
 from trajstore.events import RolloutWritten
-from trajstore.ingest.formats.cloudai.folder import Status
 from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
 from trajstore.ingest.formats.safactory.rows import item_of
 from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
 from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
+from trajstore.log import clock
+from trajstore.log.clock import Status
 from trajstore.record.rollouts import rollout_items
 from trajstore.record.rollouts.key_index import KeyIndex
 from trajstore.text.lines import printable
@@ -130,7 +131,7 @@ class StepReader:
 
     def changes(self) -> Generator[list[RolloutWritten], None, None]:
         """Pages of events from one snapshot. A page counts as stored once the next is asked for."""
-        self._last_ns = max(time.time_ns(), self._last_ns + 1)
+        self._last_ns = clock.after(self._last_ns)
         page: list[RolloutWritten] = []
         size = 0
         for row in self._rows():

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from trajstore.events import Event, RolesDeclared, RunConfigured
 from trajstore.ingest.resume.stored import Query
 from trajstore.ingest.summary import Notice
+from trajstore.log import clock
 from trajstore.record.roles import Roles
 
 _RUNS = """
@@ -27,7 +28,7 @@ _UNLISTED = """
 def assign(query: Query, roles: Roles, sources: Collection[int] | None) -> tuple[list[Event], list[str]]:
     """The events, and the runs that they change: those of the given sources, or with None all."""
     changed = {
-        run_id: max(time.time_ns(), (stored_at or 0) + 1)
+        run_id: clock.after(stored_at)
         for run_id, members, roles_id, stored_at in query(_RUNS, [])
         if roles_id != roles.id and (sources is None or any(member in sources for member in members))
     }

@@ -1,0 +1,30 @@
+"""Time as the store uses it: for ordering events, and for telling whether a file has changed."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+
+Status = tuple[int, int, int, int]  # A file's inode, size, modification time and change time.
+
+
+def after(earlier_ns: int | None) -> int:
+    """The time for an event that must sort after an earlier one, even if this host's clock is behind."""
+    return max(time.time_ns(), (earlier_ns or 0) + 1)
+
+
+def tick_ns(mtime_ns: int) -> int:
+    """For how long two changes may get the same modification time. Whole seconds mean a coarse filesystem."""
+    return 2_000_000_000 if mtime_ns % 1_000_000_000 == 0 else 20_000_000
+
+
+def status_of(path: str | Path) -> Status:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def may_change_unseen(status: Status, since: int) -> bool:
+    """Whether a status taken between `since` and now is so fresh that another write could leave it as it is."""
+    changed_at, tick = status[3], tick_ns(status[3])
+    return since - tick < changed_at < time.time_ns() + tick
