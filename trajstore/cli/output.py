@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from trajstore.query.result import Result
 
 SHOWN_ROWS = 200  # In a table of `show`.
-_SIZING_ROWS = 2000
-_NARROWEST = 12
 
 
 class Format(enum.StrEnum):
@@ -61,33 +59,15 @@ def print_record(record: Mapping[str, Any], form: Format) -> None:
 def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Cells are shortened only to fit a terminal; piped output is whole."""
     rows = iter(rows)
-    first = list(itertools.islice(rows, _SIZING_ROWS))
-    numeric = [
-        all(type(row[index]) in (int, float) or row[index] is None for row in first) for index in range(len(columns))
-    ]
-    widths = [max(layout.width(_cell(row[index])) for row in [columns, *first]) for index in range(len(columns))]
-    fit = sys.stdout.isatty()
-    if fit:
-        shrinkable = [index for index, is_number in enumerate(numeric) if not is_number]
-        room = shutil.get_terminal_size().columns - 2 * (len(columns) - 1)
-        widths = [min(width, max(room, _NARROWEST)) for width in widths]
-        while (
-            sum(widths) > room and shrinkable and widths[widest := max(shrinkable, key=widths.__getitem__)] > _NARROWEST
-        ):
-            widths[widest] -= 1
-    for row in itertools.chain([columns, ["-" * width for width in widths]], first, rows):
-        cells = []
-        for value, width, is_number in zip(row, widths, numeric, strict=True):
-            text = _cell(value)
-            if fit and not is_number and layout.width(text) > width:
-                text = f"{text[: (width - 1) // 2]}…{text[-(width // 2) :]}" if width > 1 else "…"
-            padding = " " * (width - layout.width(text))
-            cells.append(padding + text if is_number else text + padding)
-        print("  ".join(cells).rstrip())
-
-
-def _cell(value: Any) -> str:
-    return "NULL" if value is None else inert(as_text(value))
+    first = list(itertools.islice(rows, layout.SIZING_ROWS))
+    numeric = [all(type(row[at]) in (int, float) or row[at] is None for row in first) for at in range(len(columns))]
+    texts = (
+        ["NULL" if value is None else as_text(value) for value in row]
+        for row in itertools.chain([columns], first, rows)
+    )
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    for line in layout.aligned(texts, numeric, rule=True, room=room):
+        print(line)
 
 
 def rounded(value: Any) -> Any:

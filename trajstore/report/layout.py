@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import TypeVar
 
 from trajstore.export.text_formats import inert
 
+SIZING_ROWS = 2000
+_NARROWEST = 12
 _T = TypeVar("_T")
 
 
@@ -21,15 +24,35 @@ def heading(text: str) -> list[str]:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """A column whose name starts with > is set flush right."""
-    cells = [[inert(cell) for cell in row] for row in ([name.removeprefix(">") for name in columns], *rows)]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        line = ""
-        for name, cell, room in zip(columns, row, widths, strict=True):
-            padding = " " * (room - width(cell))
-            line += "  " + (padding + cell if name.startswith(">") else cell + padding)
-        yield line.rstrip()
+    """An indented table of a report. A column whose name starts with > is set flush right."""
+    names = [name.removeprefix(">") for name in columns]
+    return (f"  {line}".rstrip() for line in aligned([names, *rows], [name.startswith(">") for name in columns]))
+
+
+def aligned(
+    rows: Iterable[Sequence[str]], flush_right: Sequence[bool], *, rule: bool = False, room: int | None = None
+) -> Iterator[str]:
+    """The rows as lines, with a `rule` under the first if asked. Only the first rows decide the widths.
+
+    With `room`, cells of text are shortened in the middle until the lines fit into so many columns.
+    """
+    cells = ([inert(cell) for cell in row] for row in rows)
+    first = list(islice(cells, SIZING_ROWS + 1))
+    widths = [max(map(width, column)) for column in zip(*first, strict=True)]
+    if room is not None:
+        room -= 2 * (len(widths) - 1)
+        widths = [min(size, max(room, _NARROWEST)) for size in widths]
+        texts = [index for index, is_number in enumerate(flush_right) if not is_number]
+        while sum(widths) > room and texts and widths[widest := max(texts, key=widths.__getitem__)] > _NARROWEST:
+            widths[widest] -= 1
+    for row in chain(first[:1], [["-" * size for size in widths]] * rule, first[1:], cells):
+        parts = []
+        for text, size, right in zip(row, widths, flush_right, strict=True):
+            if room is not None and not right and width(text) > size:
+                text = f"{text[: (size - 1) // 2]}…{text[-(size // 2) :]}" if size > 1 else "…"
+            padding = " " * (size - width(text))
+            parts.append(padding + text if right else text + padding)
+        yield "  ".join(parts).rstrip()
 
 
 def apart(blocks: Iterable[Iterable[str]]) -> Iterator[str]:
