@@ -14,6 +14,9 @@ import msgspec
 
 
 class _Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    table: ClassVar[str]  # Where it is projected. Lines and steps are spread over several tables by code of their own.
+    changes_lookups: ClassVar[bool] = False  # Whether a process must ask SQL again before its next cache lookup.
+
     time_ns: int
 
 
@@ -65,6 +68,8 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     The first lines of a version name the root of the `parent` version that holds the lines before them.
     """
 
+    changes_lookups = True
+
     source: int
     run_id: str
     run: str
@@ -89,6 +94,8 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
 class FileChecked(_Event, tag="file_checked", frozen=True, kw_only=True):
     """A file and its sidecars were read to the end while their sizes, inodes and times hashed to `signature`."""
 
+    table = "checks"
+
     path: str
     source: int
     signature: bytes
@@ -101,6 +108,9 @@ class SourceDescribed(_Event, tag="source_described", frozen=True, kw_only=True)
     `metric_names` is a JSON list, and so is `bad_lines`, which has the sidecars' unreadable lines.
     `job_source` is that of the rows which gave the settings: see `RowAnnotated`. Without one, no row has a job key.
     """
+
+    table = "descriptions"
+    changes_lookups = True
 
     source: int
     generation: int
@@ -131,6 +141,9 @@ class RowAnnotated(_Event, tag="row_annotated", frozen=True, kw_only=True):
     job script was among those files, else "definition". Earlier versions wrote none of the three. `settings_digest`
     and `script_digest` hash what stays fixed over the sweep in test-run.toml and in the scripts.
     """
+
+    table = "annotations"
+    changes_lookups = True
 
     source: int
     chain: int
@@ -167,6 +180,9 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     say about a job, which stands in for a job script that the results lack.
     """
 
+    table = "configurations"
+    changes_lookups = True
+
     run_id: str
     system: str | None = None
     gpus_per_node: int | None = None
@@ -183,6 +199,8 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
 class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
     """A run was started or resumed from Python. `mirror` is the id that its mirror file would have as a run."""
 
+    table = "openings"
+
     run_id: str
     run: str
     scope: str
@@ -197,6 +215,8 @@ class WriterSeen(_Event, tag="writer_seen", frozen=True, kw_only=True):
 
     `process` tells it from any other process that has the same `pid`.
     """
+
+    table = "sightings"
 
     writer: int
     host: str
@@ -215,6 +235,8 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     Only a CloudAI trial has a `job_key` and a `config` here; those of others follow from their scope and identity.
     `outdated` is never written: see `upgrades`.
     """
+
+    table = "recordings"
 
     run_id: str
     run: str
@@ -264,6 +286,9 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
 class TrialCompleted(_Event, tag="trial_completed", frozen=True, kw_only=True):
     """The folder of a CloudAI trial that an earlier version recorded has shown which job it ran. The latest holds."""
 
+    table = "completions"
+    changes_lookups = True
+
     trial: int
     scope: str
     job_key: str | None = None
@@ -281,6 +306,8 @@ class ComponentRegistered(_Event, tag="component_registered", frozen=True, kw_on
     A typed component has no `kind`. `sources` is a JSON list of path and hash, and `dependencies` one of attribute,
     name and id. The latest registration of a name from a `manifest` is that manifest's present version.
     """
+
+    table = "registrations"
 
     component_id: str
     name: str
@@ -301,6 +328,8 @@ class RunDeclared(_Event, tag="run_declared", frozen=True, kw_only=True):
     `hyperparameters`, the backing `files` and the `code` around the agent are JSON.
     """
 
+    table = "declarations"
+
     run_id: str
     setup: str
     agent_id: str | None = None
@@ -317,6 +346,9 @@ class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
     With `cache_only` it is no longer reused, but stays in the rankings.
     """
 
+    table = "withdrawals"
+    changes_lookups = True
+
     run_id: str
     trial: int | None = None
     reason: str | None = None
@@ -328,12 +360,16 @@ class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
 class RolesDeclared(_Event, tag="roles_declared", frozen=True, kw_only=True):
     """A roles table came into use. `spec` is its JSON, and `roles_id` a hash of it."""
 
+    table = "role_declarations"
+
     roles_id: str
     spec: str
 
 
 class EpisodeStarted(_Event, tag="episode_started", frozen=True, kw_only=True):
     """An episode began. Its first observation is the step at position -1. `seed` is a whole number in decimal."""
+
+    table = "episode_starts"
 
     episode: int
     run_id: str
@@ -383,6 +419,8 @@ class RolloutWritten(_Event, tag="rollout_written", frozen=True, kw_only=True):
     of its group's id. A row of the database `source` hashes to `digest`, and has a `problem` if it is no item.
     """
 
+    table = "rollout_writes"
+
     run_id: str
     key: str
     uid: str
@@ -406,6 +444,8 @@ class GroupMoved(_Event, tag="group_moved", frozen=True, kw_only=True):
     `keys` are its items', separated by commas, and `version` is the newest weight version known at the time.
     """
 
+    table = "rollout_moves"
+
     run_id: str
     batch: str
     state: str
@@ -417,6 +457,8 @@ class GroupMoved(_Event, tag="group_moved", frozen=True, kw_only=True):
 class BatchMarked(_Event, tag="batch_marked", frozen=True, kw_only=True):
     """A batch was "acknowledged" or "requeued". Requeueing wins, and the items leave again in another batch."""
 
+    table = "batch_marks"
+
     run_id: str
     batch: str
     mark: str
@@ -424,6 +466,8 @@ class BatchMarked(_Event, tag="batch_marked", frozen=True, kw_only=True):
 
 class BufferStarted(_Event, tag="buffer_started", frozen=True, kw_only=True):
     """A server took up a run with the JSON `settings`, or a trainer announced itself with the JSON `request`."""
+
+    table = "buffer_starts"
 
     run_id: str
     group_size: int | None = None

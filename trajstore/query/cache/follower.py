@@ -30,14 +30,6 @@ _SMALL_LOG_SEGMENTS = 500
 _LONGEST_TAIL = 100_000
 # A hit may come from memory for this long after a look at the log. A retraction waits it out before it returns.
 LEASE_NS = 10_000_000
-_BEAR_ON_LOOKUPS = (
-    events.LinesRead,
-    events.SourceDescribed,
-    events.RowAnnotated,
-    events.RunConfigured,
-    events.TrialCompleted,
-    events.Retracted,
-)
 
 
 class RunSettings(NamedTuple):
@@ -166,7 +158,7 @@ class Follower:
                     self._add_trial(upgraded(event))
                 elif isinstance(event, events.RunOpened):
                     self._runs.setdefault(event.run_id, RunSettings(event.scope, event.direction))
-                elif isinstance(event, _BEAR_ON_LOOKUPS):
+                elif event.changes_lookups:
                     self._stale = True
             if self._tail_length > _LONGEST_TAIL:
                 return False
