@@ -5,7 +5,6 @@ A batch spans files, because a sync per file would cost more than reading it.
 
 from __future__ import annotations
 
-import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -15,8 +14,6 @@ from trajstore.projection.publisher import Publisher
 
 _FRAME_BYTES = 4 << 20
 _FRAME_SECONDS = 1.0
-_PUBLISH_BYTES = 12 << 20
-_PUBLISH_SECONDS = 10.0
 _SMALL_EVENT_BYTES = 300
 
 
@@ -28,9 +25,8 @@ class Batches:
         self._publisher = publisher
         self._thread = ThreadPoolExecutor(1, "trajstore-ingest")
         self._events: list[Event] = []
-        self._bytes = self._unpublished = 0
+        self._bytes = 0
         self._written_at = time.monotonic()
-        self._published_at = -math.inf
         self._writing: Future[None] | None = None
 
     def add(self, event: Event) -> None:
@@ -42,12 +38,14 @@ class Batches:
             self._bytes += 50 * len(event.lines) + sum(len(text) for _, text in rows.bad.values())
         if self._bytes >= _FRAME_BYTES or time.monotonic() - self._written_at > _FRAME_SECONDS:
             self._write()
-            self._publish_if_due()
+            if self._publisher is not None:
+                self._publisher.publish_if_due()  # A lasting failure shows in the ingest's final publish.
 
     def _write(self) -> None:
         self._wait_for_write()
         events, self._events = self._events, []
-        self._unpublished += self._bytes
+        if self._publisher is not None:
+            self._publisher.note(self._bytes)
         self._bytes, self._written_at = 0, time.monotonic()
         if events:
             self._writing = self._thread.submit(self._writer.append, events, compress=True)
@@ -56,13 +54,6 @@ class Batches:
         """A failure is raised again on every call: a later frame's cursors would vouch for the lost one."""
         if self._writing is not None:
             self._writing.result()
-
-    def _publish_if_due(self) -> None:
-        if self._publisher is None or self._publisher.is_busy:
-            return
-        if self._unpublished >= _PUBLISH_BYTES or time.monotonic() - self._published_at > _PUBLISH_SECONDS:
-            self._unpublished, self._published_at = 0, time.monotonic()
-            self._publisher.start()
 
     def flush(self) -> None:
         """Put every event so far on disk."""

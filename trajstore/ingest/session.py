@@ -41,7 +41,7 @@ class IngestSession:
         self._engine = engine
         self._hold_tail = hold_tail
         self._only_new = only_new
-        self._publisher = Publisher(engine) if publish else None
+        self._publisher = Publisher(engine.layout.root, lambda: engine.projection) if publish else None
         self._batches = Batches(engine.writer, self._publisher)
         self._lookahead = lookahead.Lookahead()
 

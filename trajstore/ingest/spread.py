@@ -54,14 +54,15 @@ def _load_elsewhere(
 ) -> int:
     """Returns the bytes done. Workers that query the store need the lock, so then it is held as little as possible."""
     done = 0
-    with closing(Publisher(engine)) as publisher:
-        if divided[0].is_new:
-            publisher.start(repeat=True)
+    with closing(Publisher(engine.layout.root, lambda: engine.projection)) as publisher:
         for share, result in workers.run(divided):
             summary.add(result)
             done += share.size
             if advance:
                 advance(done)
-            if not share.is_new:
+            if share.is_new:
+                publisher.note(share.size)
+                publisher.publish_if_due()
+            else:
                 engine.projection.publish()
     return done

@@ -14,6 +14,7 @@ from trajstore.errors import InvalidValueError, NotFoundError, StorageError, Tra
 from trajstore.events import BatchMarked, Event, GroupMoved, RolloutWritten
 from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.log import clock
+from trajstore.projection.publisher import Publisher
 from trajstore.record.rollouts import rollout_items
 from trajstore.record.rollouts.key_index import KeyIndex, ScratchError
 from trajstore.record.trial_values import label
@@ -22,7 +23,6 @@ from trajstore.rollouts.buffer import Buffer
 from trajstore.rollouts.commit import GroupCommit
 from trajstore.rollouts.generator import Generator
 from trajstore.rollouts.ownership import Ownership, ReplacedError, owning
-from trajstore.rollouts.publisher import Publisher
 from trajstore.rollouts.settings import Settings
 
 _PAUSE_S = 15.0  # A collecting trainer polls every 3 to 5 s. After a longer silence, it has been training.
@@ -111,7 +111,7 @@ class Service:
             return events
 
         self._engine.writer.append(addressed)
-        self._publisher.appends += 1
+        self._publisher.note()
         self._ownership.check()
 
     def _note_moves(self, events: Sequence[Event]) -> None:
@@ -248,7 +248,8 @@ class Service:
                 await self._sound()
                 await self._catch_up()
                 await self._store(self.buffer.expire())
-            if await self._publisher.publish_if_due():
+            if publication := self._publisher.publish_if_due():
+                await asyncio.wrap_future(publication)
                 self._warned.pop("store", None)
         except TrajstoreError as error:
             self.failed(error)
@@ -276,6 +277,7 @@ class Service:
         await self._store(rows)
 
     def close(self) -> None:
+        self._publisher.close()
         self._commit.close()
         self._left.close()
         if self._database is not None:
