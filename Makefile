@@ -12,6 +12,7 @@ demo: $(VENV)/has-shell
 
 test: $(VENV)/has-test
 	@$(BIN)/python -m compileall -q trajstore  # Hundreds of test processes import it, perhaps with caching off.
+	@$(BIN)/python -m trajstore.projection.catalog_file
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/has-lint
