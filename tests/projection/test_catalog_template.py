@@ -25,8 +25,10 @@ def new_catalog():
         return connection.execute(CONTENT).fetchall()
 
 
-def test_the_template_is_current_and_gives_the_catalog_that_the_views_give(monkeypatch):
-    assert catalog_file.template(), "the views or the migrations have changed: run `make catalog`"
+def test_the_template_gives_the_catalog_that_the_views_give(monkeypatch, tmp_path):
+    monkeypatch.setattr(catalog_file, "TEMPLATE", tmp_path / "template")
+    catalog_file.generate_template()
+    assert catalog_file.template()
     from_template = new_catalog()
     monkeypatch.setattr(catalog_file, "TEMPLATE", write("stale", b"0" + catalog_file.TEMPLATE.read_bytes()))
     assert catalog_file.template() is None

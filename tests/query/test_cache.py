@@ -13,6 +13,7 @@ from cloudai_trees import Sweep
 from helpers import HEADER, column, row, write
 
 from trajstore import Store, identity, values
+from trajstore.record.trial_values import STATUSES
 
 
 def add(run, x, reward=1.0, **more):
@@ -169,3 +170,20 @@ def test_python_answers_as_the_cache_view_does(store, state):
         if state != "small log" and round_number < 2:
             withdrawn.append(next(filter(None, chance.choice(runs).find_many(actions))))
             store.retract(withdrawn[-1].run, withdrawn[-1].step if round_number else None, reason="bad node")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_log_tail_and_sql_apply_the_same_cache_rule(store, seed):
+    """A lookup judges new trials in Python, to stay fast. It must reuse exactly those that internal.reusable lists."""
+    chance = random.Random(seed)
+    runs = [store.trajectory(f"run{number}", "s") for number in range(4)]
+    for run, cache_only in zip(runs, (False, True), strict=False):
+        add(run, 0)
+        store.retract(run.name, reason="early", cache_only=cache_only)
+    assert runs[3].samples({"x": 0}) == []  # From here on, the trials are in the tail.
+    for _ in range(60):
+        how = {"status": chance.choice(STATUSES), "cached": chance.random() < 0.2} if chance.random() < 0.5 else {}
+        add(chance.choice(runs), chance.randrange(5), **how, _event={"settled": chance.random() < 0.8})
+    from_tail = [entry.trial_id for x in range(5) for entry in runs[3].samples({"x": x})]
+    query = "SELECT internal.trial_id(trial) FROM internal.reusable ORDER BY action::VARCHAR, seniority"
+    assert from_tail == column(store, query) != []

@@ -1,7 +1,7 @@
 """`store.duckdb`, the file that holds the views and macros for the DuckDB shell.
 
 Stores' catalogs differ only in the views of the tables, and creating the rest takes half a second. So a template is
-generated from `views/` when the package is built, or by `make catalog`. If it is missing or out of date, it is not used.
+generated from `views/` when the package is built, or by `make catalog`. One that is out of date is not used.
 """
 
 from __future__ import annotations

@@ -135,7 +135,7 @@ class Trajectory(Sequence[Entry]):
         Both default to what the trajectory was opened with. With `reuse_failures`, check the entry's `status`.
         """
         run, key = self._run, self._key(action, env_params, identity_fields)
-        return self._found(key, self._policy.overridden(min_samples, max_age).find(run.engine, run.scope, key))
+        return self._found(key, self._policy.overridden(min_samples, max_age).find(run.engine.follower, run.scope, key))
 
     def claim(
         self,
