@@ -4,12 +4,14 @@
 
 CREATE TABLE slot (id VARCHAR, predecessor VARCHAR, schema_id VARCHAR, row_count BIGINT, sealed BOOLEAN);
 
--- The changes to the log position since the slot before.
+-- The parts of the log position that have changed since the previous slot.
 CREATE TABLE progress (name VARCHAR, state BLOB);
 
--- One row per non-blank line of a result file: a record of its file's kind, or a bad line if it has a reason.
--- A line is contested if it is provisional or stands where a provisional line stood, or if it has facts, whose key
--- a later line may repeat.
+-- One row per non-blank line of a result file. The row is a record of the file's kind or, if `reason` is set, a line
+-- that could not be parsed.
+-- `contested` marks the lines that may supersede another line or be superseded: a provisional line (a last line that
+-- had no newline yet), a line at the same place as a provisional one, and a line with `facts`, whose trial key a later
+-- line may repeat.
 CREATE TABLE lines (
     source BIGINT,
     generation BIGINT,
@@ -36,7 +38,8 @@ CREATE TABLE lines (
     text VARCHAR
 );
 
--- One row per LinesRead. Its lines end before ordinal `extent`, where the file has had `row_count` records.
+-- One row per LinesRead event. `extent` is the ordinal after the event's last line, and `row_count` is the number of
+-- valid records in the file up to that point.
 CREATE TABLE reads (
     time_ns BIGINT,
     source BIGINT,

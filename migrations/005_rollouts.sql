@@ -1,4 +1,4 @@
--- The rollout buffer: items, what became of them, and its settings.
+-- The rollout buffer: its items, their state changes, and its settings.
 
 CREATE TABLE rollout_writes (
     time_ns BIGINT,

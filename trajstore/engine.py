@@ -1,4 +1,4 @@
-"""One process's handle on a store: it appends events through `writer`, and answers SQL and cache lookups."""
+"""One process's handle on a store. It appends events through `writer`, and answers SQL and cache lookups."""
 
 from __future__ import annotations
 

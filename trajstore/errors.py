@@ -22,7 +22,7 @@ class NotFoundError(TrajstoreError, LookupError):
 
 
 class InvalidValueError(TrajstoreError, ValueError):
-    """A value is malformed or past a limit."""
+    """A value is malformed or exceeds a limit."""
 
 
 class InvalidTypeError(TrajstoreError, TypeError):

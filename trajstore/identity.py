@@ -1,7 +1,8 @@
-"""What makes two trials the same trial. The encoding is specified in docs/identity.md and never changes.
+"""The identity of a trial: a hash that is equal for trials with the same action, env_params and components.
 
-Each part has its own digest because `env_params` can arrive in a sidecar file long after the action.
-The parts are joined with MD5, which SQL has too; its input is three BLAKE2b digests, not user data.
+The encoding is specified in docs/identity.md and never changes. Each part has its own digest because `env_params` can
+arrive in a sidecar file long after the action. The digests are combined with MD5 because SQL can compute it too. The
+input of MD5 is three BLAKE2b digests, not user data.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ from trajstore.values import canonical
 
 DIGEST_SIZE = 16
 _NEGATIVE_ZERO = b"\xcb\x80\0\0\0\0\0\0\0"
-_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")  # -0.0, not finite, or a false alarm.
+# Matches -0.0, NaN and the infinities. A false match only costs the slower encoding.
+_NEEDS_CANONICAL_FLOAT = re.compile(rb"\xcb(?:\x80\0|[\x7f\xff][\xf0-\xff])")
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _pack_sorted = msgspec.msgpack.Encoder(order="sorted").encode
-_BLANK = blake2b(digest_size=DIGEST_SIZE)  # A copy of it is cheaper than a new one.
+_BLANK = blake2b(digest_size=DIGEST_SIZE)  # Copying a hasher is cheaper than creating one.
 
 
 def digest(value: Any) -> bytes:
@@ -55,12 +57,12 @@ def combine(action: bytes, env_params: bytes = EMPTY, components: bytes = EMPTY)
 
 
 def key(action: bytes, env_params: bytes | None, components: bytes | None) -> bytes:
-    """What the identity is the hash of. None stands for an empty part."""
+    """The concatenated digests that `combine` hashes into the identity. None stands for an empty part."""
     return action + (env_params or EMPTY) + (components or EMPTY)
 
 
 def digest_if_flat(value: Any) -> bytes | None:
-    """`digest` by a shortcut, for a dict of scalars that strict JSON holds exactly. None for anything else."""
+    """A fast `digest` for a dict of scalars that strict JSON holds exactly. Returns None for any other value."""
     if type(value) is not dict or not _SCALARS.issuperset(map(type, value.values())):
         return None
     try:
@@ -80,5 +82,5 @@ def run_id(*parts: str) -> str:
 
 
 def named_run_id(name: str) -> str:
-    """The id of a run that its name identifies, whether it is recorded from Python or read from a CloudAI tree."""
+    """The id of a run that is identified by its name, whether recorded from Python or read from a CloudAI tree."""
     return run_id("name", name)

@@ -136,7 +136,7 @@ def number(value: object, name: str) -> float | None:
 
 
 def seconds(value: Any, name: str) -> float | None:
-    """From a number or a `datetime.timedelta`."""
+    """A duration in seconds, from a number or a `datetime.timedelta`."""
     result = number(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
     if result is not None and (result < 0 or math.isnan(result)):
         raise InvalidValueError(f"{name} must be a duration of at least 0 seconds, got {value!r}")
@@ -173,7 +173,7 @@ def pack(value: Any) -> bytes:
 
 
 def canonical(value: Any) -> bytes:
-    """The encoding that identities hash: as `pack`, with keys sorted, one NaN and one zero."""
+    """The encoding that identities hash. It is like `pack`, but sorts keys and normalises NaN and negative zero."""
     return _pack_sorted(_wire(value, canonical=True))
 
 
@@ -218,7 +218,7 @@ def _numpy_array(dtype: str, shape: list[int], content: bytes) -> Any:
 
 
 def unpack(data: bytes, array: Callable[[str, list[int], bytes], Any] = _numpy_array) -> Any:
-    """`array` makes each array from its dtype, shape and content."""
+    """Reverse `pack`. The function `array` builds each array from its dtype, shape and content."""
     return _unpacker(array)(data)
 
 

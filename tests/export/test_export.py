@@ -126,7 +126,7 @@ def test_typed_parquet_and_a_query(source):
 
 @pytest.mark.parametrize("form", ["jsonl", "cloudai-jsonl"])
 def test_trials_too_wide_for_the_memory_limit_are_exported_all_the_same(store, monkeypatch, form):
-    monkeypatch.setattr("trajstore.query.session._FRUGAL_MEMORY", "4MB")
+    monkeypatch.setattr("trajstore.query.session._LOW_MEMORY_LIMIT", "4MB")
     store.trajectory("wide").append(action={}, reward=1.0, observation="x" * 5_000_000)
     run_export(store, form, "out.jsonl")
     assert len(json.loads(Path("out.jsonl").read_text())["observation"]) == 5_000_000

@@ -61,8 +61,8 @@ def test_a_log_cut_at_any_byte_gives_its_whole_frames(log, segment):
     for size in range(len(data) + 1):
         segment.write_bytes(data[:size])
         assert read(log) == [name for name, end in zip(NAMES, ends, strict=False) if end <= size]
-        verdict = verify_log(log, Position())
-        assert (verdict.problems, verdict.torn_tails) == ([], size not in [0, *ends])
+        report = verify_log(log, Position())
+        assert (report.problems, report.torn_tails) == ([], size not in [0, *ends])
 
 
 def test_a_segment_that_grows_byte_by_byte_gives_each_frame_once(log, segment):
@@ -145,8 +145,8 @@ def test_a_torn_tail_is_never_appended_to(log, failure):
     writer.append([event("c")])
     writer.close()
     assert sorted(read(log)) == NAMES
-    verdict = verify_log(log, Position())
-    assert (verdict.problems, verdict.segments, verdict.torn_tails) == ([], 3, 2)
+    report = verify_log(log, Position())
+    assert (report.problems, report.segments, report.torn_tails) == ([], 3, 2)
 
 
 @given(st.lists(st.integers(0, 30)), st.lists(st.integers(0, 30)), st.randoms())

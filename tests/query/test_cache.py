@@ -185,5 +185,5 @@ def test_the_log_tail_and_sql_apply_the_same_cache_rule(store, seed):
         how = {"status": chance.choice(STATUSES), "cached": chance.random() < 0.2} if chance.random() < 0.5 else {}
         add(chance.choice(runs), chance.randrange(5), **how, _event={"settled": chance.random() < 0.8})
     from_tail = [entry.trial_id for x in range(5) for entry in runs[3].samples({"x": x})]
-    query = "SELECT internal.trial_id(trial) FROM internal.reusable ORDER BY action::VARCHAR, seniority"
+    query = "SELECT internal.trial_id(trial) FROM internal.reusable ORDER BY action::VARCHAR, trial_order"
     assert from_tail == column(store, query) != []

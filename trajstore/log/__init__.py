@@ -1,1 +1,1 @@
-"""The log: append-only segments of checksummed frames, one writer each. It is the store's only truth."""
+"""The log, the store's only source of truth: append-only segments of checksummed frames, with one writer each."""

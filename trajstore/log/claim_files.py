@@ -32,7 +32,7 @@ _CHECKED_PER_SWEEP = 32
 
 
 class Holder(NamedTuple):
-    """The parts of a holder's file name."""
+    """The fields that are encoded in the name of a claim's file."""
 
     token: str
     beats: str
@@ -55,7 +55,7 @@ class Holder(NamedTuple):
         return f"process {self.pid} on {self.host}"
 
     def is_known_dead(self) -> bool:
-        """The host's name must match too, because machines that are cloned from one snapshot share a boot id."""
+        """The host name must match too, because machines that are cloned from one snapshot share a boot id."""
         return self.host == _this_host() and presence.is_known_dead(int(self.pid), unquote(self.process) or None)
 
     def is_ancestor(self) -> bool:
@@ -67,7 +67,7 @@ def _this_host() -> str:
 
 
 class ClaimFolder:
-    """Every method raises `OSError` if the files do not let it work."""
+    """One claim on disk. Its methods raise `OSError` if a file operation fails unexpectedly."""
 
     def __init__(self, path: Path, disk: Disk) -> None:
         self.path = path
@@ -75,7 +75,7 @@ class ClaimFolder:
 
     def holder(self) -> Holder | None:
         try:
-            fresh_status(str(self.path.parent))  # Or NFS may go on saying that a new claim does not exist.
+            fresh_status(str(self.path.parent))  # Refreshes the NFS cache, which may hide a new claim.
             names = os.listdir(self.path)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESTALE):
@@ -85,11 +85,11 @@ class ClaimFolder:
             if match := _HOLDER.fullmatch(name):
                 return Holder(*match.groups())
         if names:
-            raise OSError(f"it holds {names[0]!r}, which trajstore did not put there")
+            raise OSError(f"the claim folder contains {names[0]!r}, which trajstore did not put there")
         return None
 
     def take(self, holder: Holder) -> bool:
-        """False if another worker was first."""
+        """Try to take the claim. Returns False if another worker took it first."""
         draft = ClaimFolder(self.path.with_name(f"{self.path.name}.{holder.token}"), self._disk)
         try:
             if not self.path.parent.is_dir():
@@ -106,7 +106,7 @@ class ClaimFolder:
         return True
 
     def _make_shared(self, folder: Path) -> None:
-        """Whoever may write the parent may write the new folder, whatever the umask, to take over a claim in it."""
+        """Create a folder with its parent's permissions, whatever the umask, so other users can take over a claim."""
         self._disk.mkdir(folder)
         with contextlib.suppress(OSError):
             self._disk.chmod(folder, folder.parent.stat().st_mode & 0o2777)
@@ -116,20 +116,21 @@ class ClaimFolder:
         self._disk.rename(self.path / holder.file_name, self.path / renewed.file_name)
 
     def remove(self, holder: Holder | None) -> None:
-        """End that holder's claim, if it still has it."""
+        """Release the claim, if `holder` still holds it."""
         try:
             if holder is not None:
                 self._disk.remove(self.path / holder.file_name)
         except OSError as error:
-            if error.errno != errno.ESTALE:  # NFS says so if the folder is gone already.
+            if error.errno != errno.ESTALE:  # NFS reports ESTALE if the folder is already gone.
                 raise
-        with contextlib.suppress(OSError):  # The next holder may be there already.
+        with contextlib.suppress(OSError):  # Fails if the next holder has already taken the claim.
             self._disk.rmdir(self.path)
 
     def sweep_others(self) -> None:
-        """Remove what dead workers left of jobs that nobody has asked for since. Call it right after `take`.
+        """Remove other claims that dead workers have left behind. Call this right after `take`.
 
-        Ages are measured against this claim, so both times are the filesystem's. A sample keeps the cost bounded.
+        Ages are measured against this claim's modification time, so both times come from the filesystem's clock. Only a
+        random sample of the claims is checked, which bounds the cost.
         """
         now = self.path.stat().st_mtime
         names = [name for name in os.listdir(self.path.parent) if _CLAIM_OR_DRAFT.fullmatch(name)]

@@ -15,7 +15,7 @@ def after(earlier_ns: int | None) -> int:
 
 
 def tick_ns(mtime_ns: int) -> int:
-    """For how long two changes may get the same modification time. Whole seconds mean a coarse filesystem."""
+    """The assumed resolution of a modification time. A whole number of seconds suggests a coarse filesystem."""
     return 2_000_000_000 if mtime_ns % 1_000_000_000 == 0 else 20_000_000
 
 
@@ -25,6 +25,9 @@ def status_of(path: str | Path) -> Status:
 
 
 def may_change_unseen(status: Status, since: int) -> bool:
-    """Whether a status taken between `since` and now is so fresh that another write could leave it as it is."""
+    """Whether the file changed so recently that another write could leave its status the same.
+
+    `status` must have been taken between the time `since` and now.
+    """
     changed_at, tick = status[3], tick_ns(status[3])
     return since - tick < changed_at < time.time_ns() + tick

@@ -1,4 +1,4 @@
-"""The seam for every change to a store's files. Tests subclass `Disk` to fail or forget operations.
+"""Changes to a store's files go through `Disk`, so that tests can subclass it to fail or drop operations.
 
 Files are created with the caller's umask and inherit a setgid folder's group, so a team can share a store.
 """
@@ -42,7 +42,8 @@ class Disk:
         try:
             os.fsync(fd)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.EROFS, errno.ENOTSUP):  # Nothing there to sync.
+            # These mean that the filesystem does not support syncing this path.
+            if error.errno not in (errno.EINVAL, errno.EROFS, errno.ENOTSUP):
                 raise
         finally:
             os.close(fd)
@@ -75,13 +76,13 @@ class Disk:
             self.sync_path(path.parent)
 
     def sync_parents(self, path: Path) -> None:
-        """Whoever made these folders may have died before syncing them, or may not have got that far yet."""
+        """Sync the writable folders above `path`. The process that created them may not have synced them."""
         for parent in path.parents:
             if os.access(parent, os.R_OK | os.W_OK):
                 self.sync_path(parent)
 
     def publish(self, draft: Path, target: Path, *, replace: bool = True) -> None:
-        """Make a finished file appear under its real name, whole or not at all."""
+        """Atomically and durably give a finished draft its real name. Without `replace`, an existing target is kept."""
         self.sync_path(draft)
         if replace:
             self.rename(draft, target)
@@ -97,7 +98,7 @@ class Disk:
         self._put(target, data, replace=True)
 
     def write_once(self, target: Path, data: bytes) -> None:
-        """Of several processes that do this at once, the first decides the content."""
+        """Write the file unless it exists. If several processes race, the first one decides the content."""
         self._put(target, data, replace=False)
 
     def _put(self, target: Path, data: bytes, *, replace: bool) -> None:
@@ -115,12 +116,16 @@ class Disk:
 
 
 def draft_for(target: Path) -> Path:
-    """A unique name beside `target` that no reader looks at. It names the host, for clean-up."""
+    """A unique temporary name beside `target`, which readers ignore. It includes the host name, for clean-up."""
     return target.with_name(f"{target.name}.{uuid.uuid4().hex[:12]}{draft_suffix()}")
 
 
 def remove_abandoned_drafts(folder: Path, disk: Disk, *, locked: bool) -> None:
-    """A lock may only exclude this host, so other hosts' drafts get an hour. So do all, without a lock."""
+    """Remove the temporary files that interrupted writers have left in `folder`.
+
+    If the caller holds the lock, this host's drafts are removed at once. Other hosts' drafts are removed only after an
+    hour, because the lock may not work across hosts. Without the lock, every draft is kept for an hour.
+    """
     for path in folder.glob("*.draft*"):
         with contextlib.suppress(OSError):
             if (locked and draft_suffix() in path.name) or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:

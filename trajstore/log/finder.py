@@ -15,7 +15,10 @@ _Key = tuple[bytes, int]
 
 
 class FrameFinder:
-    """Only headers are read to find a frame, each once. Segments only grow, so an offset holds while its file lasts."""
+    """An index from frame addresses to file offsets, built on demand by reading each frame header once.
+
+    Segments are append-only, so an offset stays valid for as long as its file exists.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

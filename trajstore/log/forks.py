@@ -1,4 +1,4 @@
-"""Telling objects that they now live in a forked child, where the parent's threads and their locks are gone."""
+"""Fork handlers. A forked child has none of its parent's other threads, so objects must reset their locks and state."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ class Forkable(Protocol):
 _objects: weakref.WeakSet[Forkable] = weakref.WeakSet()
 on_fork = _objects.add
 
-# Objects that own native threads. Destroying one in a child, even at its exit, joins threads that are not there.
+# Objects that own native threads. A child must never destroy them, even at exit, because their destructors would wait
+# for threads that do not exist in the child.
 _threaded: weakref.WeakSet[object] = weakref.WeakSet()
 leak_on_fork = _threaded.add
 
@@ -23,7 +24,10 @@ _forking = threading.local()
 
 
 def _hold() -> None:
-    """Other handlers run in the child before ours. A collection that they set off must not find these to be garbage."""
+    """Keep the registered objects alive across the fork.
+
+    Other fork handlers run in the child before ours, and may trigger a garbage collection that would destroy them.
+    """
     _forking.held = [*_threaded, *_objects]
 
 
@@ -31,7 +35,7 @@ def _release() -> None:
     _forking.held = None
 
 
-def _tell_all() -> None:
+def _after_fork_in_child() -> None:
     for owner in list(_threaded):
         import ctypes
 
@@ -41,4 +45,4 @@ def _tell_all() -> None:
     _release()
 
 
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_tell_all)
+os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_after_fork_in_child)

@@ -1,7 +1,7 @@
 """The bytes of a frame: a checksummed header, then a checksummed MessagePack list of events.
 
-The header has its own checksum so that a flipped length is never taken for a torn tail. It names the writer
-and numbers the frame, so a frame keeps its identity in whichever file it is copied to.
+The header has its own checksum, so that a corrupted length is never mistaken for an incomplete last write. It holds
+the writer's id and the frame's sequence number, so a frame keeps its identity in whichever file it is copied to.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Frame(NamedTuple):
             body = pyarrow.decompress(body, self.header.raw_size, "zstd", asbytes=True)
         try:
             return _decode(body)
-        except msgspec.DecodeError as error:  # The checksum holds, so these are the bytes that were written.
+        except msgspec.DecodeError as error:  # The checksum matched, so this is an unknown event and not damage.
             raise self._newer(str(error)) from None
 
     def check_version(self) -> None:

@@ -1,4 +1,4 @@
-"""Where things are in a store's folder, and the check of its format version."""
+"""The paths in a store's folder, and the check of the store's format version."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Layout:
         return bool(list_segments(self.log))
 
     def store_id(self) -> str:
-        """What tells this store's slots from another's. Empty if it is not recorded."""
+        """The id that distinguishes this store's slots from another store's. Empty if no id is recorded."""
         try:
             return str(json.loads(self.version_file.read_bytes())["store_id"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -70,7 +70,7 @@ class Layout:
             raise StorageError(f"cannot read {self.version_file}: {reason(error)}") from error
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise StorageError(
-                f"{self.version_file} does not give the store's format version; delete it, and it is written again"
+                f"{self.version_file} does not give the store's format version; delete it, and trajstore recreates it"
             ) from error
         if version > FORMAT_VERSION:
             raise NewerFormatError(
@@ -79,8 +79,8 @@ class Layout:
             )
 
     def _check_segments(self) -> None:
-        """A log that was copied alone has its version only in its frames."""
-        with contextlib.suppress(OSError):  # Whatever reads or writes the log next says what is wrong with it.
+        """Check the version in each segment's first frame, for a log that was copied without format.json."""
+        with contextlib.suppress(OSError):  # The next read or write of the log reports the error.
             for name in list_segments(self.log):
                 with contextlib.closing(read_segment(self.log / name)) as items:
                     if isinstance(first := next(items, None), Frame):
@@ -94,7 +94,8 @@ class Layout:
                 "put the store where the path is UTF-8 and has no question mark or backslash"
             )
         self.check_version()
-        new = not self.version_file.exists()  # It is written last, so it vouches for the folders being on disk.
+        # The version file is written last, so if it exists, the folders have been synced.
+        new = not self.version_file.exists()
         try:
             disk.make_folder(self.log)
             if new:

@@ -1,7 +1,7 @@
-"""Copying frames into packs: segments that hold many writers' frames and appear whole, by rename.
+"""Merging and compaction. Both copy frames into packs: segments with many writers' frames, published by a rename.
 
-A frame keeps its writer and number wherever it is copied, and readers drop repeats. So merging and compacting
-need no lock, can be repeated, and lose nothing if they are killed.
+A frame keeps its writer id and sequence number wherever it is copied, and readers skip duplicates. So merging and
+compacting need no lock, can be repeated, and lose nothing if they are killed.
 """
 
 from __future__ import annotations
@@ -52,14 +52,15 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
         seen = Position()
         holders = {frame.segment for frame in LogReader(layout.log, seen).frames()}
         for name in holders:  # A frame counts as present only once it is on disk, and `cp` does not sync.
-            with contextlib.suppress(FileNotFoundError):  # Compacted, and so synced.
+            with contextlib.suppress(FileNotFoundError):  # A compaction has moved its frames to a synced pack.
                 disk.sync_path(layout.log / name)
         disk.sync_path(layout.log)
 
         def missing(reader: LogReader) -> Iterator[Frame]:
             for frame in reader.frames():
                 if seen.add_frame(frame.header.writer, frame.header.sequence):
-                    merged.events += len(frame.events())  # Refuses an event of a newer trajstore before it is copied.
+                    # Decoding raises on a newer trajstore's event, before it is copied.
+                    merged.events += len(frame.events())
                     yield frame
 
         for other in others:
@@ -75,14 +76,14 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
 
 
 def compact(layout: Layout, disk: Disk) -> Compacted:
-    """Pack the small finished segments. One that is unfinished may still have a writer, so it stays."""
+    """Pack the small finished segments. An unfinished segment is left alone, as its writer may still be running."""
     result = Compacted()
     with _storage_errors("compact", layout):
         remove_abandoned_drafts(layout.log, disk, locked=False)
         groups: list[list[Path]] = [[]]
         room = PACK_BYTES
         for name in sorted(list_segments(layout.log)):
-            with contextlib.suppress(FileNotFoundError):  # Another compaction has it.
+            with contextlib.suppress(FileNotFoundError):  # Another compaction has already packed this segment.
                 path = layout.log / name
                 size = path.stat().st_size
                 if size < SMALL_BYTES and _is_finished(path, size, result):
@@ -115,7 +116,7 @@ def _is_finished(path: Path, size: int, result: Compacted) -> bool:
 
 
 def _frames_of(paths: list[Path], copied: list[Path]) -> Iterator[Frame]:
-    """Each frame once. A path is added to `copied` when all its frames have been yielded."""
+    """Yield each frame of the segments once. A path is added to `copied` when all its frames have been yielded."""
     seen = Position()
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
@@ -135,9 +136,10 @@ def _up_to(limit: int, pending: Iterator[Frame]) -> Iterator[Frame]:
 
 
 def _write_pack(folder: Path, content: Iterable[Frame], disk: Disk) -> bool:
-    """False, and no file, if there are no frames but other packs' end marks.
+    """Write the frames as a new pack, and return whether a file was created.
 
-    Two stores that merge each other would otherwise answer each new end mark with a new pack, for ever.
+    No file is created if there are no frames other than the end markers of other packs. Otherwise two stores that merge
+    each other would answer each new end marker with another pack, for ever.
     """
     writer = uuid.uuid4().bytes
     target = folder / segment_name(writer)

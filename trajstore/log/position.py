@@ -24,8 +24,9 @@ class Position:
     def __init__(self) -> None:
         self.offsets: dict[str, int] = {}
         self.finished: set[str] = set()
-        self.damage: dict[Damage, int] = {}  # With the time it was first noticed.
-        self._seen: dict[str, tuple[int, ...]] = {}  # Sorted bounds: start, end, start, end, ...
+        self.damage: dict[Damage, int] = {}  # Each damaged place, with the time it was first noticed.
+        # Per writer, the seen sequence numbers as sorted half-open ranges: start, end, start, end, ...
+        self._seen: dict[str, tuple[int, ...]] = {}
         self._changed: set[tuple[str, str]] = set()
 
     def advance(self, segment: str, offset: int, *, finished: bool) -> None:
@@ -51,7 +52,7 @@ class Position:
         self._changed.add(("damage", ""))
 
     def gaps(self) -> list[tuple[str, int, int]]:
-        """Writer, first and last sequence number of each stretch of frames missing before a seen one."""
+        """The writer and the first and last sequence number of each range of missing frames before a seen frame."""
         return [
             (writer, start, end - 1)
             for writer, bounds in self._seen.items()
@@ -60,7 +61,7 @@ class Position:
         ]
 
     def lacks(self, other: Position) -> list[str]:
-        """The writers of which `other` has seen a frame that this position has not."""
+        """The ids of the writers that have a frame which `other` has seen and this position has not."""
 
         def covered(bounds: tuple[int, ...], start: int, end: int) -> bool:
             index = bisect_right(bounds, start)
@@ -95,7 +96,7 @@ class Position:
         return changes
 
     def restore(self, entries: Sequence[Entry]) -> None:
-        """There are two entries for every writer there has been, so they are decoded as one array."""
+        """Apply entries from `take_changes`. Every past writer has two, so for speed they are decoded as one array."""
         array = b"".join([_ARRAY, len(entries).to_bytes(4), *[data for _, data in entries]])
         for entry, state in zip(entries, _decode_states(array), strict=True):
             kind, _, name = entry[0].partition(":")

@@ -1,6 +1,6 @@
-"""Signs of life from a recording process, so that `runs` can tell running, finished and dead writers apart.
+"""Heartbeats of a recording process, so that the view `runs` can tell running, finished and dead writers apart.
 
-They are events like any other: they need no shared lock or server, and they survive a merge.
+Heartbeats are ordinary events in the log, so they need no shared lock or server, and they survive a merge.
 """
 
 from __future__ import annotations
@@ -30,13 +30,13 @@ class Presence:
         self.forked()
 
     def forked(self) -> None:
-        """A child is a writer of its own, from the moment that it records something."""
+        """Reset the state. A forked child gets its own writer id when it first records something."""
         self.id: int | None = None
         self._lock = threading.Lock()
         self._stopped = threading.Event()
 
     def begin(self) -> WriterSeen:
-        """The first sign, for the caller to append. Heartbeats follow until `end`."""
+        """Start the heartbeat thread, which runs until `end`, and return a first heartbeat for the caller to append."""
         with self._lock:
             if self.id is None:
                 self.id = int.from_bytes(os.urandom(8), signed=True)
@@ -44,28 +44,29 @@ class Presence:
                 threading.Thread(
                     target=self._beat, args=[self._stopped], name="trajstore-heartbeat", daemon=True
                 ).start()
-                if util := sys.modules.get("multiprocessing.util"):  # Its children exit without running atexit.
+                # Child processes of multiprocessing exit without running atexit handlers.
+                if util := sys.modules.get("multiprocessing.util"):
                     util.Finalize(None, self.end, exitpriority=0)
-            return self._sign(self.id)
+            return self._heartbeat(self.id)
 
     def end(self) -> None:
-        """Write what is buffered, say that this writer has finished, and finish its segment."""
+        """Flush the buffered steps, record that this writer has finished, and close its segment."""
         self._flush()
         with self._lock:
             writer, self.id = self.id, None
             self._stopped.set()
             if writer is not None:
-                with contextlib.suppress(StorageError):  # It will be presumed dead instead.
-                    self._writer.append([self._sign(writer, finished=True)])
+                with contextlib.suppress(StorageError):  # The writer will then be shown as presumed dead.
+                    self._writer.append([self._heartbeat(writer, finished=True)])
         self._writer.close()
 
     def _beat(self, stopped: threading.Event) -> None:
         while not stopped.wait(HEARTBEAT_S):
             with self._lock, contextlib.suppress(StorageError):
                 if self.id is not None and not stopped.is_set():
-                    self._writer.append([self._sign(self.id)])
+                    self._writer.append([self._heartbeat(self.id)])
 
-    def _sign(self, writer: int, *, finished: bool = False) -> WriterSeen:
+    def _heartbeat(self, writer: int, *, finished: bool = False) -> WriterSeen:
         now, pid = time.time_ns(), os.getpid()
         return WriterSeen(
             time_ns=now,
@@ -79,7 +80,10 @@ class Presence:
 
 
 def process_key(pid: int) -> str | None:
-    """Boot, PID namespace and start time: with these a PID names one process for ever. None if it is not running."""
+    """The boot id, PID namespace and start time of a process, which tell it from any other with the same PID.
+
+    Returns None if the process is not running or /proc cannot be read.
+    """
     try:
         state, *fields = _status(pid)
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -94,7 +98,7 @@ def _status(pid: int) -> list[bytes]:
 
 
 def is_ancestor(pid: int, process: str) -> bool:
-    """Whether that process started this one, directly or through others."""
+    """Whether the process with this PID and `process_key` started the current one, directly or through others."""
     parent = os.getppid()
     with contextlib.suppress(OSError, IndexError, ValueError):
         while parent > 1 and parent != pid:
@@ -103,7 +107,7 @@ def is_ancestor(pid: int, process: str) -> bool:
 
 
 def is_known_dead(pid: int, process: str | None) -> bool:
-    """Whether a writer ran on this very host and is gone, which spares the wait for its missed heartbeats."""
+    """Whether a writer ran on this host and has exited. If so, there is no need to wait for missed heartbeats."""
     own = process_key(os.getpid())
     if own is None or process is None or process.split()[0] != own.split()[0]:
         return False

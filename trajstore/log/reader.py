@@ -1,6 +1,6 @@
 """Following the whole log: every frame once, from any number of segments, in no particular order.
 
-Looking for news costs one `stat` of the folder and one of each unfinished segment. Finished segments cost
+Checking for new frames costs one `stat` of the folder and one of each unfinished segment. Finished segments cost
 nothing, however many there are.
 """
 
@@ -21,7 +21,7 @@ from trajstore.log.writer import SUFFIX
 
 
 def fresh_status(path: str) -> os.stat_result:
-    """NFS answers `stat` from a cache that may be a minute old, but asks the server when a file is opened."""
+    """An up-to-date `stat`. NFS answers `stat` from a cache that may be a minute old, but asks the server on `open`."""
     fd = os.open(path, os.O_RDONLY)
     try:
         return os.fstat(fd)
@@ -34,9 +34,10 @@ def list_segments(folder: Path) -> list[str]:
 
 
 def _list_folder(folder: Path) -> list[str]:
-    """A listing that a compaction overtakes can miss both a new pack and the segments that it replaces.
+    """List the folder, and list it again if it changed meanwhile.
 
-    The pack is there before the first of them goes, so a second listing has it.
+    A listing that runs during a compaction can miss both the new pack and the segments that the pack replaces. The pack
+    is published before any of those segments is removed, so the second listing includes it.
     """
     try:
         before = os.stat(folder).st_mtime_ns
@@ -52,7 +53,8 @@ class LogReader:
         self.position = position
         self.damaged_tails: dict[str, list[Damage]] = {}
         self._prefix = f"{folder}{os.sep}"
-        self._unfinished: dict[str, int] = {}  # With the size at which nothing more could be read.
+        # Each unfinished segment, with the size up to which it has been examined.
+        self._unfinished: dict[str, int] = {}
         self._folder_mtime = -1
         self._relist_until = 0
 
@@ -88,7 +90,7 @@ class LogReader:
                 self._unfinished.setdefault(name, self.position.offsets.get(name, 0))
 
     def frames(self) -> Iterator[Frame]:
-        """The frames not seen before. The position is past each frame by the time it is yielded."""
+        """Yield the frames not seen before. The position is advanced past each frame before the frame is yielded."""
         names = self.pending()
         while names:
             vanished = False
@@ -114,7 +116,7 @@ class LogReader:
             position.advance(name, end_of(item), finished=False)
             if position.add_frame(item.header.writer, item.header.sequence):
                 yield item
-        # Damage with nothing intact behind it is read again next time: over NFS it can be a write in flight.
+        # Damage with no intact frame after it is read again next time, because over NFS it can be a write in progress.
         self.damaged_tails.pop(name, None)
         if damaged:
             self.damaged_tails[name] = damaged

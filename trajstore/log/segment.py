@@ -1,4 +1,4 @@
-"""Reading one segment. A torn tail ends it quietly; damage is reported and the frames after it are read."""
+"""Reading one segment. An incomplete last frame is ignored. Damage is reported, and the frames after it are read."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Env steps on their way to the log. They are on disk at `flush`, at the store's close, and within a second.
+"""A write buffer for environment steps. They reach the disk on `flush`, when the store closes, or within a second.
 
-A full buffer is written by the thread that filled it, so memory stays flat however fast steps come. Adding takes
-no lock: other threads only append to the list, and a flush only removes from its front.
+The thread that adds a step to a full buffer writes the buffer first, so memory use is bounded however fast steps
+arrive. Adding a step takes no lock: adders only append to the list, and a flush only removes from its front.
 """
 
 from __future__ import annotations
@@ -24,13 +24,13 @@ from trajstore.log.writer import LogWriter
 
 FLUSH_EVERY_S = 0.5
 _MOST_BYTES = 4 << 20
-_STEP_BYTES = 400  # What a buffered step takes beside its values.
+_STEP_BYTES = 400  # The memory overhead of a buffered step, in addition to its values.
 _SAMPLE_BYTES = 32 << 10
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def _is_noise(data: bytes) -> bool:
-    """zlib is slowest on what it cannot shrink, so samples of a large batch are tried first."""
+def _is_incompressible(data: bytes) -> bool:
+    """Test samples of a large batch before compressing it, because zlib is slowest on data that it cannot shrink."""
     if len(data) < 32 * _SAMPLE_BYTES:
         return False
     samples = (memoryview(data)[len(data) * part // 4 :][:_SAMPLE_BYTES] for part in range(4))
@@ -38,7 +38,7 @@ def _is_noise(data: bytes) -> bool:
 
 
 class StepBuffer:
-    """`owner` is kept alive while steps wait, so that its finalizer never runs in the middle of their flush."""
+    """The timer thread keeps `owner` alive while steps are buffered, so its finalizer never runs during their flush."""
 
     def __init__(self, writer: LogWriter, owner: object) -> None:
         self._writer = writer
@@ -47,7 +47,7 @@ class StepBuffer:
         self.forked()
 
     def forked(self) -> None:
-        """What the parent had buffered is the parent's to write."""
+        """Start with an empty buffer. After a fork, the parent writes the steps that it had buffered."""
         self.pid = os.getpid()
         self._items: list[Any] = []
         self._bytes = 0
@@ -56,7 +56,10 @@ class StepBuffer:
         self._timer: threading.Thread | None = None
 
     def add(self, step: tuple[Any, ...], size: int, events: Sequence[Event] = ()) -> None:
-        """`step` has the fields of `events.Step`, and shares a frame with `events`. A StorageError adds neither."""
+        """Buffer `step`, a tuple with the fields of `events.Step`, to be written in the same frame as `events`.
+
+        If this raises StorageError, neither the step nor the events were added.
+        """
         if self._bytes >= _MOST_BYTES:
             self.flush()
         if events:
@@ -68,7 +71,7 @@ class StepBuffer:
             self._start_timer()
 
     def flush(self) -> None:
-        """After a failure the batch is kept and offered again; its id keeps it from counting twice."""
+        """Write the buffered steps. A failed batch is retried by the next flush, and is deduplicated by its id."""
         with self._lock:
             try:
                 self._write()
@@ -91,12 +94,12 @@ class StepBuffer:
         events = [item for item in items if type(item) is not tuple]
         data = _encode(steps)
         batch = int.from_bytes(os.urandom(8), signed=True)
-        packed = zlib.compress(data, 0 if _is_noise(data) else 1)
+        packed = zlib.compress(data, 0 if _is_incompressible(data) else 1)
         events.append(
             StepsRecorded(time_ns=time.time_ns(), batch=batch, count=len(steps), steps=packed, size=len(data))
         )
-        # No call from here on, so no KeyboardInterrupt can leave the steps in both places or in neither.
-        if self._items and self._items[0] is items[0]:  # Else a signal handler has flushed them meanwhile.
+        # The lines below make no calls, so a KeyboardInterrupt cannot leave the steps in both lists or in neither.
+        if self._items and self._items[0] is items[0]:  # Otherwise a signal handler has already flushed them.
             self._unwritten = events
             del self._items[:count]
             self._bytes = 0
@@ -133,10 +136,12 @@ class StepBuffer:
                     continue
                 failing = False
                 with self._lock:
-                    self._timer = None  # Before the look at the steps: `add` does the two in the other order.
+                    # Clear the timer before checking for steps. `add` appends and then checks the timer, so one of the
+                    # two threads always notices a new step.
+                    self._timer = None
                     if not self._items:
                         return
                     self._timer = threading.current_thread()
-        except BaseException:  # As when warnings are errors. The next step starts another timer.
+        except BaseException:  # For example, when warnings are errors. The next step starts another timer.
             self._timer = None
             raise

@@ -12,7 +12,7 @@ from trajstore.log.segment import Damage, end_of, read_segment
 
 
 @dataclass
-class Verdict:
+class VerifyReport:
     segments: int = 0
     frames: int = 0
     events: int = 0
@@ -20,40 +20,40 @@ class Verdict:
     problems: list[str] = field(default_factory=list)
 
 
-def verify_log(folder: Path, projected: Position) -> Verdict:
-    """Read the whole log. `projected` is what the tables were built from, all of which it must still hold."""
-    verdict = Verdict()
+def verify_log(folder: Path, projected: Position) -> VerifyReport:
+    """Check the whole log, and that it still holds every frame of `projected`, the position that the tables reflect."""
+    report = VerifyReport()
     seen = Position()
     done: set[str] = set()
-    while names := sorted(set(list_segments(folder)) - done):  # Again, for what a compaction wrote meanwhile.
+    while names := sorted(set(list_segments(folder)) - done):  # Repeat, in case a compaction wrote a new pack.
         done.update(names)
         for name in names:
             try:
-                _verify_segment(folder / name, seen, verdict)
+                _verify_segment(folder / name, seen, report)
             except FileNotFoundError:
                 continue
             except OSError as error:
-                verdict.problems.append(f"log/{name}: {reason(error)}")
-    if not verdict.problems:  # Damage explains missing frames, and says where.
-        verdict.problems += [f"frames {low} to {high} of writer {name} are missing" for name, low, high in seen.gaps()]
-        verdict.problems += [
+                report.problems.append(f"log/{name}: {reason(error)}")
+    if not report.problems:  # Damage already explains any missing frames, and gives their location.
+        report.problems += [f"frames {low} to {high} of writer {name} are missing" for name, low, high in seen.gaps()]
+        report.problems += [
             f"the log has lost frames of writer {name} that are in the tables: its segment was cut short or deleted"
             for name in seen.lacks(projected)
         ]
-    return verdict
+    return report
 
 
-def _verify_segment(path: Path, seen: Position, verdict: Verdict) -> None:
+def _verify_segment(path: Path, seen: Position, report: VerifyReport) -> None:
     size = path.stat().st_size
-    verdict.segments += 1
+    report.segments += 1
     end = 0
     for item in read_segment(path):
         if isinstance(item, Damage):
-            verdict.problems.append(str(item))
+            report.problems.append(str(item))
             end = size
         else:
             end = end_of(item)
             if seen.add_frame(item.header.writer, item.header.sequence):
-                verdict.frames += 1
-                verdict.events += len(item.events())
-    verdict.torn_tails += end < size
+                report.frames += 1
+                report.events += len(item.events())
+    report.torn_tails += end < size

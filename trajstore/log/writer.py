@@ -1,7 +1,7 @@
 """Appending to the log. Each process has a segment of its own, so writers take no shared lock.
 
-When `append` returns, the events are on disk. After any failure the segment is abandoned, so nothing is ever
-written behind a torn frame.
+When `append` returns, the events are on disk. After any failure the writer abandons its segment, so nothing is ever
+written after a partly written frame.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ class LogWriter:
     def append(self, events: Sequence[Event] | Callable[[str], Sequence[Event]], *, compress: bool = False) -> None:
         """Write the events as one frame: after a crash, all of them are in the log or none.
 
-        Events that must name their own frame are given as a function of its address, `<writer>:<number>`.
+        If the events must contain their own frame's address, `<writer>:<number>`, pass a function that takes the
+        address and returns them.
         """
         with self._lock:
             try:
@@ -54,9 +55,9 @@ class LogWriter:
                 raise
 
     def announce(self, events: Sequence[Event]) -> None:
-        """Append the events as a finished segment that appears all at once.
+        """Write the events as a new, finished segment that appears atomically.
 
-        That changes the log's folder, which is all that a reader in a hurry looks at.
+        Unlike an append, this changes the modification time of the log's folder.
         """
         writer = uuid.uuid4().bytes
         try:

@@ -1,8 +1,8 @@
-"""The views and macros.
+"""Loading the SQL views and macros, and creating them in DuckDB.
 
-Each is one file in a subject's folder in `views/`, named like it. The comment that opens the file is its comment in
-the shell, and a comment that ends a line describes the column named just before it. Helpers are in the subject's
-`internal/`, and in the schema of that name.
+Each view or macro is defined by the file `views/<subject>/<name>.sql`. The comment that opens the file becomes its
+comment in the shell, and a comment at the end of a line describes the column named just before it. Helpers are in
+`views/<subject>/internal/`, and are created in the schema `internal`.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def _code(name: str) -> str:
 
 
 def _in_order(names: Iterable[str], done: set[str]) -> Iterator[str]:
-    """The names and all that they use, each after what it uses, but for those in `done`."""
+    """Yield the names and everything they depend on, dependencies first. Names in `done` are skipped."""
     for name in names:
         if name not in done and name in definitions():
             used = set(re.findall(r"internal\.\w+|(?<=FROM )\w+|(?<=JOIN )\w+|(?<![.\w])\w+(?=\()", _code(name)))
@@ -59,10 +59,13 @@ def create(connection: Connection, names: Iterable[str], existing: set[str]) -> 
 
 
 def create_all(connection: Connection, source: Callable[[str], str] | None) -> None:
-    """Create everything, with comments. `source` gives the query for each table of the slots, or they stay stand-ins.
+    """Create all views and macros, with their comments.
 
-    Creating a view or macro binds all that lies beneath it, which would take seconds in all. So each internal view
-    is first an empty stand-in with the right columns, and becomes real once everything above it has been created.
+    `source` returns the query that reads a given table from the slots. Without it, the tables remain placeholders.
+
+    Creating a view or macro makes DuckDB bind everything that it depends on, which would take seconds in total. So each
+    internal view starts as a placeholder with the right columns, and gets its real definition only after everything
+    that uses it has been created.
     """
 
     def stand_in(name: str, columns: Iterable[Sequence[str]]) -> None:

@@ -1,7 +1,8 @@
 """`store.duckdb`, the file that holds the views and macros for the DuckDB shell.
 
-Stores' catalogs differ only in the views of the tables, and creating the rest takes half a second. So a template is
-generated from `views/` when the package is built, or by `make catalog`. One that is out of date is not used.
+The catalogs of two stores differ only in the views that read the slots, and creating the rest takes half a second.
+So a template is generated from `views/` when the package is built, or by `make catalog`. An outdated template is
+ignored.
 """
 
 from __future__ import annotations
@@ -22,9 +23,10 @@ _STAMP = "catalog.stamp"
 
 
 def is_current(layout: Layout) -> bool:
-    """Whether `store.duckdb` exists and was made from these views for this place.
+    """Whether `store.duckdb` exists and was built from the current views for the store's current path.
 
-    A shell may have it locked, so it is never opened: a stamp beside the slots says what it was made from.
+    A shell may have the file locked, so this check never opens it. It reads a stamp file beside the slots, which
+    records what the catalog was built from.
     """
     try:
         return (layout.tables / _STAMP).read_bytes() == _stamp(layout.tables, layout.catalog)
@@ -42,7 +44,7 @@ def _fingerprint(tables: Path) -> bytes:
 
 
 def template() -> bytes | None:
-    """The shipped catalog over stand-in tables, if it was made from these views."""
+    """The content of the shipped catalog, whose tables are placeholders. None if it is missing or outdated."""
     with contextlib.suppress(OSError, zlib.error):
         content, fingerprint = TEMPLATE.read_bytes(), _fingerprint(Path())
         if content.startswith(fingerprint):

@@ -51,7 +51,7 @@ def column(values: Sequence[Any], sql_type: str) -> Any:
 
 
 def packed(numbers: Sequence[Any], code: str = "q") -> bytes:
-    """As a C array. This is twice as fast as the `array` module."""
+    """The numbers as the bytes of a C array. This is twice as fast as the `array` module."""
     return struct.pack(f"{len(numbers)}{code}", *numbers)
 
 
@@ -64,7 +64,7 @@ def integers(data: bytes) -> Any:
 
 
 def blobs(data: bytes, count: int) -> Any:
-    """`count` values of equal length, or all NULL if there is no data."""
+    """Split `data` into `count` values of equal length. If `data` is empty, all values are NULL."""
     if not data:
         return pa.nulls(count, pa.binary())
     return _from_buffers(pa.binary(len(data) // count), count, None, data).cast(pa.binary())
@@ -97,7 +97,7 @@ def _from_buffers(kind: Any, count: int, *buffers: Any) -> Any:
 
 
 def schema(types: Mapping[str, str]) -> Any:
-    """JSON columns are marked as such, so that DuckDB does not parse what was just written as JSON."""
+    """The Arrow schema for these SQL types. JSON columns are marked as JSON, so that DuckDB does not validate them."""
     json = {"ARROW:extension:name": "arrow.json"}
     return pa.schema(
         [pa.field(name, _TYPES[kind], metadata=json if kind == "JSON" else None) for name, kind in types.items()]

@@ -32,7 +32,8 @@ def identifier(name: str) -> str:
 
 def scan(folder: Path, table: str) -> str:
     """A table function that reads `table` from whichever slots are in `folder` when the query starts."""
-    return _read_duckdb(f"{glob.escape(str(folder))}/{'[0-9]' * 6}.duckdb", table)  # Not a stray copy of one.
+    # Exactly six digits, so that a stray copy of a slot is not read.
+    return _read_duckdb(f"{glob.escape(str(folder))}/{'[0-9]' * 6}.duckdb", table)
 
 
 def scan_file(path: Path, table: str) -> str:

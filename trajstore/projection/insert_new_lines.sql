@@ -1,5 +1,7 @@
--- Insert the incoming lines that are not stored yet, and mark those that meet a provisional line.
--- A provisional line whose finished form is already stored is dropped here, because that form is not marked.
+-- Insert the incoming lines that are not stored yet. A provisional line is a last line that had no newline yet; its
+-- text is in `tail`. A line is marked as contested if it has facts or if a provisional line has its ordinal.
+-- A provisional line is dropped if its finished form is already stored. That stored row may not be marked as contested,
+-- in which case the views would not let it supersede the provisional line.
 INSERT INTO lines
 WITH
     offered AS MATERIALIZED (SELECT DISTINCT ON (source, chain, tail) * FROM incoming),

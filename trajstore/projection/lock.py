@@ -1,4 +1,7 @@
-"""The projectors' lock. It ends with its holder, and it only saves work: correctness does not rest on it."""
+"""The lock that projectors take. It is released when its holder dies.
+
+It only avoids duplicate work: correctness does not depend on it.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,13 @@ _held: set[int] = set()
 
 @contextlib.contextmanager
 def locked(path: Path, wait_s: float) -> Iterator[bool]:
-    """Gives False if the filesystem has no locks, so that others may be at work too."""
+    """Hold the lock. Yields False if the filesystem has no locks, in which case other projectors may be running."""
     fd, owner = _open(path), os.getpid()
     _held.add(fd)
     try:
         exclusive = _acquire(fd, path, wait_s)
-        with contextlib.suppress(OSError):  # On a full disk the holder goes unnamed.
+        # The holder's name is only for error messages, so a full disk is no failure.
+        with contextlib.suppress(OSError):
             os.pwrite(fd, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode(), 0)
         yield exclusive
     finally:

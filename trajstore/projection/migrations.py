@@ -1,6 +1,7 @@
 """The schema of a slot: the numbered files in `migrations/`, applied in order to each new slot.
 
-A slot records which migrations made it. One made by another set is discarded and projected again from the log.
+A slot records a hash of the migrations that created it. If the hash differs from the current one, the slot is
+discarded and projected again from the log.
 """
 
 from __future__ import annotations

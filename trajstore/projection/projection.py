@@ -1,7 +1,7 @@
 """The projection of one store, as one process sees it.
 
-Queries must not depend on being able to write. When the store is read-only, its disk is full or its lock is
-stuck, the missing part of the log is projected into a private folder beside links to the published slots.
+Queries must work without write access. When the store is read-only, its disk is full or its lock is stuck, the rest of
+the log is projected into a private temporary folder, which also holds symbolic links to the published slots.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class Projection:
         self._reader_wait_s = _READER_WAIT_S
 
     def be_patient(self) -> None:
-        """Wait for the lock as long as a writer does, instead of repeating its holder's work in private."""
+        """Make queries wait for the lock as long as writers do, instead of repeating the holder's work privately."""
         self._reader_wait_s = _WRITER_WAIT_S
 
     def publish(self, wait_s: float = _WRITER_WAIT_S, more: Callable[[], bool] | None = None) -> None:
@@ -89,12 +89,12 @@ class Projection:
             except OSError as error:
                 raise StorageError(f"cannot write to the store or to a temporary folder: {reason(error)}") from error
             self._private = Projector(self._layout, folder, Disk())
-            self._private.damaged = self._shared.damaged  # Its links lead to the same files.
+            self._private.damaged = self._shared.damaged  # The private folder links to the same slot files.
         self._private.refresh(_READER_WAIT_S)
         self._current = self._private
 
     def healing(self, query: Callable[[], _T]) -> _T:
-        """Run `query`. If it meets a damaged slot, project that slot again and run it once more."""
+        """Run `query`. If it fails on a damaged slot, project that slot again and retry the query once."""
         try:
             return query()
         except QueryError as error:
@@ -104,7 +104,7 @@ class Projection:
         return query()
 
     def find_damaged_slots(self) -> list[str]:
-        """Read every slot in full. The next refresh replaces those that fail, whose names are returned."""
+        """Read every slot in full and return the names of the damaged ones. The next refresh replaces them."""
         with self._mutex:
             try:
                 return self._current.find_damage()
@@ -134,15 +134,15 @@ class Projection:
         with self._mutex:
             reader = self._current.reader
             if reader.damaged_tails:
-                return time.time_ns()  # These are found anew by each reader.
+                return time.time_ns()  # Damage at the end of a segment is not stored, so it has no recorded time.
             kept = [path.name.removeprefix(_KEPT) for path in self._layout.root.glob(f"{_KEPT}*")]
             return max([*reader.position.damage.values(), *map(int, filter(str.isdecimal, kept))], default=0)
 
     def rebuild(self) -> Path | None:
         """Project the whole log afresh and swap the result in.
 
-        If the old tables hold frames that the log has lost, they are the last copy: they are kept, and the
-        folder they were moved to is returned.
+        If the old tables hold frames that the log has lost, they are the only remaining copy of that data. In that case
+        they are kept, and the folder that they were moved to is returned.
         """
         tables = self._layout.tables
         new, old = tables.with_name("tables.rebuilding"), tables.with_name(f"{_KEPT}{time.time_ns()}")
@@ -179,6 +179,6 @@ class Projection:
 
 
 def _remove_own(folder: Path, owner: int) -> None:
-    """A forked child runs its parent's finalizers when it exits."""
+    """Remove the folder only in the process that created it: a forked child also runs its parent's finalizers."""
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)

@@ -24,12 +24,12 @@ from trajstore.projection.slots import ClashError, Draft, Listing, Slot
 
 _BATCH_BYTES = 12 << 20
 _BATCH_EVENTS = 61_440
-_STEP_BYTES = 300  # What an env step takes once decoded, beside its values.
+_STEP_BYTES = 300  # The memory overhead of a decoded environment step, in addition to its values.
 _MAX_CLASHES = 20
 
 
 class Projector:
-    """Not thread-safe: `Projection` serialises its use. `damaged` has the slot files known to fail their checksums."""
+    """Not thread-safe: `Projection` serialises its use. `damaged` holds the slot files that fail their checksums."""
 
     def __init__(self, layout: Layout, folder: Path, disk: Disk, lock: Path | None = None) -> None:
         self.folder = folder
@@ -46,7 +46,11 @@ class Projector:
         self.reader = LogReader(self._log, Position())
 
     def refresh(self, wait_s: float, more: Callable[[], bool] | None = None) -> None:
-        """Publish everything that is in the log now, and what is added for as long as `more` waits for news."""
+        """Project and publish everything that is in the log now.
+
+        If given, `more` is called whenever the end of the log is reached. It may wait for new events, and returns True
+        to have the log read again.
+        """
         try:
             for clashes in range(_MAX_CLASHES):
                 try:
@@ -85,7 +89,7 @@ class Projector:
                 connection.close()
 
     def find_damage(self) -> list[str]:
-        """Read every slot in full. The next refresh replaces those that fail, whose names are returned."""
+        """Read every slot in full and return the names of the damaged ones. The next refresh replaces them."""
         listing = slots.list_slots(self.folder)
         found = [key for key in listing.items() if not slots.is_intact(self.folder / key[0])]
         if found:
@@ -102,7 +106,11 @@ class Projector:
         return self._connection
 
     def load(self) -> list[str]:
-        """Take up the state on disk. Returns the names of the slots that do not follow from those before."""
+        """Load the slots and their log position from disk.
+
+        Returns the names of the unusable slots: the first that is unreadable, misnumbered or has the wrong predecessor,
+        and all slots after it.
+        """
         listing = slots.list_slots(self.folder)
         if listing != self._listing:
             self._store_id = self._layout.store_id()
@@ -146,7 +154,7 @@ class Projector:
             finally:
                 draft.discard()
             if self._slots[-1].sealed:
-                self._disconnect()  # Or the memory that DuckDB holds on to grows with every slot.
+                self._disconnect()  # Otherwise DuckDB's memory use grows with every slot.
 
     def _frames(self, more: Callable[[], bool] | None) -> Iterator[Frame]:
         yield from self.reader.frames()
@@ -158,22 +166,22 @@ class Projector:
         size = unpacked = 0
         segments = set()
         for frame in frames:
-            news = frame.events()
-            events += news
-            unpacked += sum(item.size + _STEP_BYTES * item.count for item in news if type(item) is StepsRecorded)
+            new_events = frame.events()
+            events += new_events
+            unpacked += sum(item.size + _STEP_BYTES * item.count for item in new_events if type(item) is StepsRecorded)
             size += frame.header.raw_size
             segments.add(frame.segment)
             if size + unpacked >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
                 break
-        # A writer may be between its write and its sync, and a segment that was copied in was never synced.
-        # Publishing a frame that a power cut can still take from the log would leave the tables ahead of the truth.
+        # Sync the segments first: a writer may be between its write and its sync, and a segment that was copied in was
+        # never synced. Otherwise a power cut could remove a frame from the log that the tables already contain.
         if segments:
             self._disk.sync_path(self._log)
         for name in segments:
             try:
                 self._disk.sync_path(self._log / name)
             except FileNotFoundError:
-                continue  # Compacted, and so synced.
+                continue  # A compaction has moved its frames to a synced pack.
         return events, size
 
     def _fill(self, draft: Draft, batch: tuple[list[Event], int], frames: Iterator[Frame]) -> None:
@@ -181,7 +189,7 @@ class Projector:
 
         while batch[0]:
             project(draft, batch[0])
-            draft.byte_count += batch[1] // 2  # About what compression leaves.
+            draft.byte_count += batch[1] // 2  # An estimate of the compressed size.
             if draft.full:
                 return
             batch = self._next_batch(frames)
@@ -202,7 +210,10 @@ class Projector:
 
 
 def _cause(error: BaseException) -> str:
-    """DuckDB wraps the system's own words in several layers of its own, and names a draft that is gone."""
+    """The operating system's message for a full disk or a similar limit, or else the error's whole text.
+
+    DuckDB wraps that message in several layers of its own, and names a draft file that no longer exists.
+    """
     text = reason(error)
     codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
     return next((cause for cause in map(os.strerror, codes) if cause in text), text)

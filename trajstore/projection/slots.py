@@ -1,9 +1,10 @@
-"""Slot files. A reader never opens a file that is being written: a slot is drafted aside and renamed into place.
+"""Slot files. A slot is written as a draft and renamed into place, so a reader never opens a half-written file.
 
-Each slot holds its rows and the log position they bring the projection to, and names the version of the slot
-before it; the first names the store. A sealed slot never changes. A slot with another predecessor comes from another
-store, or from two projectors that ran without a working lock; it is removed with all after it, and the log fills
-the gap.
+Each slot holds its rows, the log position that they correspond to, and the id of the preceding slot's version. The
+first slot holds the store's id instead. A full slot is sealed and never changes again.
+
+A slot whose predecessor does not match comes from another store, or from two projectors that ran without a working
+lock. That slot and all later ones are removed and projected again from the log.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from trajstore.log.position import Entry
 from trajstore.projection import database, migrations
 from trajstore.projection.database import Connection
 
-_ROW_GROUP = 122_880  # DuckDB's.
+_ROW_GROUP = 122_880  # The number of rows in a DuckDB row group.
 MAX_ROWS = 4 * _ROW_GROUP
 MAX_BYTES = 96 << 20
 
@@ -67,7 +68,7 @@ def signature(path: Path) -> tuple[int, int, int]:
 
 
 def read_slot(connection: Connection, path: Path) -> tuple[Slot, list[Entry]] | None:
-    """None if the file is not a usable slot of this schema."""
+    """The slot's metadata and its changes to the log position. None if the file is not a usable slot of this schema."""
     try:
         with database.reading(connection, path):
             row = connection.execute("FROM opened.slot").fetchall()
@@ -77,7 +78,7 @@ def read_slot(connection: Connection, path: Path) -> tuple[Slot, list[Entry]] | 
             return slot, connection.execute("FROM opened.progress").fetchall()
     except (duckdb.Error, IndexError, TypeError):
         with contextlib.suppress(FileNotFoundError), open(path, "rb"):
-            pass  # Raises if the fault is a lack of permission or descriptors, and not in the file.
+            pass  # Opening raises if the cause is a lack of permission or file descriptors, and not a damaged file.
         return None
 
 
@@ -95,7 +96,7 @@ def is_intact(path: Path) -> bool:
 
 
 def suggests_damage(error: BaseException) -> bool:
-    """DuckDB has no exception type for a damaged file."""
+    """Recognise a damaged file by the error's text, because DuckDB has no exception type for it."""
     return bool(_DAMAGE.search(str(error)))
 
 
@@ -169,7 +170,7 @@ class Draft:
             self.connection.execute(
                 "DELETE FROM progress WHERE rowid NOT IN (SELECT max(rowid) FROM progress GROUP BY name)"
             )
-        # Merging row groups tidies up after small additions. After a large one it would compress them all again.
+        # Merging row groups is useful after a small insert. After a large insert it would compress them all again.
         is_large = self.row_count - self._rows_before >= _ROW_GROUP
         self.connection.execute("SET max_vacuum_tasks = 0" if is_large else "RESET max_vacuum_tasks")
         self.connection.execute("COMMIT")
@@ -178,9 +179,10 @@ class Draft:
         return slot
 
     def _keep_tail(self) -> None:
-        """A shell may read the header of the slot that is being replaced, and then the blocks of this one.
+        """Pad the draft with the end of the slot that it replaces, so that the file never shrinks.
 
-        A checkpoint overwrites none of the blocks of the version before it, but cuts them off the end of the file.
+        A shell may read the header of the old slot and then, after the rename, read blocks from the new file. A
+        checkpoint never overwrites the previous version's blocks, but it may truncate them from the end of the file.
         """
         with contextlib.suppress(FileNotFoundError), open(self.target, "rb") as base, open(self.path, "ab") as draft:
             base.seek(draft.tell())

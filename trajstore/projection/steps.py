@@ -1,6 +1,6 @@
-"""Projecting env steps. Small arrays become JSON lists; large ones stay in the log, with a stand-in for SQL.
+"""Projecting environment steps. Small arrays become JSON lists. Large ones stay in the log, and SQL sees a placeholder.
 
-Nothing here uses NumPy, which the machine that queries need not have.
+Nothing here uses NumPy, because it may not be installed on the machine that runs the queries.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class _Batch(NamedTuple):
 
 
 def project_steps(draft: Draft, events: Sequence[StepsRecorded]) -> None:
-    """A batch that was written again after a failed sync is dropped."""
+    """Insert the batches that are not stored yet. A batch is in the log twice if it was retried after a failed sync."""
     offered = {event.batch: event for event in events}
     query = f"SELECT batch FROM {draft.everywhere('step_batches')} WHERE batch IN ({', '.join(map(str, offered))})"
     for (batch,) in draft.connection.execute(query).fetchall():
@@ -66,7 +66,10 @@ def _insert(draft: Draft, steps: list[Step], batches: list[int]) -> None:
 
 
 def _json_column(cells: Iterable[msgspec.Raw]) -> list[bytes | None]:
-    """Most columns hold a few short values over and over, or arrays of one dtype and shape."""
+    """Convert MessagePack cells to JSON.
+
+    There are fast paths for the two usual cases: a few short values that repeat, and arrays of one dtype and shape.
+    """
     texts: list[bytes | None] = []
     short: dict[bytes, bytes | None] = {}
     shortcuts: dict[int, tuple[bytes, Callable[[bytes], bytes]] | None] = {}
@@ -94,7 +97,11 @@ class _Array(NamedTuple):
 
 
 def _shortcut(data: bytes) -> tuple[bytes, Callable[[bytes], bytes]] | None:
-    """For a packed array: the bytes before its content, and what writes any such array if its numbers are finite."""
+    """A fast path for packed arrays with the same dtype and shape as `data`, or None if there is none.
+
+    Returns the header bytes that such arrays start with, and a function that converts one to JSON. The function's
+    result is correct only if all the numbers are finite.
+    """
     array = values.unpack(data, _Array)
     if type(array) is not _Array:
         return None
@@ -114,7 +121,7 @@ def _json(data: bytes) -> bytes | None:
         return None
     try:
         text = _encode(value)
-        if b"null" not in text:  # Which is also how msgspec writes NaN and infinity.
+        if b"null" not in text:  # msgspec writes NaN and infinity as null, so text with a null may have lost them.
             return text
     except (TypeError, ValueError):
         pass  # A key that is not text, or a lone surrogate.

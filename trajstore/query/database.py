@@ -30,7 +30,7 @@ class Database:
         self._lock = threading.Lock()
         self._projection: Projection | None = None
         self._session: Session | None = None
-        self._frugal = False
+        self._low_memory = False
         on_fork(self)
 
     @property
@@ -43,13 +43,13 @@ class Database:
             return self._projection
 
     def _before_query(self) -> None:
-        """A writer puts its buffered events into the log here."""
+        """A hook that lets a subclass write its buffered events to the log before each query."""
 
     def be_frugal(self) -> None:
-        """From now on, queries spill to disk instead of taking much memory. For sorting a whole store."""
+        """Make later queries use little memory and spill to disk instead. This is meant for sorting a whole store."""
         with self._lock:
-            if not self._frugal:
-                self._frugal, self._session = True, None
+            if not self._low_memory:
+                self._low_memory, self._session = True, None
 
     def _current_session(self) -> Session:
         from trajstore.query.session import Session
@@ -58,7 +58,7 @@ class Database:
         tables = self.projection.refresh()
         with self._lock:
             if self._session is None or self._session.tables != tables:
-                self._session = Session(tables, frugal=self._frugal)
+                self._session = Session(tables, low_memory=self._low_memory)
             return self._session
 
     def sql(self, query: str, parameters: Parameters | None = None) -> Result:
@@ -91,7 +91,7 @@ class Database:
             projection.close()
 
     def forked(self) -> None:
-        # DuckDB's threads do not exist in the child, so closing its databases there would wait for ever.
+        # Keep the parent's DuckDB objects alive. Closing them would wait for ever on threads that the child lacks.
         _inherited.append((self._projection, self._session))
         self._lock, self._projection, self._session = threading.Lock(), None, None
 

@@ -31,10 +31,10 @@ def _from_json(cell: Any) -> Any:
 
 
 class Result:
-    """The rows of one query, to be taken once, in one of several forms. JSON columns come as text."""
+    """The rows of one query. They can be read only once, in any of several forms. JSON columns come as text."""
 
     def __init__(self, cursor: duckdb.DuckDBPyConnection | duckdb.DuckDBPyRelation, owner: object) -> None:
-        self._cursor = cast("duckdb.DuckDBPyConnection", cursor)  # A relation is fetched from in the same ways.
+        self._cursor = cast("duckdb.DuckDBPyConnection", cursor)  # A relation has the same fetch methods.
         self._owner = owner  # Keeps the database open for as long as its rows may be read.
         self._description = self._cursor.description or []
         self._columns = [column[0] for column in self._description]
@@ -76,7 +76,7 @@ class Result:
             return self._cursor.to_arrow_table()
 
     def batches(self, rows: int) -> Iterator[Any]:
-        """`pyarrow.RecordBatch`es of at most `rows` rows. An empty result gives one without rows, for its schema."""
+        """`pyarrow.RecordBatch`es of at most `rows` rows. An empty result gives one empty batch, with the schema."""
         import pyarrow
 
         with query_errors():
@@ -84,7 +84,7 @@ class Result:
             try:
                 yield next(reader, pyarrow.RecordBatch.from_pylist([], schema=reader.schema))
                 yield from reader
-            except OSError as error:  # How Arrow passes on an error that DuckDB meets while streaming.
+            except OSError as error:  # Arrow reports a DuckDB error during streaming as an OSError.
                 raise QueryError(str(error)) from None
 
     def df(self) -> Any:

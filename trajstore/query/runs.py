@@ -1,4 +1,4 @@
-"""Finding runs by what people type."""
+"""Finding runs by the name, id or pattern that a user gives."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def find_run(database: Database, name: str, *, exact: bool = False) -> Run:
 
 
 def select_runs(database: Database, patterns: Sequence[str]) -> list[Run]:
-    """Each run that any of the patterns stands for, once. No patterns stand for all runs."""
+    """The runs that match any of the patterns, each once. With no patterns, all runs."""
     runs = all_runs(database)
     names = {run.run_id: run.run for run in runs}
     chosen = {run_id for pattern in patterns for run_id in matching_ids(names, pattern)}
@@ -66,9 +66,10 @@ def select_runs(database: Database, patterns: Sequence[str]) -> list[Run]:
 
 
 def matching_ids(names: Mapping[str, str], pattern: str, *, exact: bool = False) -> list[str]:
-    """What RUN means to every command. `names` is by run id, and at least one run must match.
+    """The ids of the runs that a command's RUN argument matches. `names` maps run ids to names.
 
-    It is an id, else a name. Unless `exact`, it is next a folder within a name, the start of a name or an id, a glob.
+    The first rule that matches any run decides: an exact id, then an exact name. Unless `exact` is set, these follow: a
+    folder within a name, a prefix of a name or an id, and a glob. Raises NotFoundError if no run matches.
     """
     folder = f"/{pattern.strip('/')}/"
     tests: list[Callable[[str, str], bool]] = [lambda run_id, _: run_id == pattern, lambda _, name: name == pattern]
@@ -88,7 +89,7 @@ def matching_ids(names: Mapping[str, str], pattern: str, *, exact: bool = False)
 
 
 def suggestion(name: str, known: Iterable[str], command: str | None = None) -> str:
-    """The end of a message about an unknown name: near ones, else the `command` that lists all."""
+    """The end of a message about an unknown name: it suggests similar names, or else the `command` that lists them."""
     known = list(dict.fromkeys(known))
     near = [other for other in known if name.lower() in other.lower()][:3]
     if near := near or difflib.get_close_matches(name, known, 3, 0.5):

@@ -20,9 +20,11 @@ from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
 _T = TypeVar("_T")
-_MOST_ATTACHED = 200  # Each holds a file descriptor. Beyond this, every query opens the slots as a shell does.
-_FRUGAL_MEMORY = "512MB"
-_FRUGAL_THREADS = 4  # Each sorts in memory of its own.
+# Each attached slot holds a file descriptor. With more slots than this, none is attached, and every query opens the
+# files as a shell does.
+_MOST_ATTACHED = 200
+_LOW_MEMORY_LIMIT = "512MB"
+_LOW_MEMORY_THREADS = 4  # Each thread needs its own memory for sorting.
 _FLAT_TRIALS = re.compile(r"flat_trials\s*\(\s*('(?:[^']|'')*')\s*\)", re.IGNORECASE)
 _INTROSPECTS = re.compile(r"\b(show|describe|pragma|information_schema|duckdb_\w+|sqlite_\w+|pg_\w+)\b", re.IGNORECASE)
 
@@ -34,19 +36,23 @@ def open_database(**settings: str | int) -> database.Connection:
 
 
 class Session:
-    """Slots stay attached between queries, which halves the cost of a small one and gives it a single snapshot.
+    """Slots stay attached between queries, which halves the cost of a small query and gives it a single snapshot.
 
-    Creating a macro binds all that it uses, so only those that a query names are created.
+    Creating a macro makes DuckDB bind everything that the macro uses, so views and macros are created only when a query
+    names them.
 
-    A `frugal` session spills to disk early. It attaches nothing, because DuckDB cannot spill a sort of a long
-    UNION ALL. A query that cannot start within its limit, such as a sort of very wide rows, runs again without it.
+    A `low_memory` session spills to disk early. It attaches no slots, because DuckDB cannot spill a sort of a long
+    UNION ALL. A query that cannot start within the memory limit, such as a sort of very wide rows, is retried without
+    the limit.
     """
 
-    def __init__(self, tables: Path, *, frugal: bool = False) -> None:
+    def __init__(self, tables: Path, *, low_memory: bool = False) -> None:
         self.tables = tables
-        self._frugal = frugal
-        threads = min(os.cpu_count() or 1, _FRUGAL_THREADS)
-        self._connection = open_database(memory_limit=_FRUGAL_MEMORY, threads=threads) if frugal else open_database()
+        self._low_memory = low_memory
+        threads = min(os.cpu_count() or 1, _LOW_MEMORY_THREADS)
+        self._connection = (
+            open_database(memory_limit=_LOW_MEMORY_LIMIT, threads=threads) if low_memory else open_database()
+        )
         self._connection.execute("CREATE SCHEMA internal")
         self._attached: slots.Listing = {}
         self._slot_names: list[str] | None = None
@@ -58,11 +64,11 @@ class Session:
         return self._run(query, lambda cursor: Result(cursor.execute(query, parameters or None), self))
 
     def table(self, query: str, parameters: Parameters | None = None) -> Any:
-        """As `execute(...).arrow()`, through DuckDB's relations, which make no second copy of the rows."""
+        """Like `execute(...).arrow()`, but uses DuckDB's relation API, which makes no second copy of the rows."""
         return self._run(query, lambda cursor: cursor.sql(query, params=parameters or None).to_arrow_table())
 
     def batches(self, query: str, rows: int) -> Iterator[Any]:
-        """As `execute(...).batches(rows)`, likewise."""
+        """Like `execute(...).batches(rows)`, but uses the relation API, as `table` does."""
 
         def started(cursor: database.Connection) -> Iterator[Any]:
             batches = Result(cursor.sql(query), self).batches(rows)
@@ -75,7 +81,7 @@ class Session:
             with query_errors():
                 return self._explained(query, ask)
         except QueryError as error:
-            if not (self._frugal and "Out of Memory" in str(error)):
+            if not (self._low_memory and "Out of Memory" in str(error)):
                 raise
         with query_errors():
             self._connection.cursor().execute("RESET memory_limit")
@@ -87,7 +93,8 @@ class Session:
         except duckdb.CatalogException:
             if self._complete or ";" in query.strip().rstrip(";"):
                 raise
-            return self._attempt(query, ask, everything=True)  # For DuckDB's "did you mean".
+            # With every view created, DuckDB's error can suggest a similar name.
+            return self._attempt(query, ask, everything=True)
 
     def _attempt(self, query: str, ask: Callable[[database.Connection], _T], *, everything: bool) -> _T:
         with self._lock:
@@ -106,7 +113,11 @@ class Session:
             return ask(cursor)
 
     def _set_shape(self, cursor: database.Connection, query: str) -> None:
-        """The step that flat_trials needs first, for the runs that the query names as text, else for all."""
+        """Set the variable `shape`, which `flat_trials` needs.
+
+        The shape covers the runs that the query passes to `flat_trials` if it passes one string literal, and otherwise
+        all runs.
+        """
         catalog.create(self._connection, ["trial_shape"], self._views)
         patterns = set(_FLAT_TRIALS.findall(query))
         pattern = patterns.pop() if len(patterns) == 1 else "'*'"
@@ -114,7 +125,7 @@ class Session:
 
     def _follow_slots(self) -> None:
         listing = slots.list_slots(self.tables)
-        wanted = listing if len(listing) <= _MOST_ATTACHED and not self._frugal else {}
+        wanted = listing if len(listing) <= _MOST_ATTACHED and not self._low_memory else {}
         for name in [name for name, version in self._attached.items() if wanted.get(name) != version]:
             self._connection.execute(f"DETACH {_alias(name)}")
             del self._attached[name]

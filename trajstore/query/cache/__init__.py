@@ -1,1 +1,1 @@
-"""Cache lookups: a program's, from memory and the log's tail, and a person's, with the reasons for a miss."""
+"""Cache lookups: fast ones for programs, from memory and the log's tail, and ones for people that explain a miss."""

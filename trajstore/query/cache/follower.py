@@ -1,8 +1,9 @@
-"""The present state of runs and of the cache: SQL over the projection, topped up from the log's tail.
+"""The current state of runs and of the cache, from SQL over the projection plus the log's tail.
 
-The tail only has to add recorded trials. Any other news that bears on a lookup, such as a retraction or an
-ingest, drops what is remembered, so the rules of the cache stand once, in SQL. While the log is small and holds
-nothing but recorded trials, the tail is the whole log and DuckDB is never loaded.
+The tail is the part of the log after the projected position. Only recorded trials and newly opened runs are applied
+from it. Any other event that affects lookups, such as a retraction or an ingest, discards the state in memory and
+reloads it with SQL, so the rules for those events exist only in SQL. While the log is small and has no such event, it
+is read entirely as the tail and DuckDB is never loaded.
 """
 
 from __future__ import annotations
@@ -21,14 +22,15 @@ from trajstore.log.forks import on_fork
 from trajstore.log.frames import ZSTD
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
-from trajstore.query.cache.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, seniority
+from trajstore.query.cache.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, trial_order
 from trajstore.query.database import Database, sql_file
 from trajstore.upgrades import upgraded
 
 _SMALL_LOG_BYTES = 4 << 20
 _SMALL_LOG_SEGMENTS = 500
 _LONGEST_TAIL = 100_000
-# A hit may come from memory for this long after a look at the log. A retraction waits it out before it returns.
+# For this long after the log was last checked, a hit may be served from memory without another check. A retraction
+# waits this long before it returns, so that no process serves the retracted trial afterwards.
 LEASE_NS = 10_000_000
 
 
@@ -52,7 +54,8 @@ class Follower:
         self._runs: dict[str, RunSettings] = {}
         self._projected_runs: set[str] = set()
         self._projected_scopes: set[str] = set()
-        self._retracted: set[tuple[str, int | None]] = set()  # Runs and trials, which may not have arrived yet.
+        # The retracted runs and trials. A retraction can arrive before the trial that it names.
+        self._retracted: set[tuple[str, int | None]] = set()
         self._memos: dict[str, ScopeMemo] = {}
         self._projected_last_steps: dict[str, int] = {}
         self._tail_by_run: dict[str, list[Trial]] = {}
@@ -88,9 +91,10 @@ class Follower:
             return max([self._projected_last_steps.get(run_id, 0), *recent])
 
     def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
-        """What `choose` picks from the reusable trials of an identity.
+        """The trial that `choose` picks from the reusable trials with this key, or None.
 
-        A miss always looks at the log first, and a hit does once the lease has run out.
+        The log is always checked for new events before a miss is reported. Before a hit, it is checked only if the
+        lease (`LEASE_NS`) has expired.
         """
         with self._lock:
             if time.monotonic_ns() < self._lease_end and not self._stale:
@@ -118,8 +122,10 @@ class Follower:
     def _catch_up(self) -> None:
         self._poll()
         if self._stale:
-            self._rebase()
-            self._poll()  # If this finds more such news, it came after the lookup began and waits for the next.
+            self._reload()
+            # If this makes the state stale again, the event came after the lookup began, so it can wait for the next
+            # lookup.
+            self._poll()
 
     def _poll(self) -> None:
         started = time.monotonic_ns()
@@ -127,10 +133,10 @@ class Follower:
             if self._reader is None and self._log_is_small():
                 self._reader = LogReader(self.database.layout.log, Position())
             if self._reader is None or not self._read_tail(self._reader):
-                self._rebase()
+                self._reload()
                 self._poll()
         except BaseException as error:
-            self._reader = None  # The position may be past a frame that was not taken in.
+            self._reader = None  # The position may be past a frame whose events were not applied.
             self._reset()
             if isinstance(error, OSError):
                 raise StorageError(f"cannot read the log in {self.database.layout.log}: {reason(error)}") from error
@@ -148,9 +154,9 @@ class Follower:
         return False
 
     def _read_tail(self, reader: LogReader) -> bool:
-        """False if the tail has grown too long to keep in memory."""
+        """Apply the new events in the log. Returns False if the tail has grown too long to keep in memory."""
         for frame in reader.frames():
-            if frame.header.flags & ZSTD:  # An ingest's batch. Looking inside would load PyArrow.
+            if frame.header.flags & ZSTD:  # Only ingests compress their frames. Decoding one would load PyArrow.
                 self._stale = True
                 continue
             for event in frame.events():
@@ -166,16 +172,19 @@ class Follower:
 
     def _add_trial(self, event: Any) -> None:
         self._tail_length += 1
-        insort(self._tail_by_run.setdefault(event.run_id, []), event, key=seniority)
+        insort(self._tail_by_run.setdefault(event.run_id, []), event, key=trial_order)
         retracted = (event.run_id, None) in self._retracted or (event.run_id, event.trial) in self._retracted
         if event.status == "ok" and event.settled and not event.cached and not retracted:
             key = identity.key(event.action_digest, event.env_digest, event.components_digest)
-            insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=seniority)
+            insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=trial_order)
             if event.job_key is not None:
-                insort(self._tail_by_key.setdefault((JOBS, key_of_job(event.job_key)), []), event, key=seniority)
+                insort(self._tail_by_key.setdefault((JOBS, key_of_job(event.job_key)), []), event, key=trial_order)
 
-    def _rebase(self) -> None:
-        """The position is taken before the queries, so they hold at least everything up to it."""
+    def _reload(self) -> None:
+        """Discard the state in memory and load it again from the projection.
+
+        The log position is taken before the queries run, so their results include at least everything up to it.
+        """
         self._reader = None
         self._reset()
         self.database.projection.refresh()
@@ -191,8 +200,8 @@ class Follower:
 
 
 def _merged(stored: list[Trial], recent: list[Trial]) -> list[Trial]:
-    """The projection may have overtaken the tail's beginning, so a trial can be in both."""
+    """Merge the lists in trial order, without duplicates. The projection may already include part of the tail."""
     if not stored or not recent:
         return stored or recent
     known = {trial.trial for trial in stored}
-    return sorted([*stored, *(trial for trial in recent if trial.trial not in known)], key=seniority)
+    return sorted([*stored, *(trial for trial in recent if trial.trial not in known)], key=trial_order)

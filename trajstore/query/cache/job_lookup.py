@@ -1,7 +1,8 @@
-"""Finding the CloudAI jobs that equal one which a person asks for, without CloudAI at hand to generate it.
+"""Finding the stored CloudAI jobs that match a requested action, without running CloudAI to generate the job.
 
-The request is a stored trial of the scope, with the action put in. A job equals it if their arguments are the same,
-and all else too but for the places where the changed arguments show.
+The requested job is built from the configuration of a stored trial of the scope, by substituting the action into it. A
+stored job matches if it has the same arguments and the same other settings, ignoring the settings that are derived from
+the substituted arguments.
 """
 
 from __future__ import annotations
@@ -18,7 +19,11 @@ _SHOWN_DIFFERENCES = 6
 
 
 class JobMatches(NamedTuple):
-    """The `keys` of the equal jobs, the reward function and metrics of the asking scope, and how near jobs differ."""
+    """The result of `matching_jobs`.
+
+    `keys` are the keys of the matching jobs. `reward_function` and `metric_names` belong to the requested scope. `near`
+    has messages that say how the most similar other jobs differ.
+    """
 
     keys: list[str]
     reward_function: str | None
@@ -54,17 +59,17 @@ def matching_jobs(
             keys.append(job["job_key"])
     near.sort(key=lambda item: (item[0], len(item[3])))
     same_arguments = [item for item in near if not item[0]][:_SHOWN_JOBS]
-    told = [_explained(job, settings, theirs, differing) for _, job, theirs, differing in same_arguments or near[:1]]
-    return JobMatches(keys, model["reward_function"], model["metric_names"], told)
+    notes = [_explained(job, settings, theirs, differing) for _, job, theirs, differing in same_arguments or near[:1]]
+    return JobMatches(keys, model["reward_function"], model["metric_names"], notes)
 
 
 def _comparable(config: Mapping[str, Any], arguments: Mapping[str, Any], changed: set[str]) -> jobs.Config:
-    """The `arguments`, with all else from `config` that does not follow from the `changed` ones."""
+    """The settings to compare: `arguments`, plus the other settings of `config` that do not derive from `changed`."""
     if not changed:
         return dict(config)
     own = {key: value for key, value in arguments.items() if not key.startswith(jobs.PREFIX)}
     fixed = jobs.fixed_arguments(config.get("cloudai.workload"), own, changed)
-    # Some workloads get a swept node count as an option too, which makes it another job than with a fixed one.
+    # Some workloads also receive a swept node count as an option, so the job differs from one with a fixed count.
     leak = {"the option --NUM_NODES": True} if jobs.NODES in config.get(jobs.COMMAND, "") else {}
     return jobs.fixed_surroundings(config, changed) | fixed | {key: own[key] for key in changed & own.keys()} | leak
 
@@ -75,10 +80,10 @@ def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
 
 def _explained(job: dict[str, Any], wanted: jobs.Config, theirs: jobs.Config, differing: list[str]) -> str:
     if any(not key.startswith(jobs.PREFIX) for key in differing):
-        differing = [key for key in differing if key != jobs.COMMAND]  # It only repeats the arguments.
-    told = [_difference(key, theirs.get(key), wanted.get(key)) for key in differing[:_SHOWN_DIFFERENCES]]
-    told += [f"and {len(differing) - len(told)} more"] if len(differing) > len(told) else []
-    return f"step {job['step']} of {job['run']} ran another job: {'; '.join(told)}"
+        differing = [key for key in differing if key != jobs.COMMAND]  # The command only repeats the arguments.
+    notes = [_difference(key, theirs.get(key), wanted.get(key)) for key in differing[:_SHOWN_DIFFERENCES]]
+    notes += [f"and {len(differing) - len(notes)} more"] if len(differing) > len(notes) else []
+    return f"step {job['step']} of {job['run']} ran another job: {'; '.join(notes)}"
 
 
 def _difference(key: str, theirs: Any, wanted: Any) -> str:

@@ -1,4 +1,4 @@
-"""One cache lookup for a person: the hit, or why there is none."""
+"""A cache lookup for the command line, which returns the hit or explains why there is none."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Record = dict[str, Any]
 class Lookup:
     """`hits` has the earliest match for the scope, or in each scope if none was given.
 
-    `reasons` explains a miss, or says what to know about a hit.
+    `reasons` explains a miss, or holds caveats about a hit.
     """
 
     identity: str
@@ -64,7 +64,10 @@ def _place(row: Record) -> str:
 
 
 def _choose(result: Lookup, rows: list[Record], policy: CachePolicy, jobs: JobMatches) -> None:
-    """Add the hit among one scope's trials, or the reason that the policy takes none. A good one goes first."""
+    """Add the hit among one scope's trials to `result`, or the reason that the policy accepts none of them.
+
+    A successful trial is preferred to a failed one.
+    """
     fresh = [vars(row) for row in policy.fresh([SimpleNamespace(**row) for row in rows])]
     if len(fresh) < policy.min_samples:
         stale = f", and {len(rows) - len(fresh)} too old or of unknown age" if len(fresh) < len(rows) else ""
@@ -76,7 +79,9 @@ def _choose(result: Lookup, rows: list[Record], policy: CachePolicy, jobs: JobMa
     result.hits.append(hit)
     result.reasons = []
     if hit["reward"] is None and jobs.reward_function:
-        result.reasons.append(f"it has no reward under the function {jobs.reward_function}; its metrics hold")
+        result.reasons.append(
+            f"the reward function {jobs.reward_function} gives no reward for this result, but its metrics are valid"
+        )
 
 
 def _explain_miss(
@@ -88,11 +93,11 @@ def _explain_miss(
     others: dict[str, Record],
     notes: dict[str, str | None],
 ) -> None:
-    explained = bool(result.reasons)  # A stored trial was found, and turned down.
+    explained = bool(result.reasons)  # A stored trial was found but not accepted.
     if scope is not None and scope not in notes:
         result.reasons.append(f"no run has the scope {scope!r}{suggestion(scope, notes, 'trajstore runs')}")
     elif scope is not None and notes[scope]:
-        result.reasons.append(f"the scope is one run alone: {notes[scope]}")
+        result.reasons.append(f"the scope is limited to one run: {notes[scope]}")
     unusable = [] if explained else database.rows(sql_file("lookup_unusable", __file__), {**key, "scope": scope})
     result.reasons += [f"step {step} of {run} is this trial, but {why}" for run, step, why in unusable]
     result.other_scopes = list(others)

@@ -1,4 +1,5 @@
--- The trials that may answer a lookup, earliest first: those of an identity in any scope, and those of some jobs.
+-- The trials that may answer a lookup, earliest first: those with the requested identity in any scope, and those that
+-- ran one of the jobs in `$jobs`.
 -- The reward is the one that a run with the reward function `$function` and the metrics `$names` would get.
 SELECT
     run, step,
@@ -13,4 +14,4 @@ SELECT
     job_key, status, error, measured_at
 FROM (SELECT *, internal.metrics(observation, metric_names) AS named FROM internal.servable)
 WHERE (action_digest = $action AND identity = $identity) OR list_contains($jobs::VARCHAR[], cloudai_key)
-ORDER BY seniority
+ORDER BY trial_order

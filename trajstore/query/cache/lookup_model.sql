@@ -1,4 +1,5 @@
--- A CloudAI trial of the scope, from which the settings of a job that is asked for are taken: if possible, that very trial.
+-- The CloudAI trial of the scope whose settings serve as the template for a requested job. A trial with the requested
+-- identity is preferred.
 SELECT
     cloudai_key AS job_key, cloudai_config AS config, action, coalesce(env_params, '{}'::JSON) AS env_params,
     reward_function, json_keys(internal.metrics(observation, metric_names)) AS metric_names

@@ -1,4 +1,4 @@
--- The trials of a scope that share the most "key":value fragments with the query, and hold the least else.
+-- The trials of a scope that share the most "key":value fragments with the request. Ties go to the shortest text.
 SELECT run, step, action, env_params, components_digest IS NOT NULL AS has_components
 FROM (
     SELECT *, action || coalesce(env_params, '{}') AS text

@@ -1,4 +1,4 @@
--- Trials of an identity in a scope, and why each is not a hit.
+-- The first trial with this identity in the scope, and the reason that it is not a hit.
 SELECT
     run, step,
     CASE

@@ -1,4 +1,4 @@
-"""When stored samples count as a hit. Noisy workloads want several, or recent ones, or none."""
+"""The rules for when stored samples count as a hit. A noisy workload may need several, recent ones, or no cache."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class CachePolicy(NamedTuple):
         return CachePolicy(self.enabled, min_samples or self.min_samples, max_age_s, self.reuse_failures)
 
     def fresh(self, samples: list[Trial]) -> list[Trial]:
-        """A sample of unknown age is not fresh."""
+        """The samples that are no older than `max_age_s`, if it is set. A sample of unknown age counts as too old."""
         if self.max_age_s is None:
             return samples
         oldest = time.time_ns() - self.max_age_s * 1e9
@@ -62,9 +62,10 @@ class CachePolicy(NamedTuple):
     def find(
         self, follower: Follower, scope: str, key: Key, fits: Callable[[Trial], bool] | None = None
     ) -> Trial | None:
-        """The stored trial that answers for a key, or None if the job has to run. `fits` filters the candidates.
+        """The stored trial to reuse for a key, or None if the job has to run. `fits` filters the candidates.
 
-        With `reuse_failures`, failed trials count towards `min_samples`, and one answers if no good trial does.
+        With `reuse_failures`, failed trials count towards `min_samples`, and a failed trial is returned if there is no
+        successful one.
         """
         if not self.enabled:
             return None

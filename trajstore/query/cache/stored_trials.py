@@ -1,6 +1,6 @@
-"""Trials fetched from the projection, left in Arrow's buffers until a field of one is asked for.
+"""Trials fetched from the projection. Their data stays in Arrow buffers until a field is read.
 
-A million of them cost no Python objects, and a field costs a slice.
+So fetching a million trials creates no Python object per trial, and reading a field only slices a buffer.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from trajstore.query.database import Database
 
 # The digests of the action, env_params and other identity components, concatenated.
 Key = bytes
-# In place of a scope: all CloudAI trials by their job, with their metrics by name. No run can have an empty scope.
+# A pseudo-scope that holds all CloudAI trials, keyed by job and with their metrics as a mapping by name. It cannot
+# collide with a real scope, because a run's scope is never empty.
 JOBS = ""
 
 _COLUMNS = """
@@ -97,8 +98,8 @@ def run_trials(database: Database, run_id: str) -> list[Trial]:
 
 
 def failures(database: Database, scope: str, key: Key) -> list[Trial]:
-    """The failed trials that may answer for a key in a scope, earliest first. Few callers ask, so this is a query."""
-    query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' AND key = $2 ORDER BY seniority"
+    """The reusable failed trials for a key in a scope, earliest first. They are rarely needed, so are not memoised."""
+    query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' AND key = $2 ORDER BY trial_order"
     return _trials(database, query.format(*_selection(scope)), scope, key)
 
 
@@ -108,12 +109,12 @@ def _trials(database: Database, query: str, *parameters: object) -> list[Trial]:
 
 
 def key_of_job(job_key: str) -> Key:
-    """The key under which the scope `JOBS` has a job."""
+    """The key of a job in the pseudo-scope `JOBS`."""
     return bytes.fromhex(job_key).ljust(_KEY_SIZE, b"\0")
 
 
 def _selection(scope: str) -> tuple[str, str]:
-    """The columns, with `key`, and the condition that select the trials of the scope `$1`."""
+    """The select list, which includes `key`, and the WHERE condition for the trials of the scope bound to `$1`."""
     if scope != JOBS:
         return f"{_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key", "scope = $1"
     named = _COLUMNS.replace("observation", "internal.metrics(observation, metric_names) AS observation")
@@ -134,7 +135,7 @@ class ScopeMemo:
         self._repeated: dict[Key, list[Trial]] = {}
 
     def get(self, key: Key) -> list[Trial]:
-        """Earliest first. The list must not be changed."""
+        """The trials with this key, earliest first. The caller must not modify the list."""
         if key in self._repeated:
             return self._repeated[key]
         found: list[Trial] = []
@@ -144,15 +145,16 @@ class ScopeMemo:
                 found.append(StoredTrial(self._readers, row))
             row = self._before[row]
         if len(found) > 1:
-            found.sort(key=seniority)
+            found.sort(key=trial_order)
             self._repeated[key] = found
         return found
 
 
 def _buckets(keys: bytes, mask: int) -> tuple[Sequence[int], Sequence[int]]:
-    """The last row of each bucket, and for each row the one before it in its bucket. -1 is none.
+    """Build a chained hash table: the last row of each bucket, and for each row the previous row in its bucket.
 
-    Arrow's compute functions would be no faster: they import pandas where it is installed.
+    -1 means that there is no such row. Arrow's compute functions would be no faster, because they import pandas where
+    it is installed.
     """
     last, before = array("i", [-1]) * (mask + 1), array("i")
     for row, (action, env_params, components) in enumerate(_KEY_WORDS.iter_unpack(keys)):
@@ -162,6 +164,6 @@ def _buckets(keys: bytes, mask: int) -> tuple[Sequence[int], Sequence[int]]:
     return last, before
 
 
-def seniority(trial: Trial) -> tuple[int, str, int, int]:
-    """The Python twin of the column in the view internal.reusable."""
+def trial_order(trial: Trial) -> tuple[int, str, int, int]:
+    """The sort key that puts the earliest trial first. It must match the column of this name in internal.servable."""
     return trial.order_ns, trial.run_id, trial.order_within, trial.trial

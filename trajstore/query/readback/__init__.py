@@ -1,4 +1,4 @@
-"""Episodes back as arrays: SQL selects them, and the log gives their exact values."""
+"""Reading episodes back as arrays: SQL selects the episodes, and the log provides their exact values."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""Many steps' values as one array, or as a dict or tuple of arrays. No value is changed to make it fit."""
+"""Stacking the values of many steps into an array, or a dict or tuple of arrays. No value is altered to fit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 def stack_packed(items: Sequence[bytes]) -> Any:
-    """As `stack` of the unpacked items, without unpacking each if they are arrays of one dtype and shape."""
+    """Unpack the items and `stack` them, with a fast path for arrays that all have the same dtype and shape."""
     first = values.unpack(items[0]) if items else None
     if isinstance(first, np.ndarray) and first.nbytes:
         start = len(items[0]) - first.nbytes
@@ -53,7 +53,10 @@ def _alike(arrays: Sequence[Any]) -> bool:
 
 
 def to_arrow(stacked: Any) -> Any:
-    """Arrays with more than one axis become tensors, and dicts and tuples structs. Other objects become JSON."""
+    """Convert a result of `stack` to Arrow.
+
+    Arrays with more than one axis become tensors, dicts and tuples become structs, and other objects become JSON.
+    """
     import pyarrow as pa
 
     if isinstance(stacked, dict | tuple):

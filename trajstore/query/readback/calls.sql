@@ -1,4 +1,5 @@
--- The calls of the episodes in $ids, in that order. Recorded values are in the log; ingested ones are only here.
+-- The calls of the episodes in $ids, in that order. Actions, observations and infos are selected only for ingested
+-- calls, because the exact values of recorded calls are read from the log.
 WITH chosen AS (SELECT unnest(ids) AS id, generate_subscripts(ids, 1) AS rank FROM (SELECT string_split($ids, ',') AS ids))
 SELECT
     s.episode,

@@ -30,7 +30,8 @@ _Row = tuple[str, Transition, ExactValues]
 class EpisodeArrays:
     """An episode with n actions and n + 1 observations. Values are read from the log when first used.
 
-    `agent` is None unless each agent has observations of its own, and then this is that agent's part.
+    `agent` is None unless each agent has observations of its own. In that case the object holds only that agent's
+    part of the episode.
     """
 
     episode_id: str
@@ -52,7 +53,7 @@ class EpisodeArrays:
 
     @cached_property
     def infos(self) -> list[Any]:
-        """What came with each observation."""
+        """The info that came with each observation."""
         return [{} if info is None else info for info in map(values.unpack, self._states("info"))]
 
     @cached_property
@@ -61,7 +62,7 @@ class EpisodeArrays:
 
     @cached_property
     def rewards(self) -> Any:
-        """The credit, as in the view steps; NaN where there is none."""
+        """The credited reward of each action, as in the view `steps`; NaN where there is none."""
         return _column(self._transitions, "reward", np.float64)
 
     @cached_property
@@ -74,7 +75,7 @@ class EpisodeArrays:
 
     @cached_property
     def agents(self) -> Any:
-        """Who took each action."""
+        """The agent that took each action."""
         return _column(self._transitions, "call.agent", object)
 
     def _states(self, name: Field) -> list[bytes]:
@@ -94,7 +95,8 @@ def read_transitions(
     if batch_size < 1:
         raise InvalidValueError(f"batch_size must be at least 1, got {batch_size}")
     result = database.sql(query, parameters)
-    # The view episodes has a position too, so only a query with nothing else is taken to name single steps.
+    # The view `episodes` also has a `position` column, so a query selects single steps only if it has exactly these two
+    # columns.
     if sorted(result.columns) == ["episode_id", "position"]:
         at = result.columns.index("episode_id")
         steps = [(str(row[at]), row[1 - at]) for row in result]
@@ -119,7 +121,7 @@ def _episodes(database: Database, ids: Sequence[str]) -> Iterator[EpisodeArrays]
     if unknown := unique.keys() - starts.keys():
         raise NotFoundError(f"no episode has the id {min(unknown)!r}")
     groups = groupby(map(Call._make, database.sql(sql_file("calls", __file__), chosen)), attrgetter("episode"))
-    exact = ExactValues(database)  # After the calls, so that it knows all their batches.
+    exact = ExactValues(database)  # Created after the query for the calls, so that it knows all their batches.
     group = next(groups, None)
     for episode_id in unique:
         key, run, seed, text = starts[episode_id]
@@ -188,7 +190,7 @@ def _column(items: list[Transition], name: str, dtype: type) -> Any:
 
 
 def _part(packed: bytes, call: Call | None, agent: str | None) -> bytes:
-    """The agent's own part of what an episode began with."""
+    """If `packed` is an episode's first observation or info, keyed by agent, return this agent's entry."""
     if agent is None or call is None or call.position >= 0:
         return packed
     by_agent = values.unpack(packed)

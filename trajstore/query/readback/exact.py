@@ -1,4 +1,4 @@
-"""The exact values of calls. Recorded ones come from the log, a batch at a time; ingested ones from their JSON."""
+"""The exact values of calls: from the log, a batch at a time, for recorded calls, and from JSON for ingested ones."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from trajstore.log.finder import FrameFinder
 from trajstore.query.database import Database
 
 CACHE_BYTES = 256 << 20
-_STEP_BYTES = 500  # What a decoded step takes beside its values.
+_STEP_BYTES = 500  # The memory overhead of a decoded step, in addition to its values.
 _NONE = values.pack(None)
 Field = Literal["action", "observation", "info"]
 
@@ -40,7 +40,7 @@ class Call(NamedTuple):
 
 
 class ExactValues:
-    """Knows the batches that were projected when it was made, and keeps those used last."""
+    """Reads the step batches that had been projected when it was created, and caches the most recently used ones."""
 
     def __init__(self, database: Database) -> None:
         self._addresses: dict[int, str] = dict(database.rows("SELECT batch, address FROM internal.step_batches"))

@@ -1,4 +1,4 @@
--- How the episodes in $ids began.
+-- The run, seed and metadata of each episode in $ids.
 SELECT internal.trial_id(episode) AS episode_id, episode, run, seed, metadata
 FROM internal.all_episodes
 JOIN internal.run_names USING (run_id)

@@ -1,6 +1,6 @@
 """From an episode's calls to its transitions: which observation each action was taken on, and what it led to.
 
-The view rlds_steps follows the same rules. Rejected calls are no transitions.
+The view `rlds_steps` follows the same rules. A rejected call produces no transition.
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ from trajstore.query.readback.exact import Call
 
 @dataclass(slots=True)
 class Transition:
-    """`before` and `after` are the calls that hold the two observations. With `own`, position -1 has one per agent."""
+    """`before` and `after` are the calls that hold the observations before and after the action.
+
+    `own` means that each agent has observations of its own, so the call at position -1 holds one per agent.
+    """
 
     call: Call
     before: Call | None
@@ -27,7 +30,7 @@ class Transition:
 
 
 def check_whole(episode_id: str, calls: Sequence[Call]) -> None:
-    """Across a gap, an action would be paired with an observation that it was not taken on."""
+    """Raise if a recorded step is missing, because an action after the gap would be paired with a wrong observation."""
     for expected, call in enumerate(calls, -1):
         if call.batch is not None and call.position != expected:
             raise StorageError(
@@ -37,7 +40,10 @@ def check_whole(episode_id: str, calls: Sequence[Call]) -> None:
 
 
 def shared(calls: Sequence[Call]) -> list[Transition]:
-    """All agents see one stream of observations. Calls with the same step number were made on the same one."""
+    """The transitions when all agents see one stream of observations.
+
+    Calls with the same step number acted on the same observation.
+    """
     result: list[Transition] = []
     before = latest = None
     for call in calls:
@@ -53,7 +59,10 @@ def shared(calls: Sequence[Call]) -> list[Transition]:
 
 
 def per_agent(calls: Sequence[Call]) -> list[Transition]:
-    """Each agent has observations of its own. A call without an action adds to that agent's last transition."""
+    """The transitions when each agent has observations of its own.
+
+    A call without an action adds its reward, flags and observation to that agent's last transition.
+    """
     result = []
     seen: dict[str | None, Call] = {}
     latest: dict[str | None, Transition] = {}

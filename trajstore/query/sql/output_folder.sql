@@ -1,4 +1,5 @@
--- The chosen trials of a run, each with the trial whose job it shows: itself, or the original of a hit.
+-- The chosen trials of a run, each joined to the trial whose job produced its result: the trial itself or, for a cache
+-- hit, the original.
 WITH chosen AS MATERIALIZED (
     SELECT trial, attempt, position, cached, if(cached, copy_of, trial) AS original FROM internal.all_trials
     WHERE run_id = $run AND (step = $step OR internal.trial_id(trial) = $trial_id)

@@ -1,6 +1,6 @@
--- What differs between two agents, each given by a run's name or id or by a component's id. A row has the `part`
+-- The differences between two agents, each given by a run's name or id or by a component's id. A row has the `part`
 -- (component, hyperparameter, backing file, code or run), its `name`, the `change`, and the `first` and `second` value.
--- A component whose change is `inherited` is the same itself, and depends on one that is not.
+-- The change `inherited` means that the component itself is unchanged, but one of its dependencies changed.
 CREATE MACRO agent_diff(a, b) AS TABLE
 WITH RECURSIVE
     given(side, wanted) AS (VALUES (1, a), (2, b)),

@@ -4,13 +4,13 @@ SELECT
     n.run,  -- The run's name.
     agent_id,  -- The id of its agent's root component.
     c.name AS agent,  -- That component's name.
-    hyperparameters,  -- As given.
+    hyperparameters,  -- The hyperparameters, as given.
     purpose,  -- learn or evaluate.
     parent_id AS parent_run_id,  -- The id of the run that it continues or evaluates.
     p.run AS parent_run,  -- That run's name.
     files AS backing_files,  -- A list with each file's name, path, size and hash (SHA-256), when the run began.
-    code,  -- Hashes of the local modules that the agent imports, and what its references stood for.
-    conflicting,  -- Whether racing writers began it with different agents or settings. No history counts it then.
+    code,  -- Hashes of the local modules that the agent imports, and what its references resolved to.
+    conflicting,  -- Whether concurrent writers started the run with different agents or settings. If so, component histories leave it out.
     make_timestamp(time_ns // 1000) AS started_at  -- When it was declared, in UTC.
 FROM (
     SELECT *, min(setup) OVER whole != max(setup) OVER whole AS conflicting

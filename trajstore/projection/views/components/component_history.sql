@@ -17,13 +17,13 @@ SELECT
     coalesce(r.runs, 0) AS runs,  -- How many runs used it.
     coalesce(r.trials, 0)::BIGINT AS trials,  -- The trials of those runs.
     coalesce(e.episodes, 0) AS episodes,  -- Their episodes, finished or not.
-    coalesce(e.steps, 0)::BIGINT AS steps,  -- The steps of those.
+    coalesce(e.steps, 0)::BIGINT AS steps,  -- The steps of those episodes.
     coalesce(e.training_episodes, 0) AS training_episodes,  -- The episodes of runs whose purpose is learn.
-    coalesce(e.training_steps, 0)::BIGINT AS training_steps,  -- The steps of those.
+    coalesce(e.training_steps, 0)::BIGINT AS training_steps,  -- The steps of those training episodes.
     min_reward,  -- The lowest reward of an episode.
-    mean_reward,  -- The mean.
-    median_reward,  -- The median.
-    max_reward  -- The highest.
+    mean_reward,  -- The mean reward of the episodes.
+    median_reward,  -- The median reward of the episodes.
+    max_reward  -- The highest reward of an episode.
 FROM internal.component_versions
 LEFT JOIN (
     SELECT component_id, count(*) AS runs, sum(trials) AS trials FROM used LEFT JOIN tried USING (run_id) GROUP BY ALL

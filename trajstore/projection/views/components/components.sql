@@ -10,7 +10,7 @@ SELECT
     kind,  -- Its manifest's shape (flat, versioned, specs), or reference, release or typed.
     package,  -- The package of a published component.
     if(kind = 'reference', resolved_id IS NOT NULL, NULL) AS resolved,  -- For a reference: whether a registered registry has it.
-    resolved_id,  -- The release that the reference means: the pinned one, else the highest.
+    resolved_id,  -- The release that the reference resolves to: the pinned version, or else the highest.
     manifest,  -- The file that it was last registered from.
     sources->>'$[0].path' AS source_path,  -- The file that defines its class.
     sources->>'$[0].hash' AS source_hash,  -- That file's SHA-256; NULL if it did not exist.

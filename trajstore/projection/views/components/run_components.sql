@@ -1,4 +1,4 @@
--- One row per run and component that its agent consists of, directly or not.
+-- One row per run and component of its agent, including indirect dependencies.
 SELECT
     run_id,  -- The run's id.
     run,  -- The run's name.

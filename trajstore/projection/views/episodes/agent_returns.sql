@@ -5,8 +5,8 @@ SELECT
     count(*) FILTER (accepted AND action IS NOT NULL) AS steps,  -- Its accepted actions.
     count(*) FILTER (NOT accepted) AS rejected_calls,  -- Its rejected calls.
     if(bool_or(raw_reward IS NULL AND accepted AND reward IS NOT NULL), NULL, coalesce(sum(raw_reward) FILTER (accepted), 0))
-        AS raw_return,  -- The sum of its raw rewards; NULL where a file gave only the credit.
-    coalesce(sum(reward), 0) AS credited_return,  -- The sum of its credit.
+        AS raw_return,  -- The sum of its raw rewards; NULL if a file gave only credited rewards.
+    coalesce(sum(reward), 0) AS credited_return,  -- The sum of its credited rewards.
     run_id  -- The id of the episode's run.
 FROM (
     SELECT episode, run_id, agent, action, raw_reward, reward, rejection IS NULL AS accepted

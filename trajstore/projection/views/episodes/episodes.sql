@@ -4,15 +4,15 @@ SELECT
     run_id,  -- The id of its run.
     n.run,  -- The name of its run.
     coalesce(s.steps, 0) AS steps,  -- The final value of its step counter.
-    coalesce(s.total, 0) AS total_reward,  -- The credit of all agents together.
-    total_reward / coalesce(len(e.roles), greatest(s.agents, 1)) AS joint_reward,  -- The mean over the declared roles, else over the agents.
+    coalesce(s.total, 0) AS total_reward,  -- The sum of the credited rewards of all agents.
+    total_reward / coalesce(len(e.roles), greatest(s.agents, 1)) AS joint_reward,  -- total_reward divided by the number of declared roles, or else of agents.
     coalesce(s.terminated, false) AS terminated,  -- Whether it ended in a terminal state.
     coalesce(s.truncated, false) AS truncated,  -- Whether it was cut off.
     coalesce(s.finished, false) AS finished,  -- Whether it ended at all; false after a crash, or while it runs.
     row_number() OVER (PARTITION BY run_id ORDER BY e.started_at, e.number, episode) - 1 AS position,  -- The order within the run, from 0.
     e.seed,  -- The seed that it was reset with.
     e.observation AS first_observation,  -- The observation before the first action.
-    coalesce(e.info, '{}'::JSON) AS info,  -- The information that came with it.
+    coalesce(e.info, '{}'::JSON) AS info,  -- The info that came with the first observation.
     coalesce(e.metadata, '{}'::JSON) AS metadata,  -- What the recorder added, such as the environment's id.
     make_timestamp(e.started_at // 1000) AS started_at  -- When it began, in UTC; NULL if it was read from a file.
 FROM internal.all_episodes e

@@ -1,6 +1,6 @@
--- Each episode of the chosen runs under the roles table `roles_json`: one row per episode and role of that
--- table, with the episode's joint reward. `disallowed` counts the accepted calls that this table would refuse. A return is
--- NULL where a file gave only the credit.
+-- Each episode of the chosen runs, rescored with the roles table `roles_json`: one row per episode and role of that
+-- table, with the episode's joint reward. `disallowed` counts the accepted calls that this table would refuse. A return
+-- is NULL if a file gave only credited rewards and no raw ones.
 CREATE MACRO rescore(pattern, roles_json) AS TABLE
 WITH
     returns AS (

@@ -1,5 +1,5 @@
--- The calls of the chosen runs with the `reward` that the roles table `roles_json` would credit. A call that
--- was rejected, or that this table does not allow, earns 0. Without a raw reward, the credit is NULL.
+-- The calls of the chosen runs with the `reward` that the roles table `roles_json` would credit. A call that was
+-- rejected, or that this table does not allow, earns 0. Any other call without a raw reward gets NULL.
 CREATE MACRO rescored_steps(pattern, roles_json) AS TABLE
 WITH given AS (
     SELECT if(json_type(roles_json::JSON, '$.roles') = 'OBJECT', roles_json::JSON, error('a roles table needs the key "roles"')) AS spec

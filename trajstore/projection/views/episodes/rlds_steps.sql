@@ -40,11 +40,11 @@ SELECT
     turn AS position,  -- The order within the episode and agent_id, from 0.
     seen AS observation,  -- The observation that the action was taken on.
     lead(taken) OVER later AS action,  -- The action; NULL in the last row.
-    lead(earned, 1, 0) OVER later AS reward,  -- The credit for the action; 0 in the last row.
+    lead(earned, 1, 0) OVER later AS reward,  -- The credited reward for the action; 0 in the last row.
     if(lead(terminal, 1, true) OVER later, 0, 1)::DOUBLE AS discount,  -- 0 before a terminal state and in the last row, else 1.
     turn = 0 AS is_first,  -- Whether this is the first observation.
     lead(turn) OVER later IS NULL AS is_last,  -- Whether this is the final observation.
-    is_last AND coalesce(terminal, false) AS is_terminal,  -- Whether it is terminal. A last row without this was cut off.
+    is_last AND coalesce(terminal, false) AS is_terminal,  -- Whether this is a terminal state. If it is false in the last row, the episode was cut off.
     NOT finished AS invalid,  -- Whether the episode is unfinished.
     lead(actor) OVER later AS agent,  -- The agent or role that took the action.
     run_id  -- The id of the episode's run.

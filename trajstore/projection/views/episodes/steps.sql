@@ -5,9 +5,9 @@ SELECT
     step,  -- The shared step counter after the call, from 1. A rejected call does not advance it.
     agent,  -- The agent or role that acted; NULL in a single-agent episode.
     action,  -- The action.
-    observation,  -- The next observation. A large array is a stand-in with its dtype and shape.
+    observation,  -- The next observation. A large array is replaced by a placeholder with its dtype and shape.
     raw_reward,  -- The environment's reward.
-    reward,  -- The credit: the raw reward under the roles table, and 0 for a rejected call.
+    reward,  -- The credited reward: the raw reward after the roles table is applied, and 0 for a rejected call.
     terminated,  -- Whether the environment reached a terminal state for this agent.
     truncated,  -- Whether it was cut off instead, as by a time limit.
     rejection IS NOT NULL AS rejected,  -- Whether the call was refused.

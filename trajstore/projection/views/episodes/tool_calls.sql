@@ -6,8 +6,8 @@ SELECT
     step,  -- Its step_id.
     made ->> 'tool_call_id' AS tool_call_id,  -- The call's id.
     made ->> 'function_name' AS function_name,  -- The tool.
-    made -> 'arguments' AS arguments,  -- What it was given.
-    list_filter(results, lambda found: (found ->> 'source_call_id') = (made ->> 'tool_call_id'))[1] -> 'content' AS result  -- What it gave.
+    made -> 'arguments' AS arguments,  -- The arguments of the call.
+    list_filter(results, lambda found: (found ->> 'source_call_id') = (made ->> 'tool_call_id'))[1] -> 'content' AS result  -- The content that the tool returned.
 FROM (
     SELECT
         episode_id, run_id, position, step,

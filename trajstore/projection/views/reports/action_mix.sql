@@ -1,6 +1,6 @@
--- How often each role of each experiment took each action, its `share` of that role's accepted calls, and its mean credit.
--- A mapping is named by the roles table's `action_field`, else by its `action_type`, `type` or `name`. Arrays and real
--- numbers are counted together.
+-- How often each role of each experiment took each action, the action's `share` of that role's accepted calls, and its
+-- mean credited reward. An action that is a mapping is named by the roles table's `action_field`, or else by its
+-- `action_type`, `type` or `name`. All arrays count as one action, and so do all real numbers.
 CREATE MACRO action_mix(pattern) AS TABLE
 SELECT
     experiment,

@@ -6,7 +6,7 @@ WITH
         FROM internal.scored(pattern, metric, goal, conditions)
         WHERE ranked
     ),
-    -- Only a block of trials that beats all earlier blocks has corners, so few trials need sorting.
+    -- Only a block whose best trial beats all earlier blocks can contain a new best, so few trials need sorting.
     blocks AS (
         SELECT run_id, attempt, block, min(badness) AS least_badness
         FROM candidates

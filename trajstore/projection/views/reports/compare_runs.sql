@@ -1,8 +1,8 @@
--- Two runs' trials matched by job, or else by identity. `first` and `second` are the means of the ranked trials, and the
--- `verdict` is on the second run: gain, regression, same, only_first or only_second. A trial that has a result in one
--- run and none in the other, where it was tried too, is a gain or a regression; with none in either it is no_result.
--- If two CloudAI runs have other reward functions or metrics, the second's rewards are worked out as the first's are;
--- where that is impossible, the verdict is no_result.
+-- The trials of two runs, matched by job or else by identity. `first` and `second` are the means of the ranked trials.
+-- The `verdict` describes the second run: gain, regression, same, only_first or only_second. A trial that both runs
+-- tried is a gain or a regression if only one run has a result for it, and no_result if neither has. If two CloudAI
+-- runs differ in reward function or metrics, the second run's rewards are recomputed in the first run's way; where that
+-- is impossible, the verdict is no_result.
 CREATE MACRO compare_runs(first_run, second_run, metric := 'reward', goal := NULL, conditions := []) AS TABLE
 WITH
     sides AS MATERIALIZED (

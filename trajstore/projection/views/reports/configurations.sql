@@ -1,5 +1,5 @@
--- Each action of each chosen run over its repeats and env_params, ranked by the mean of its finite samples, with a
--- 95% Student's t interval for that mean. `failures` counts its failed trials, which are no samples.
+-- Each action of each chosen run, aggregated over its repeats and env_params and ranked by the mean of its finite
+-- samples, with a 95% Student's t interval for that mean. `failures` counts its failed trials, which are not samples.
 CREATE MACRO configurations(pattern, metric := 'reward', goal := NULL, conditions := []) AS TABLE
 WITH grouped AS (
     SELECT

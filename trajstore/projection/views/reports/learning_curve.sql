@@ -1,6 +1,7 @@
--- Each experiment's joint reward and length by episode number, in at most `points` stretches. Each run counts as a seed;
--- a run whose episodes keep returning to the same seeds counts as those. `mean`, `lowest`, `highest` and the 95% interval
--- are over the seeds' own means. Unfinished episodes and rewards that are not finite are left out.
+-- Each experiment's joint reward and episode length by episode number, in at most `points` ranges of episodes. Each run
+-- counts as one seed, unless all its episodes have a seed and each seed is used at least twice on average: then each of
+-- those seeds counts separately. `mean`, `lowest`, `highest` and the 95% interval are computed over the per-seed means.
+-- Unfinished episodes and rewards that are not finite are left out.
 CREATE MACRO learning_curve(pattern, points := 100) AS TABLE
 WITH
     seeded AS (

@@ -1,7 +1,7 @@
 -- The mean of the metric at each level of each parameter and env_param, and its `effect`: how far that is from the
 -- mean over all levels. A numeric parameter with more than 12 values is cut into 8 ranges of equally many values.
 -- These are marginal means: where the search was not a full grid, correlated parameters share an effect.
--- With `at_most`, a larger run is judged by a uniform sample of about that many trials.
+-- With `at_most`, a run with more trials is estimated from a uniform sample of about that many.
 CREATE MACRO parameter_effects(pattern, metric := 'reward', conditions := [], at_most := NULL) AS TABLE
 WITH
     strides AS (

@@ -1,6 +1,6 @@
--- The ok trials of each chosen run that no other beats in one objective without being worse in another. An objective
--- is a metric's name, with :min or :max (the default) after it. `objectives` has their values, in order. Of equal
--- trials the earliest is listed.
+-- The ok trials of each chosen run that are not dominated: no other trial is better in one objective and at least as
+-- good in all others. An objective is a metric's name followed by :min or :max (the default). `objectives` has their
+-- values, in order. Among equal trials, only the earliest is listed.
 CREATE MACRO pareto_front(pattern, goals, conditions := []) AS TABLE
 WITH RECURSIVE
     points AS MATERIALIZED (
@@ -17,7 +17,8 @@ WITH RECURSIVE
         WHERE list_count(cost) = len(goals) AND NOT list_contains(cost, 'nan'::DOUBLE)
         GROUP BY run_id, cost
     ),
-    -- With three or more: the point with the least sum of ranks is on the front. Drop it and all it beats, and repeat.
+    -- With three or more objectives, the point with the lowest sum of ranks is on the front. Remove that point and all
+    -- points that it dominates, and repeat.
     ranks AS MATERIALIZED (
         SELECT run_id, trial, any_value(cost) AS cost, sum(place) AS total
         FROM (

@@ -1,5 +1,5 @@
--- At most k trials of each chosen run, as in scored_trials, and those whose trial_id is in `keep`. The choice goes by
--- a hash of the id: it is uniform, and the same each time.
+-- A sample of at most k trials of each chosen run, plus the trials whose trial_id is in `keep`, with the columns of
+-- scored_trials. Trials are chosen by a hash of their id, so the sample is uniform and the same each time.
 CREATE MACRO sampled_trials(pattern, k, metric := 'reward', goal := NULL, conditions := [], keep := []) AS TABLE
 WITH picked AS (
     SELECT unnest(arg_min(trial, hash(trial), k)) AS trial

@@ -1,6 +1,6 @@
--- What each chosen run saved against trying its whole parameter space at its average job time, on the nodes and GPU
--- type of its best trial, and what its cache hits saved. Unknown figures are NULL. `prices` maps GPU names to USD
--- per hour and outranks gpu_prices.
+-- What each chosen run saved compared with trying its whole parameter space at its average job time, on the nodes and
+-- GPU type of its best trial, and what its cache hits saved. Unknown figures are NULL. `prices` maps GPU names to USD
+-- per hour, and overrides the entries of gpu_prices with the same name.
 CREATE MACRO savings(pattern, prices := MAP {}) AS TABLE
 WITH
     chosen AS MATERIALIZED (

@@ -1,5 +1,5 @@
--- Each chosen run cut into about k ranges of consecutive trials, with the failures in each and the lowest, mean and
--- highest finite value of its ranked trials: the whole of a large run, small enough to draw.
+-- Each chosen run cut into about k ranges of consecutive trials, with the failures in each range and the lowest, mean
+-- and highest finite value of its ranked trials. This summarises a large run in few enough rows to plot.
 CREATE MACRO trial_ranges(pattern, k, metric := 'reward', conditions := []) AS TABLE
 WITH widths AS (
     SELECT run_id, ceil(count(*) / k)::BIGINT AS width

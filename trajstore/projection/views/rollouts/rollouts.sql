@@ -7,7 +7,7 @@ SELECT
     i.reward,  -- The reward as written; NULL for a database row that awaits evaluation.
     coalesce(i.readable, i.item) -> 'messages' AS messages,  -- The chat.
     coalesce(i.readable, i.item) -> 'extra_info' AS extra_info,  -- The sample's metadata.
-    i.weight_version,  -- The version of the weights that produced it, if it says.
+    i.weight_version,  -- The version of the weights that produced it, if the item gives one.
     i.state,  -- pending, unacknowledged, served or dropped; for a database row also untrainable or unreadable.
     i.reason,  -- Why it was dropped or is unreadable.
     i.batch,  -- The last batch that it was served or dropped in.

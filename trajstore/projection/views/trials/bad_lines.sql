@@ -1,4 +1,4 @@
--- Lines that could not be read. Each costs no other line.
+-- The lines that could not be parsed. A bad line does not affect the other lines of its file.
 SELECT
     path,  -- The file.
     line,  -- The line number, from 1, header included.

@@ -1,4 +1,5 @@
--- Each run's best ok trial by its direction. NaN, NULL and retracted ones are left out; the earliest wins a tie.
+-- Each run's best trial with status ok, according to the run's direction. Retracted trials and NaN or NULL rewards are
+-- left out, and the earliest trial wins a tie.
 WITH best AS (
     SELECT run_id, arg_min(trial, (if(coalesce(r.direction, c.direction) = 'minimize', reward, -reward), order_ns, order_within)) AS trial
     FROM internal.all_trials

@@ -14,7 +14,7 @@
     internal.identity(action_digest, env_digest, components_digest) AS identity,  -- Equal for trials of the same action, env_params and identity components.
     scope,  -- Where the result may be reused.
     elapsed_s,  -- How long the job ran, in seconds.
-    settled,  -- Whether the line is complete, its env_params and job state have arrived, and its sidecars are its own.
+    settled,  -- Whether the line is complete, its env_params and job state have arrived, and its sidecar files belong to this trial.
     retracted,  -- Whether it is withdrawn from the cache and the rankings; see retractions.
     error,  -- Why a recorded trial failed, if that was given.
     job_state,  -- Slurm's final state of the job.

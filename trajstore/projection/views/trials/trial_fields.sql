@@ -1,6 +1,6 @@
 -- The parameters, env_params, metrics and extra fields that the chosen runs have, each with a SQL `type` that fits all
--- its values without loss, and its `column_name` in flat_trials. A name that two columns would share gets its part
--- in front (action.step), and names that differ only by case are numbered too (action.LR#1, action.lr#2).
+-- its values without loss, and its `column_name` in flat_trials. If two columns would have the same name, the name is
+-- prefixed with its part (action.step). Names that differ only by case are also numbered (action.LR#1, action.lr#2).
 CREATE MACRO trial_fields(pattern) AS TABLE
 WITH
     kinds AS (

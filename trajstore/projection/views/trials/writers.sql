@@ -6,6 +6,6 @@ SELECT
     w.pid,  -- Its process id.
     w.state,  -- running, finished, or presumed dead after three missed heartbeats.
     make_timestamp(w.opened_at // 1000) AS opened_at,  -- When it opened the run, in UTC.
-    make_timestamp(w.last_seen // 1000) AS last_seen  -- Its last sign of life, in UTC.
+    make_timestamp(w.last_seen // 1000) AS last_seen  -- The time of its last heartbeat, in UTC.
 FROM internal.run_writers w
 JOIN internal.recorded_runs r USING (run_id)

@@ -1,4 +1,4 @@
--- Each agent that a run names, with itself and every component that it reaches.
+-- For each agent that a run declares, one row for the agent itself and one per direct or indirect dependency.
 WITH RECURSIVE
     edges AS MATERIALIZED (SELECT from_id, to_id FROM component_edges),
     reached(agent_id, component_id) AS (

@@ -1,4 +1,4 @@
--- Every episode's start, once. `roles` are the declared ones, and `number` orders episodes that have no time.
+-- The start of every episode, once. `roles` are the declared roles, and `number` orders episodes without a start time.
 SELECT
     episode, run_id, roles_id, seed::HUGEINT AS seed, metadata, started_at, number, observation, info,
     coalesce(t.names, roles) AS roles

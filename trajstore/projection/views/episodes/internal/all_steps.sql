@@ -1,5 +1,6 @@
--- Every call of every episode, with its credit. Position -1 holds the first observation.
--- A call that was read from a file has no batch. The file's own credit holds without a table or a raw reward.
+-- Every call of every episode, with its credited reward. Position -1 holds the first observation.
+-- A call that was read from a file has no batch. If there is no roles table or no raw reward, the credited reward given
+-- in the file is used.
 SELECT
     s.* EXCLUDE (roles_id, credited),
     t.action_field,

@@ -1,4 +1,4 @@
--- A raw reward under one rule of a roles table. The SQL twin of Roles.credit: NaN stays NaN.
+-- A raw reward scaled and clipped by one rule of a roles table. NaN stays NaN. The SQL equivalent of Roles.credit.
 CREATE MACRO internal.credit(raw, scale, low, high) AS
     CASE
         WHEN isnan(raw * scale) THEN raw * scale

@@ -1,6 +1,8 @@
 -- The calls of the episodes that were read from files. Position -1 holds what is known about each episode's start.
--- A dump joins the log of its run that it contradicts at no step, and adds only the steps that the log lacks.
--- A piece is unique by itself. Joining on the run as well would let the planner pair all pieces of a run.
+-- A `piece` is the records that one file has for one episode. It comes from a step log, from a document (a dump of a
+-- whole episode) or from a file with only a first observation. A document is merged into a step log of its run if the
+-- two disagree at no step, and adds only the steps that the log lacks. `host` is the piece that it is merged into.
+-- `piece` is unique across runs. Joining on the run as well would let the planner pair all pieces of a run.
 WITH
     records AS MATERIALIZED (FROM internal.step_lines),
     pieces AS MATERIALIZED (
@@ -16,7 +18,7 @@ WITH
         GROUP BY run_id, piece
         HAVING bool_or(own)
     ),
-    -- Without earlier snapshots of one episode, and without dumps of episodes that were recorded from Python.
+    -- The documents, except earlier snapshots of the same episode and dumps of episodes that were recorded from Python.
     documents AS (
         SELECT d.run_id, d.piece, d.episode
         FROM pieces d

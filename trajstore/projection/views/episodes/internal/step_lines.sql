@@ -1,5 +1,6 @@
--- The records of step logs and of documents, each in the `piece` that tells of one episode.
--- An overwritten log shares its first lines with the version that it forked from, and borrows them from there.
+-- The records of step logs and of episode documents. `piece` groups the records that one file has for one episode.
+-- When a log is overwritten, the new version may start with the same lines as its parent version. Those lines are
+-- stored only for the parent (the `lender`), and are read from there.
 WITH RECURSIVE
     logs AS MATERIALIZED (
         SELECT

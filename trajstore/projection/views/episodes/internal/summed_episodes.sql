@@ -1,4 +1,4 @@
--- The episodes of which a file gives the length and return alone. How they ended is unknown.
+-- The episodes for which a file gives only the length and the return. How they ended is unknown.
 SELECT
     internal.trial_id(l.chain) AS episode_id,
     v.run_id,

@@ -1,4 +1,4 @@
--- What reports call an action: its name, or for one that has none, its kind.
+-- The label of an action in reports: its name or, if it has none, its kind.
 CREATE MACRO internal.action_label(action, field) AS
     CASE
         WHEN starts_with(action, '{') THEN coalesce(

@@ -1,4 +1,5 @@
--- What one of CloudAI's own reward functions gives a list of metrics. NULL for any other function, or a missing metric.
+-- The reward that one of CloudAI's built-in reward functions computes from the list of metrics `m`. NULL for any other
+-- function, or if a metric is missing.
 CREATE MACRO internal.cloudai_reward(name, m) AS
     CASE
         WHEN m IS NULL OR list_count(m) < len(m) THEN NULL

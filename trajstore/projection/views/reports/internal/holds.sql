@@ -1,4 +1,5 @@
--- A comparison of a JSON value with text: as numbers if both are, else as text. A missing value or NaN fails it.
+-- Whether the JSON value `found` meets a condition against the text `wanted`. They are compared as numbers if both are
+-- numbers, and otherwise as text. A missing value or NaN fails the condition.
 CREATE MACRO internal.holds(found, operator, wanted) AS
     coalesce(
         list_contains(

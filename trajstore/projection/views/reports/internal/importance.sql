@@ -1,4 +1,5 @@
--- parameter_importance from the named table of parameter_effects, so that a report works those out once for both.
+-- Computes parameter_importance from the table named `effects`, which holds the rows of parameter_effects. This lets a
+-- report compute the effects once and use them for both.
 CREATE MACRO internal.importance(effects) AS TABLE
 WITH sums AS (
     SELECT

@@ -1,4 +1,5 @@
--- A trial's reward as another CloudAI run would have it, which has `their_function` and the metrics `their_names`.
+-- A trial's reward as computed by another CloudAI run, with the reward function `their_function` and the metrics
+-- `their_names`.
 CREATE MACRO internal.reward_as(their_function, their_names, reward, reward_function, metrics) AS
     CASE
         WHEN their_function IS NULL OR reward_function IS NULL THEN reward

@@ -1,6 +1,6 @@
--- The trials of some runs with the `value` of a metric, and `badness`, by which the best sorts first.
+-- The trials of the chosen runs with the `value` of a metric. Sorting by `badness` puts the best trial first.
 -- A trial is `ranked` if it is ok, not retracted, has a value that is a number, and meets every condition.
--- A `repeat` is a cached copy of another trial of the same run: it is no news, and no further sample.
+-- A `repeat` is a cached copy of another trial of the same run, so it does not count as a further sample.
 CREATE MACRO internal.scored(pattern, metric, goal, conditions) AS TABLE
 SELECT
     *,
@@ -15,7 +15,8 @@ FROM (
             len(conditions) = 0,
             true,
             list_bool_and(list_transform(
-                -- A step of its own, or the JSON would be parsed again wherever `holds` names its argument.
+                -- Extract the fields in a separate pass. Otherwise the JSON would be parsed again at each place where
+                -- the macro `holds` uses its argument.
                 list_transform(
                     r.tests,
                     lambda test: internal.field(test.name, reward, elapsed_s, observation, metric_names, action, env_params, extra)

@@ -1,4 +1,5 @@
--- One row per group that left a buffer, in the present state of its batch. A write that was retried is there twice.
+-- One row per group that left a buffer, with the current state of its batch. DISTINCT is needed because a retried write
+-- appears twice in the table.
 SELECT
     m.* EXCLUDE (state),
     CASE WHEN b.requeued THEN 'requeued' WHEN b.requeued IS NOT NULL THEN 'served' ELSE m.state END AS state

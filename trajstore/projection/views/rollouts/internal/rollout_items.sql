@@ -1,4 +1,4 @@
--- One row per item: its latest content, and the last group that it left the buffer in.
+-- One row per item: its latest content, and the state of the last group in which it left the buffer.
 SELECT
     w.*,
     CASE

@@ -1,4 +1,4 @@
--- Every trial once. A cached repeat is withdrawn with the trial it repeats.
+-- Every ingested or recorded trial, once. Retracting a trial also retracts the cache hits that copied it.
 WITH
     united AS (
         SELECT i.* FROM internal.ingested_trials i

@@ -1,4 +1,4 @@
--- A CloudAI trial's configuration: what its files say, then what the user said of its run.
+-- A CloudAI trial's configuration: the settings from its files, followed by those that the user gave for its run.
 CREATE MACRO internal.job_config(config, system, labels, job_settings) AS
     internal.joined(
         internal.joined(config, job_settings::JSON),

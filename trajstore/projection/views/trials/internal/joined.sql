@@ -1,4 +1,4 @@
--- The members of two JSON objects in one. Unlike json_merge_patch, this keeps nulls and every digit.
+-- Concatenates the members of two JSON objects. Unlike json_merge_patch, this keeps nulls and every digit of a number.
 CREATE MACRO internal.joined(first, second) AS
     CASE
         WHEN coalesce(second::VARCHAR, '{}') = '{}' THEN first

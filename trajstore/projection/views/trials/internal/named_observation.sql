@@ -1,4 +1,5 @@
--- The metrics. Without fitting names, a list's members are observation.0, observation.1 and so on.
+-- An observation as an object of named metrics. If `names` does not fit a list, its members are called observation.0,
+-- observation.1 and so on.
 CREATE MACRO internal.named_observation(observation, names) AS
     CASE
         WHEN observation IS NULL OR starts_with(observation, '{') THEN observation

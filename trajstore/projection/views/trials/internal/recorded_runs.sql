@@ -1,4 +1,4 @@
--- One row per run recorded from Python. Should two first openings race, the earlier one describes the run.
+-- One row per run recorded from Python. If two processes create a run at once, the earlier one's settings apply.
 SELECT
     run_id,
     any_value(run) AS run,

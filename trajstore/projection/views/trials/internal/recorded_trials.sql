@@ -1,4 +1,4 @@
--- Trials recorded from Python, with the columns of internal.ingested_trials that they have.
+-- The trials recorded from Python. Their columns are named like those of internal.ingested_trials, where both apply.
 SELECT
     r.* EXCLUDE (time_ns, scope, job_key, config, reward_function, path, job_id, node_info, nodes),
     coalesce(c.scope, r.scope) AS scope,

@@ -1,4 +1,4 @@
--- The bad lines of result files and of their sidecars. A current one is in the file's latest version.
+-- The bad lines of result files and of their sidecars. `is_current` marks those in the file's latest version.
 WITH attempts AS (
     SELECT *, attempt = max(attempt) OVER (PARTITION BY source) AS is_current FROM internal.attempts WHERE NOT outgrown
 )

@@ -1,4 +1,4 @@
--- What is withdrawn at present: a trial, or a whole run where `trial` is NULL.
+-- The retractions now in effect. Each is for one trial, or for a whole run if `trial` is NULL.
 SELECT run_id, trial, arg_max(reason, time_ns) AS reason, arg_max(cache_only, (time_ns, NOT cache_only)) AS cache_only
 FROM internal.withdrawals
 GROUP BY run_id, trial

@@ -1,4 +1,4 @@
--- A trial's action and sampled values as one object. If they share a name, the sampled ones are under env_params.
+-- A trial's action and env_params as one object. If the two share a key, the env_params are nested under "env_params".
 CREATE MACRO internal.settings_of(action, env_params) AS
     CASE
         WHEN env_params IS NULL THEN action

@@ -1,4 +1,5 @@
--- A JSON value, which must be of one of the kinds: a shape made for other trials must never round or drop a value.
+-- Returns a JSON value if it is of one of the `kinds`, and raises an error otherwise. This keeps a shape that was
+-- computed for other trials from silently rounding or dropping a value.
 CREATE MACRO internal.typed(run, value, kinds) AS
     CASE
         WHEN list_contains(kinds, internal.value_kind(value)) IS NOT FALSE THEN value

@@ -1,4 +1,4 @@
--- What a JSON value is. A double holds a `small` integer exactly, and a BIGINT holds a `large` one.
+-- The kind of a JSON value. A `small` integer fits a double exactly, and a `large` one fits a BIGINT.
 CREATE MACRO internal.value_kind(value) AS
     CASE
         WHEN value IS NULL THEN NULL
