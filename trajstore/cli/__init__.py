@@ -8,7 +8,7 @@ import sys
 
 from trajstore.errors import TrajstoreError, reason
 
-# Importing one registers its commands.
+# Importing each of these modules registers its commands.
 _COMMAND_MODULES = (
     *("browse", "lookup", "logs", "components", "export", "ingest"),
     *("jobs", "report", "retract", "rollouts", "upkeep", "watch"),
@@ -16,7 +16,7 @@ _COMMAND_MODULES = (
 
 
 def main() -> None:
-    """An expected failure is one message and exit status 1, never a traceback."""
+    """Run the command line. An expected failure prints one message and exits with status 1, without a traceback."""
     # Arrow's own allocator reserves a gigabyte at once, which counts against a `ulimit -v` or `ulimit -d`.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(50_000)  # Imports and decoding make many objects and few cycles.
@@ -31,7 +31,7 @@ def main() -> None:
         try:
             app(prog_name="trajstore")
         finally:
-            gc.freeze()  # Or the interpreter goes through every object once more as it exits.
+            gc.freeze()  # Skip the garbage collector's pass over every object at exit.
             sys.stdout.flush()
     except TrajstoreError as error:
         tell(f"error: {error}")
@@ -42,5 +42,6 @@ def main() -> None:
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             tell(f"error: {f'{error.filename}: ' if error.filename else ''}{reason(error)}")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the interpreter fails again when it flushes at exit.
+        # Discard stdout, or the interpreter's flush at exit would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(1)

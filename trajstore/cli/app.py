@@ -1,6 +1,7 @@
 """The command group, and the options that commands share.
 
-Every run imports all the commands' modules, so each command imports what it needs itself.
+Every invocation imports all the command modules. To keep start-up fast, each command imports its dependencies inside
+its own function.
 """
 
 from __future__ import annotations
@@ -39,9 +40,7 @@ StoreOption = Annotated[
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the data.")]
 LabelOption = Annotated[
     list[str] | None,
-    typer.Option(
-        "--label", metavar="KEY=VALUE", help="A label that joins the job key, such as driver=570. Repeatable."
-    ),
+    typer.Option("--label", metavar="KEY=VALUE", help="A label to add to the job key, such as driver=570. Repeatable."),
 ]
 
 
@@ -73,7 +72,7 @@ def _group(
 
 
 def store_path(context: typer.Context, store: Path | None) -> Path:
-    """`--store` may stand before or after the command."""
+    """The store's folder. `--store` may be given before or after the command name."""
     from trajstore.engine import store_folder
 
     return store_folder(store or context.obj)
@@ -81,7 +80,7 @@ def store_path(context: typer.Context, store: Path | None) -> Path:
 
 @contextmanager
 def opened(context: typer.Context, store: Path | None, *, create: bool = False, warn: bool = True) -> Iterator[Engine]:
-    """Only commands that write create a store, so that a mistyped path is not taken for an empty one."""
+    """Open the store. Only commands that write create it, so a mistyped path is not mistaken for an empty store."""
     from trajstore.engine import Engine
     from trajstore.log.layout import Layout
 

@@ -40,7 +40,7 @@ def shell(context: typer.Context, store: StoreOption = None) -> None:
         try:
             engine.projection.publish(wait_s=5)
         except StorageError as error:
-            if not engine.projection.catalog_is_current():  # A stale one may lead to another store.
+            if not engine.projection.catalog_is_current():  # A stale catalog may point to another store's files.
                 raise
             tell(f"warning: the shell may not show the latest rows: {error}")
     os.execv(program, [program, "-readonly", str(engine.layout.catalog), *context.args])

@@ -23,14 +23,14 @@ EnvParamsOption = Annotated[str, typer.Option("--env-params", metavar="JSON", he
 MaxAgeOption = Annotated[
     float | None,
     typer.Option(
-        "--max-age", metavar="AGE", parser=_seconds, help="Reuse no older result: seconds, or such as 30m, 12h, 7d."
+        "--max-age", metavar="AGE", parser=_seconds, help="Ignore older results. In seconds, or like 30m, 12h, 7d."
     ),
 ]
 MinSamplesOption = Annotated[
     int, typer.Option("--min-samples", metavar="N", min=1, help="Reuse a result only once the job has run N times.")
 ]
 ReuseFailuresOption = Annotated[
-    bool, typer.Option("--reuse-failures", help="Do not run a job again that has failed; repeat its failure.")
+    bool, typer.Option("--reuse-failures", help="Reuse a stored failure instead of running the job again.")
 ]
 
 

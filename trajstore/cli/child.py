@@ -1,4 +1,4 @@
-"""Running the command of `exec`: its output is passed on and its last line kept, and signals reach it."""
+"""Runs the command given to `exec`, forwarding its output and signals and keeping its last line of output."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _PR_SET_PDEATHSIG = 1
 
 @contextlib.contextmanager
 def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """A signal that is ignored, as under `nohup`, stays ignored."""
+    """Install `handler` for the stop signals during the block. An ignored signal, as under `nohup`, stays ignored."""
     numbers = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, handler) for number in numbers}
     try:
@@ -34,10 +34,10 @@ def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> I
 
 
 class Child:
-    """It stays in this process's group, so the terminal and a kill of the group reach it."""
+    """The command's process. It stays in our process group, so terminal signals and a kill of the group reach it."""
 
     def __init__(self) -> None:
-        self.status = 0  # As a shell gives it: 128 + N after signal N.
+        self.status = 0  # The exit status as a shell reports it: 128 + N after signal N.
         self.elapsed_s = 0.0
         self.stopped_by: int | None = None  # A signal that this process got while the command ran.
         self.output_ended = False  # False if a process that the command left behind still has its output open.
@@ -47,11 +47,11 @@ class Child:
 
     @property
     def last_line(self) -> bytes:
-        """The last one that is not blank. A carriage return, as progress bars print it, ends a line too."""
+        """The last line of output that is not blank. A carriage return, which progress bars print, also ends a line."""
         return bytes(self._tail).rstrip().rpartition(b"\n")[2].rpartition(b"\r")[2]
 
     def pass_on(self, number: int, frame: FrameType | None) -> None:
-        """The handler for stop signals. Once the command has ended they do nothing, so that its result is stored."""
+        """Forward a stop signal to the command. Once the command has ended, ignore it so that the result is stored."""
         if self._process is None or self._process.returncode is None:
             self.stopped_by = number
             if self._process is not None:
@@ -77,7 +77,10 @@ class Child:
                 waited_s += self._copy_some(output)
 
     def _copy_some(self, output: IO[bytes]) -> float:
-        """Returns how long it waited for output. That is never 0, so that endless output cannot stop the count."""
+        """Forward any available output and return the seconds spent waiting for it.
+
+        The result is never 0, so the caller's time limit is reached even if the output never stops.
+        """
         started = time.monotonic()
         ready = select.select([output], [], [], 0.1)[0]
         waited_s = max(time.monotonic() - started, 0.001)
@@ -95,7 +98,7 @@ class Child:
             self._tail = self._tail[max(end - LONGEST_LINE - 1, 0) : end] + self._tail[end:][-LONGEST_LINE:]
 
     def _write(self, data: bytes) -> None:
-        """If nobody reads the output any more, the job still runs to its end and is stored."""
+        """Write to stdout. An error is saved, not raised, so the job still finishes and its result is stored."""
         while data and self.write_error is None:
             try:
                 data = data[os.write(1, data) :]
@@ -106,9 +109,9 @@ class Child:
 
 
 def _ending_with_parent() -> Callable[[], None] | None:
-    """Have Linux send the command SIGTERM if this process is killed: nobody would store its result.
+    """Have Linux send the command SIGTERM if this process is killed, since nobody would store its result.
 
-    SIGKILL would keep a launcher such as `srun` or `torchrun` from ending its own workers.
+    SIGKILL is not used because it would keep a launcher such as `srun` or `torchrun` from ending its own workers.
     """
     if sys.platform != "linux":
         return None

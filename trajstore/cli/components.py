@@ -40,7 +40,7 @@ class Drawing(enum.StrEnum):
 
 @group.callback(invoke_without_command=True)
 def components(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
-    """Register, list, show and compare agents and their components. Alone, it lists them."""
+    """Register, list, show and compare agents and their components. Without a subcommand, list them."""
     context.obj = store or context.obj
     if context.invoked_subcommand is None:
         list_components(context, form, store)
@@ -91,7 +91,7 @@ def list_components(context: typer.Context, form: FormatOption = Format.table, s
 def show(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help=_HELP)],
-    form: Annotated[Drawing, typer.Option("--format", help="table is the tree; csv has the edges.")] = Drawing.table,
+    form: Annotated[Drawing, typer.Option("--format", help="table prints a tree; csv, the edges.")] = Drawing.table,
     store: StoreOption = None,
 ) -> None:
     """Show a component and all that it depends on, with cycles marked."""
@@ -126,7 +126,7 @@ def show(
 def diff(
     context: typer.Context,
     first: Annotated[str, typer.Argument(metavar="A", help=_HELP)],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The component or run to compare with A.")],
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
@@ -183,7 +183,10 @@ def _cell(column: str, value: object) -> object:
 
 
 def _resolve(engine: Engine, stored: Stored, name: str) -> Component | str:
-    """The last registered component of this name or id, else the id of the run."""
+    """The most recently registered component with this name or id.
+
+    Failing that, the id of the run with that name or id.
+    """
     runs = engine.rows("SELECT run_id FROM agent_runs WHERE $1 IN (run, run_id)", [name])
     try:
         found = stored.versions(name)

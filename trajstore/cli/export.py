@@ -22,7 +22,7 @@ def export(
     ] = None,
     query: Annotated[str | None, typer.Option(metavar="SQL", help="Export this query's rows instead of runs.")] = None,
     form: Annotated[
-        ExportFormat | None, typer.Option("--format", help="Default: what the output's suffix says, or csv.")
+        ExportFormat | None, typer.Option("--format", help="Default: chosen by the output's suffix; csv for stdout.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PATH", help="A file or folder. Default: standard output.")

@@ -1,4 +1,4 @@
-"""From the way a command ended to the trial that `exec` stores, and from a stored trial back to a line of output."""
+"""Converts a finished command into the trial that `exec` stores, and a stored trial back into a line of output."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
 _NUMBER = re.compile(r"[-+]?(([0-9]++\.?[0-9]*+|\.[0-9]++)(e[-+]?[0-9]++)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _EXITED = re.compile(r"the command exited with status ([1-9][0-9]{0,2})")
 _CANNOT_RUN, _NOT_FOUND = 126, 127
-# These statuses say nothing about the configuration, also when a shell or `srun` passes them on.
+# These exit statuses are not caused by the job's configuration, even when a shell or `srun` passes them on.
 _NOT_THE_JOBS_FAULT = {_CANNOT_RUN, _NOT_FOUND, *(128 + number for number in (*STOP_SIGNALS, signal.SIGKILL))}
 
 
@@ -42,7 +42,7 @@ def outcome_of(child: Child) -> Outcome:
     failed = {"status": "failed", "settled": False, "elapsed_s": child.elapsed_s}
     if child.stopped_by is not None:
         why = f"the command was interrupted by {signal.Signals(child.stopped_by).name}"
-        # It may have printed a partial result and exited with 0. That is kept, but is no measurement.
+        # The command may have printed a partial result and exited with 0. Store that result, but as a failed trial.
         trial = failed | (result if child.status == 0 else {}) | {"error": why}
         return Outcome(trial, child.status or 128 + child.stopped_by, f"error: {why}")
     if child.status != 0:
@@ -64,7 +64,10 @@ def outcome_of(child: Child) -> Outcome:
 
 
 def _parse(line: bytes) -> dict[str, Any]:
-    """A bare number is the observation too, so that a hit prints a whole number as one."""
+    """Parse the command's result line.
+
+    A bare number is also stored as the observation, so that a cache hit can print an integer as an integer.
+    """
     if len(line) > LONGEST_LINE:
         raise InvalidValueError(f"it is longer than {LONGEST_LINE >> 20} MiB")
     try:
@@ -84,11 +87,11 @@ def _parse(line: bytes) -> dict[str, Any]:
 
 
 def line_of(hit: Entry) -> str:
-    """A stored result, as a command prints it."""
+    """Format a stored result as the line that a command would print."""
     reward, observation = hit.reward, hit.observation
     if isinstance(observation, dict):
         metrics = {name: value for name, value in observation.items() if name != "reward"}
-        # Written again with every unusual character escaped, so that stored text cannot act on a terminal.
+        # Re-encode with control and non-ASCII characters escaped, so that stored text cannot control a terminal.
         return json.dumps(values.from_json(values.to_json({"reward": reward, **metrics})))
     if type(observation) is int and observation.bit_length() < 1024 and float(observation) == reward:
         return str(observation)

@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from trajstore.record.entry import Entry
     from trajstore.record.script_run import ScriptRun
 
-RunOption = Annotated[str, typer.Option("--run", metavar="R", help="The run to append to. It is started if need be.")]
+RunOption = Annotated[str, typer.Option("--run", metavar="R", help="The run to append to. A new name starts a run.")]
 ScopeOption = Annotated[
-    str, typer.Option("--scope", metavar="S", help="All that the result depends on, beyond the action and env params.")
+    str, typer.Option("--scope", metavar="S", help="A name for all other inputs that affect the result.")
 ]
 DirectionOption = Annotated[
     str | None, typer.Option("--direction", metavar="D", help="maximize (the default for a new run) or minimize.")
@@ -176,18 +176,18 @@ def _opened_run(
     from trajstore.record.script_run import ScriptRun
 
     for option, text in (("--run", name), ("--scope", scope)):
-        if not text.strip():  # As from a shell variable that is not set.
+        if not text.strip():  # Typically an unset shell variable.
             raise typer.BadParameter("it must not be empty", param_hint=option)
     if direction not in (None, *DIRECTIONS):
         raise typer.BadParameter("expected maximize or minimize", param_hint="--direction")
     scope = labelled(scope, labels_of(labels))
     with warnings.catch_warnings(), opened(context, store, create=True, warn=False) as engine:
-        warnings.simplefilter("default", UserWarning)  # PYTHONWARNINGS=error must not cost a result.
+        warnings.simplefilter("default", UserWarning)  # Otherwise PYTHONWARNINGS=error could lose a result.
         warnings.showwarning = lambda message, *_, **__: _tell_if_possible(f"warning: {message}")
         yield ScriptRun(engine, name, scope, direction, policy)
 
 
 def _tell_if_possible(message: str) -> None:
-    """A closed or full standard error must not cost a result."""
+    """Print a message and ignore errors, so that a closed or full standard error cannot lose a result."""
     with contextlib.suppress(OSError):
         tell(message)

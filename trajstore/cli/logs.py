@@ -20,7 +20,7 @@ def logs(
     context: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name, a unique part of it, or its id.")],
     step: Annotated[int | None, typer.Option(metavar="N", help="The trial's step number.")] = None,
-    trial: Annotated[str | None, typer.Option(metavar="ID", help="The trial's trial_id, where a step repeats.")] = None,
+    trial: Annotated[str | None, typer.Option(metavar="ID", help="The trial_id, if a step number repeats.")] = None,
     store: StoreOption = None,
 ) -> None:
     """Print the stdout and stderr of a trial's job. For a cache hit, print those of the job that it repeats."""
@@ -61,7 +61,7 @@ def _output_files(trial: dict[str, Any], name: str) -> list[Path]:
 
 
 def _print_file(path: Path) -> None:
-    """Tabs stay, and every other control character is spelled out, so that a job's output cannot act on a terminal."""
+    """Print a file with control characters other than tabs escaped, so that job output cannot control a terminal."""
     import gzip
 
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8", errors="backslashreplace") as file:

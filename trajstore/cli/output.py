@@ -1,4 +1,7 @@
-"""Printing data to stdout and messages to stderr. Stored text can never act on a terminal or a spreadsheet."""
+"""Prints data to stdout and messages to stderr.
+
+Stored text is escaped so that it cannot control a terminal or run as a spreadsheet formula.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from trajstore.report.wording import plural
 if TYPE_CHECKING:
     from trajstore.query.result import Result
 
-SHOWN_ROWS = 200  # In a table of `show`.
+SHOWN_ROWS = 200  # The default row limit for the tables that `show` prints.
 
 
 class Format(enum.StrEnum):
@@ -44,7 +47,7 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
 
 
 def print_record(record: Mapping[str, Any], form: Format) -> None:
-    """One object: in a table, a line per field that has a value."""
+    """Print one record. The table format has one line for each field that is not None."""
     if form is Format.table:
         width = max(map(len, record))
         for name, value in record.items():
@@ -57,7 +60,7 @@ def print_record(record: Mapping[str, Any], form: Format) -> None:
 
 
 def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Cells are shortened only to fit a terminal; piped output is whole."""
+    """Print a table. Cells are shortened only to fit a terminal, never in piped output."""
     rows = iter(rows)
     first = list(itertools.islice(rows, layout.SIZING_ROWS))
     numeric = [all(type(row[at]) in (int, float) or row[at] is None for row in first) for at in range(len(columns))]
@@ -71,7 +74,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def rounded(value: Any) -> Any:
-    """For a table, which would show every digit of a float."""
+    """Round a float to six significant digits for display in a table."""
     return float(f"{value:.6g}") if type(value) is float else value
 
 

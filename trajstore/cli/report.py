@@ -24,7 +24,7 @@ DirectionOption = Annotated[
 ]
 WhereOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="'NAME OP VALUE'", help="Rank only such trials. OP is < <= = != >= or >. Repeatable."),
+    typer.Option(metavar="'NAME OP VALUE'", help="Rank only matching trials. OP is < <= = != >= or >. Repeatable."),
 ]
 
 
@@ -101,7 +101,7 @@ def report(
 @app.command()
 def compare(
     context: typer.Context,
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The baseline, then the runs to set beside it.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The baseline, then the runs to compare to it.")],
     metric: MetricOption = "reward",
     direction: DirectionOption = None,
     where: WhereOption = None,
@@ -111,13 +111,13 @@ def compare(
             min=1,
             max=10**12,
             metavar="K",
-            help=f"At most this many trials of each verdict. Default: {_SHOWN_DIFFERENCES} in a table, else all.",
+            help=f"Trials to list per category, such as gains. Default: {_SHOWN_DIFFERENCES} in a table, else all.",
         ),
     ] = None,
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """Match the trials of runs by identity: gains, regressions, and what only one tried."""
+    """Match the trials of runs by identity, and list gains, regressions and trials that only one run has."""
     from trajstore.report import comparison, text
     from trajstore.report.question import Question
 

@@ -27,7 +27,7 @@ def retract(
     from trajstore.record import retraction
 
     if not undo and not (reason or "").strip():
-        raise typer.BadParameter("say why, for whoever reads the history", param_hint="--reason")
+        raise typer.BadParameter("say why; the reason is kept in the history", param_hint="--reason")
     if step is not None and trial is not None:
         raise typer.BadParameter("give --step or --trial, not both")
     with opened(context, store) as engine:

@@ -31,7 +31,7 @@ def serve(
     ] = None,
     run: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The run to start or resume. Default: the database's, else rollouts."),
+        typer.Option(metavar="NAME", help="The run to start or resume. Default: the run of --database, else rollouts."),
     ] = None,
     group_size: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=_MOST, help="The size of a group, until a trainer gives one.")
@@ -103,7 +103,7 @@ def serve(
     chosen.setdefault("token", os.environ.get("TRAJSTORE_TOKEN") or None)
     settings = Settings(**chosen)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)  # Until the server is up and has its own.
+        signal.signal(number, _stop)  # Used until the server starts and installs its own handlers.
     with opened(context, store, create=True) as engine:
         server.serve(engine, settings, _log)
 

@@ -1,4 +1,4 @@
-"""What `show` prints for episodes: a run's list of them, and one as a timeline."""
+"""The output of `show` for episodes: the list of a run's episodes, or one episode as a timeline."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _ID = re.compile(r"[0-9a-f]{6,16}")
 
 
 def find_episode(engine: Engine, name: str) -> str | None:
-    """The episode whose id is, or starts with, this."""
+    """The id of the episode whose id equals or starts with `name`, or None."""
     query = "SELECT episode_id FROM episodes WHERE starts_with(episode_id, ?) ORDER BY 1 LIMIT 20"
     found = [row[0] for row in engine.rows(query, [name])] if _ID.fullmatch(name) else []
     if len(found) > 1:
@@ -73,7 +73,7 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
 
 
 def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:
-    """A line per call, and below it what came of it. Of a mapping observation, that is what changed."""
+    """Yield a line for each call, followed by its results. A dict observation shows only the keys that changed."""
     width = max((len(step["agent"] or "") for step in steps), default=0)
     before: Any = None
     for step in steps:
@@ -83,11 +83,13 @@ def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:
             notes.insert(0, f"raw {_signed(step['raw_reward'])}")
         head = f"{number:>4}  {step['agent'] or '':<{width}}  {credit:>9}  "
         yield head + _brief(step["action"]) + (f"  [{', '.join(notes)}]" if notes else "")
-        seen = news = values.from_json(step["observation"] or "null")
+        seen = changes = values.from_json(step["observation"] or "null")
         if isinstance(seen, dict) and isinstance(before, dict):
-            news = {key: value for key, value in seen.items() if key not in before or repr(before[key]) != repr(value)}
+            changes = {
+                key: value for key, value in seen.items() if key not in before or repr(before[key]) != repr(value)
+            }
         before = before if seen is None else seen
-        details = {"rejected": _cut(step["rejection"] or ""), "saw": _describe(news), "info": _brief(step["info"])}
+        details = {"rejected": _cut(step["rejection"] or ""), "saw": _describe(changes), "info": _brief(step["info"])}
         yield from (f"{' ' * len(head)}  {label}: {text}" for label, text in details.items() if text)
 
 

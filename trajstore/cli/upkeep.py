@@ -1,4 +1,4 @@
-"""Commands that look after a store."""
+"""Maintenance commands: `verify`, `rebuild`, `merge` and `compact`."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def verify(context: typer.Context, form: FormatOption = Format.table, store: Sto
     with opened(context, store, warn=False) as engine:
         projection = engine.projection
         published = projection.published_position()
-        verdict = verify_log(engine.layout.log, published)
-        if not verdict.problems:
+        result = verify_log(engine.layout.log, published)
+        if not result.problems:
             try:
                 if published.damage:
                     tell("note: the log has been repaired since the tables were made, so they are made again")
@@ -36,19 +36,17 @@ def verify(context: typer.Context, form: FormatOption = Format.table, store: Sto
                 projection.publish(wait_s=5)
             except StorageError as error:
                 tell(f"note: {error}")
-    for problem in verdict.problems:
+    for problem in result.problems:
         tell(f"damage: {problem}")
     if form is Format.table:
-        counts = f"{plural(verdict.events, 'event')} in {plural(verdict.segments, 'segment')}"
-        torn = f"; {plural(verdict.torn_tails, 'unfinished write')} ignored" if verdict.torn_tails else ""
+        counts = f"{plural(result.events, 'event')} in {plural(result.segments, 'segment')}"
+        torn = f"; {plural(result.torn_tails, 'unfinished write')} ignored" if result.torn_tails else ""
         print(
-            f"{plural(len(verdict.problems), 'problem')}; intact: {counts}"
-            if verdict.problems
-            else f"ok: {counts}{torn}"
+            f"{plural(len(result.problems), 'problem')}; intact: {counts}" if result.problems else f"ok: {counts}{torn}"
         )
     else:
-        print_record({"ok": not verdict.problems, **asdict(verdict)}, form)
-    if verdict.problems:
+        print_record({"ok": not result.problems, **asdict(result)}, form)
+    if result.problems:
         tell(
             "Restore the named files from a copy and verify again, "
             "or run `trajstore rebuild` and ingest the result files again."
@@ -95,7 +93,7 @@ def compact(context: typer.Context, store: StoreOption = None) -> None:
     from trajstore.log import packs
 
     with opened(context, store, warn=False) as engine:
-        engine.projection.publish()  # So that no reader needs a frame at the moment it moves.
+        engine.projection.publish()  # Project first, so that no reader needs a frame while it is being moved.
         done = packs.compact(engine.layout, engine.disk)
         engine.projection.publish()
     left = f"; left {plural(done.unfinished, 'unfinished segment')}" if done.unfinished else ""

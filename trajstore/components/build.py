@@ -1,7 +1,7 @@
-"""Instantiating an agent. This is the only place where a component's code runs.
+"""Instantiates an agent. This is the only place where a component's code runs.
 
-Every object exists and has its attributes before any constructor runs, which is what allows cycles. Constructors
-run dependencies first; inside a cycle, a neighbour may not be initialised yet.
+To allow cycles, every object is allocated and given its dependency attributes before any constructor runs. Constructors
+then run in dependency order. Inside a cycle, a dependency may not be initialised yet.
 """
 
 from __future__ import annotations
@@ -33,22 +33,24 @@ def build(graph: Graph) -> Any:
     modules, objects = Modules(graph), dict[str, Any]()
     with modules.active():
         for component in order:
-            with _blamed(component):
+            with _naming_errors(component):
                 objects[component.id] = _allocate(component, modules)
-        for step in (_wire, _initialise, _wire):  # Again, for a constructor that begins with `self.policy = None`.
+        # Wire twice, because a constructor may overwrite an attribute, as in `self.policy = None`.
+        for step in (_wire, _initialise, _wire):
             for component in order:
-                with _blamed(component):
+                with _naming_errors(component):
                     step(component, objects)
     root = objects[graph.root.id]
     if _is_instance(graph.root):
-        with contextlib.suppress(AttributeError):  # With slots, the agent can still be named.
+        # An object with `__slots__` cannot take these attributes. A run can still refer to that agent by name.
+        with contextlib.suppress(AttributeError):
             object.__setattr__(root, BUILT_FROM, graph)
             object.__setattr__(root, f"{BUILT_FROM}code", code)
     return root
 
 
 @contextlib.contextmanager
-def _blamed(component: Component) -> Iterator[None]:
+def _naming_errors(component: Component) -> Iterator[None]:
     try:
         yield
     except TrajstoreError:
@@ -64,7 +66,10 @@ def _is_instance(component: Component) -> bool:
 
 
 def _allocate(component: Component, modules: Modules) -> Any:
-    """A spec that is no code, such as a repo or a set of arguments, stands for itself."""
+    """The component's uninitialised instance, class or module.
+
+    For a spec without code, such as a repo or a set of arguments, this is the spec itself.
+    """
     if component.class_name is None:
         is_module = component.spec.get("type") == "FileModule" and component.sources
         return modules.load(component.sources[0].path) if is_module else component.spec
@@ -75,13 +80,15 @@ def _allocate(component: Component, modules: Modules) -> Any:
 
 def _wire(component: Component, objects: dict[str, Any]) -> None:
     target = objects[component.id]
-    assign: Any = setattr if isinstance(target, type) else object.__setattr__  # Which a frozen dataclass allows too.
+    # `object.__setattr__` also works on a frozen dataclass.
+    assign: Any = setattr if isinstance(target, type) else object.__setattr__
     for edge in component.dependencies:
         attribute = edge.attribute.removeprefix(_KWARGS)
         if component.kind != "specs":
             assign(target, attribute, objects[edge.id])
         elif _is_instance(component) and edge.attribute.startswith(_KWARGS) and not hasattr(target, attribute):
-            assign(target, attribute, objects[edge.id])  # These are arguments, so the constructor has the last word.
+            # These are constructor arguments, so a value that the constructor has set is not overwritten.
+            assign(target, attribute, objects[edge.id])
 
 
 def _initialise(component: Component, objects: dict[str, Any]) -> None:

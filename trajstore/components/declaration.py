@@ -1,7 +1,7 @@
-"""What a run says about itself: its agent, hyperparameters, purpose, parent and backing files.
+"""A run's declaration: its agent, hyperparameters, purpose, parent and backing files.
 
-A run keeps what it first declared. For a trajectory all of it joins the cache scope, together with the code around
-the agent, and is worked out afresh whenever the run is opened.
+A run keeps its first declaration. For a trajectory, a digest of the declaration and of the code that the agent imports
+is appended to the cache scope. The digest is computed again whenever the run is opened.
 """
 
 from __future__ import annotations
@@ -49,7 +49,10 @@ class Declaration(NamedTuple):
 
 
 class Declarations:
-    """Those of one store object. `own` has the manifest that it registered each name and id from."""
+    """Checks and records the declarations made through one `Store` object.
+
+    `own` maps each component name and id that this object registered to the manifest it came from.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -62,7 +65,7 @@ class Declarations:
         self._lock = threading.Lock()
 
     def forget(self) -> None:
-        """Names may mean other versions from now on."""
+        """Forget which runs were checked, because a component name may now refer to another version."""
         self._checked = {}
 
     def graph(self, wanted: object) -> Graph:
@@ -74,7 +77,11 @@ class Declarations:
         return stored.graph(stored.find(wanted, self.own))
 
     def for_episode(self, run: str, given: Declaration) -> None:
-        """Only a run's first episode in this process reads the store and the files."""
+        """Check and record an episode's declaration.
+
+        The store and the files are read only for the run's first episode in this process, or if the declaration differs
+        from the one last checked.
+        """
         given = _checked(given)
         agent = getattr(given.agent, BUILT_FROM, given.agent)
         key = (agent.root.id if isinstance(agent, Graph) else agent, identity.digest(given.hyperparameters), *given[2:])
@@ -87,7 +94,10 @@ class Declarations:
                 self._checked[run] = key
 
     def for_trajectory(self, run: str, scope: str | None, given: Declaration) -> str | None:
-        """The scope to open the run with. A run that is resumed with nothing given is held to what it declared."""
+        """Check and record a trajectory's declaration, and return the scope to open the run with.
+
+        A run that is resumed without a declaration is checked against the one that it first made.
+        """
         run_id = identity.named_run_id(run)
         stored = self._engine.follower.settings(run_id)
         base, marked, _ = stored.scope.rpartition(_MARK) if stored else ("", "", "")
@@ -102,7 +112,7 @@ class Declarations:
                 paths = dict.fromkeys(file["given"] for file in values.from_json(first["files"]))
                 event = self._event(run, Declaration(first["agent_id"], backing_files=list(paths)), first["setup"])
             else:
-                return scope  # It joined a declared run's scope by giving that in full.
+                return scope  # This run declared nothing itself. It was given the full scope of a declared run.
             content = [[file["name"], file["hash"]] for file in values.from_json(event.files)]
             suffix = _MARK + identity.digest([event.setup, content, event.code]).hex()
             if stored is None:
@@ -115,7 +125,7 @@ class Declarations:
             return (scope or (base if marked else f"run:{run_id}")).removesuffix(suffix) + suffix
 
     def _earlier(self, run: str) -> list[dict[str, Any]]:
-        """The run's declarations, and last a row without `setup` if it was ever opened."""
+        """The run's declarations, oldest first, followed by a row without `setup` if the run was ever opened."""
         return self._engine.records(_EARLIER, {"run": identity.named_run_id(run)})
 
     def _event(self, run: str, given: Declaration, setup: str | None = None) -> RunDeclared:
@@ -146,7 +156,7 @@ class Declarations:
         )
 
     def _write(self, event: RunDeclared, earlier: list[dict[str, Any]]) -> None:
-        """On disk before the run is opened, so nobody sees the run without it."""
+        """Write the declaration before the run is opened, so that no reader sees the run without it."""
         if not any((row["files"], row["code"]) == (event.files, event.code) for row in earlier):
             self._engine.writer.append([event])
 

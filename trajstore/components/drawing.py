@@ -1,4 +1,4 @@
-"""A graph as a tree of text, as Mermaid and as DOT. Each is linear in the size of the graph."""
+"""Draws a component graph as a text tree, Mermaid or DOT. The output is linear in the size of the graph."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from trajstore.components.graph import Component, Graph
 
-_DEEPEST = 30  # Levels that are indented. Deeper ones are numbered, or a long chain would print a square.
+# Levels beyond this are numbered instead of indented. Otherwise the output would grow quadratically with depth.
+_DEEPEST = 30
 
 
 def describe(component: Component) -> str:

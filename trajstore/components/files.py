@@ -17,7 +17,7 @@ from trajstore.errors import InvalidValueError, reason
 
 
 def file_hash(path: str | Path) -> str | None:
-    """The SHA-256 of a regular file, or None if there is none. A file that cannot be read is not a missing one."""
+    """The SHA-256 of a regular file, or None if there is no such file. An unreadable file raises an error."""
     try:
         if not Path(path).is_file():
             return None
@@ -46,7 +46,10 @@ def check_sources(graph: Graph) -> None:
 
 
 def backing_files(paths: Iterable[str]) -> list[dict[str, Any]]:
-    """Each file, or all in each folder. `name` is the path from the given one's parent, so a moved copy has it too."""
+    """Describe each given file, and every file under each given folder.
+
+    `name` is relative to the parent of the given path, so it stays the same when the files are moved.
+    """
     found = []
     for given in paths:
         inside = sorted(_files_under(given)) if os.path.isdir(given) else [given]
@@ -70,7 +73,7 @@ def _files_under(root: str) -> Iterator[str]:
 
 
 def search_folders(graph: Graph) -> list[Path]:
-    """Where the sources' own imports are looked for: beside each source, and on its `python_path`."""
+    """The folders searched for local imports: each component's source folder and its `python_path`."""
     folders: dict[str, None] = {}
     for component in graph.members.values():
         for source in (source for source in component.sources[:1] if source.path):
@@ -81,7 +84,10 @@ def search_folders(graph: Graph) -> list[Path]:
 
 
 def surrounding_code(graph: Graph) -> dict[str, str]:
-    """Code that results depend on and ids do not cover: imported local modules, and what references stand for."""
+    """Fingerprint the code that affects results but is not covered by component ids.
+
+    That is the local modules that the sources import, and the packages that published references resolve to.
+    """
     code = _imported_modules(graph)
     for component in graph.members.values():
         if component.package is not None:
@@ -109,7 +115,10 @@ def module_name(package: str) -> str:
 
 
 def _installed(package: str) -> str:
-    """A package outside site-packages may be edited in place without a new version, so all its modules are hashed."""
+    """Fingerprint an installed package.
+
+    Outside site-packages it may be edited without a version change, so there all its modules are hashed.
+    """
     try:
         spec = importlib.util.find_spec(module_name(package).partition(".")[0])
     except ValueError:
@@ -143,7 +152,7 @@ def _imports(source: Path, folders: list[Path]) -> Iterator[Path]:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return  # It cannot be run either.
+        return  # A file that cannot be parsed cannot be run, so it imports nothing.
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)

@@ -1,7 +1,7 @@
-"""Components and their content ids. Nothing here recurses on a graph's depth.
+"""Components and their content-based ids. The algorithms are iterative, so a deep graph cannot overflow the stack.
 
-A cycle has no first member, so each strongly connected group is hashed as a whole: its members in order of name,
-with edges inside the group by name and edges out of it by id. A member's id hashes that digest with its name.
+A cycle has no first member, so each strongly connected group is hashed as a whole: its members in order of name, with
+edges inside the group given by name and edges out of it by id. A member's id is the hash of that digest and its name.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ class Dependency(msgspec.Struct, frozen=True):
 
 
 class SourceFile(msgspec.Struct, frozen=True):
-    """`hash` is the SHA-256 of the content, or None if there is no such file. The path is in no id."""
+    """`hash` is the SHA-256 of the content, or None if there is no such file. The path does not affect any id."""
 
     path: str
     hash: str | None = None

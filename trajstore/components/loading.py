@@ -1,4 +1,4 @@
-"""Getting at the classes of components: from the very bytes that were registered, or from installed packages."""
+"""Loads component classes, either from exactly the bytes that were registered or from installed packages."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ _lock = threading.RLock()
 
 
 class Modules:
-    """The local modules of one build. Each build has its own, so two versions of an agent can live side by side.
+    """The local modules of one build. Each build has its own, so two versions of an agent can be loaded at once.
 
-    While `active`, it is also the importer of the files beside the sources. No bytecode cache is consulted: that
-    goes by size and whole seconds, and would serve old code after a quick edit.
+    While `active`, this object is also the import hook for files next to the sources. It ignores the bytecode cache,
+    which is validated by file size and whole-second timestamps and so could serve old code after a quick edit.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -67,7 +67,7 @@ class Modules:
         if path not in self._modules:
             module = self._modules[path] = ModuleType(name or f"_trajstore_{next(_numbers)}_{path.stem}")
             module.__file__ = str(path)
-            sys.modules[module.__name__] = module  # Dataclasses and pickle look there.
+            sys.modules[module.__name__] = module  # Dataclasses and pickle look modules up in `sys.modules`.
         return self._modules[path]
 
     def exec_module(self, module: ModuleType) -> None:
@@ -92,7 +92,7 @@ def installed_module(component: Component) -> ModuleType:
         module = importlib.import_module(files.module_name(package))
     except ImportError as error:
         raise NotFoundError(
-            f"{component.name} needs the package {package} ({error}); install it, for nothing is downloaded"
+            f"{component.name} needs the package {package} ({error}); install it yourself, as nothing is downloaded"
         ) from error
     if component.version is not None:
         version = files.installed_version(package) or getattr(module, "__version__", None)

@@ -19,7 +19,10 @@ class Reference(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What it refers to. The alias belongs to the edge, so two aliases of one class are one component."""
+        """The reference without its alias.
+
+        The alias belongs to the edge, so two aliases of a class are one component.
+        """
         return f"{self.package}{f'=={self.version}' if self.version else ''}#{self.class_name}"
 
 

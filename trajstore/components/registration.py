@@ -1,4 +1,4 @@
-"""Writing components to the log, and finding them again by what people type."""
+"""Writes components to the log, and looks them up by name or id."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ _STORED = """
 
 
 def register(engine: Engine, drafts: Mapping[str, Component]) -> tuple[dict[str, Component], int]:
-    """The components with their ids, and how many the store lacked. One frame holds them, so it is all or none.
+    """Register components atomically, in one frame. Return them with their ids, and the number that were new.
 
-    A known component is written again only to say that it is the manifest's present version once more, or where
-    its files are now.
+    A known component is written again only if it has become its manifest's current version again, or its files have
+    moved.
     """
     hashed = cache(file_hash)
 
@@ -53,8 +53,8 @@ def register(engine: Engine, drafts: Mapping[str, Component]) -> tuple[dict[str,
     present = {(name, version, manifest): (key, sources) for key, name, version, manifest, sources, _ in rows}
     now = clock.after(rows[-1][-1] if rows else None)
     events = [_event(component, now) for component in components.values()]
-    if news := [e for e in events if present.get((e.name, e.version, e.manifest)) != (e.component_id, e.sources)]:
-        engine.writer.append(news)
+    if changed := [e for e in events if present.get((e.name, e.version, e.manifest)) != (e.component_id, e.sources)]:
+        engine.writer.append(changed)
     return components, sum(component.id not in known for component in components.values())
 
 
@@ -87,7 +87,7 @@ def _event(component: Component, now: int) -> ComponentRegistered:
 
 
 class Stored:
-    """The components of a store at one moment. One that several manifests hold is here once for each."""
+    """A snapshot of a store's components. A component that is in several manifests appears once for each."""
 
     def __init__(self, engine: Engine) -> None:
         self._newest_first = [
@@ -110,7 +110,10 @@ class Stored:
         ]
 
     def versions(self, wanted: str) -> list[Component]:
-        """Those with this id, name, name before `==`, or start of an id; the last registered first."""
+        """The components that match `wanted`, newest first.
+
+        It may be an id, a name with or without `==version`, or the prefix of an id.
+        """
         everything = self._newest_first
         found = (
             [one for one in everything if wanted in (one.id, one.name)]
@@ -125,13 +128,17 @@ class Stored:
         return found
 
     def find(self, wanted: str, own: Mapping[str, str | None]) -> Component:
-        """The present version. `own` has the manifest to prefer for an id or a name; else they must all agree."""
+        """The current version of the component `wanted`.
+
+        `own` maps names and ids to the manifest to prefer. Without a preference, the manifests that define the
+        component must agree on its version.
+        """
         present = {one.manifest: one for one in reversed(self.versions(wanted))}
         for one in present.values():
             if own.get(one.id if one.id.startswith(wanted) else one.name, "") == one.manifest:
                 return self._only(wanted, [one])
-        rivals = [one for one in present.values() if one.manifest is None or os.path.exists(one.manifest)]
-        return self._only(wanted, rivals or list(present.values()))
+        existing = [one for one in present.values() if one.manifest is None or os.path.exists(one.manifest)]
+        return self._only(wanted, existing or list(present.values()))
 
     def _only(self, wanted: str, found: list[Component]) -> Component:
         if not any(wanted == one.name or one.id.startswith(wanted) for one in found):  # `name==version` keys.
@@ -142,7 +149,7 @@ class Stored:
         return next((one for one in found if all(file_hash(s.path) == s.hash for s in one.sources)), found[0])
 
     def graph(self, root: Component) -> Graph:
-        """With the files as the root's own manifest locates them."""
+        """The root and all its dependencies, with the file paths registered from the root's manifest."""
         known = {one.id: one for one in self._newest_first if one.manifest == root.manifest}
         members, pending = {root.id: root}, [root]
         for component in pending:

@@ -32,9 +32,10 @@ class Registry:
         self._declarations = declarations
 
     def register(self, manifest: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Component]:
-        """Register a manifest file, or its content with paths from the working directory. No code is run.
+        """Register a manifest, given as a file or as a mapping. No code is run.
 
-        Gives the components by name. From now on, this store object takes those names to mean this manifest's.
+        Paths in a mapping are relative to the working directory. Returns the components by name. From then on, this
+        store object resolves those names to this manifest's components.
         """
         notes: list[str] = []
         if isinstance(manifest, Mapping):
@@ -48,7 +49,7 @@ class Registry:
         return found
 
     def build(self, name: str | Component) -> Any:
-        """Run the code of the component of this name or id: an instance, with an attribute for each dependency.
+        """Instantiate the component with this name or id, with an attribute for each dependency. This runs its code.
 
         Source that differs from what was registered is refused. Published components come from installed packages.
         """

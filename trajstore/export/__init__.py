@@ -1,1 +1,1 @@
-"""Data out."""
+"""Exports runs and query results to files."""

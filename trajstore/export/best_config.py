@@ -1,4 +1,7 @@
-"""A run's best configuration as a CloudAI test file. What TOML or a test file cannot hold is noted, never hidden."""
+"""Exports a run's best configuration as a CloudAI test file.
+
+Values that TOML or a test file cannot represent are reported in notes.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ class BestConfig(NamedTuple):
 
 
 def best_configs(engine: Engine, runs: Sequence[Run]) -> Iterator[BestConfig]:
-    """One for each run that has a best trial."""
+    """Yield a configuration for each run that has a best trial."""
     for best in engine.records(_BEST.format(pattern(runs))):
         action, env_params, settings = (
             values.from_json(best[part] or "{}") for part in ("action", "env_params", "settings")
@@ -83,7 +86,7 @@ def _nested(arguments: dict[str, Any], notes: list[str]) -> dict[str, Any]:
 
 
 def _for_toml(value: Any, path: str, notes: list[str]) -> Any:
-    """None for a value that must be left out."""
+    """Convert a value to what TOML can represent. Return None if it must be left out."""
     if isinstance(value, dict):
         items = {key: _for_toml(item, f"{path}.{key}" if path else key, notes) for key, item in value.items()}
         notes += [

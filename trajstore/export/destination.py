@@ -1,4 +1,4 @@
-"""Where an export goes. It appears whole or not at all, and replaces nothing unless asked to."""
+"""The destination of an export. A file or folder appears atomically, and replaces nothing without `force`."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Destination:
             yield draft
             for path in [*draft.rglob("*"), draft]:
                 self.engine.disk.sync_path(path)
-            self._check(target, is_folder=is_folder)  # It may have appeared meanwhile.
+            self._check(target, is_folder=is_folder)  # The target may have been created during the export.
             _put_in_place(draft, target)
             self.engine.disk.sync_path(target.parent)
         except OSError as error:
@@ -79,7 +79,7 @@ class Destination:
             wanted = "a folder" if is_folder else "a regular file"
             raise InvalidValueError(f"{self.path} exists and is not {wanted}; choose another output")
         if is_folder and not (target / MARKER).exists():
-            raise InvalidValueError(f"{self.path} holds files that are no export; choose a new or empty folder")
+            raise InvalidValueError(f"{self.path} holds files that no export wrote; choose a new or empty folder")
         if not self.force:
             raise InvalidValueError(f"{self.path} exists; give --force to replace it")
 
@@ -98,13 +98,13 @@ def _put_in_place(draft: Path, target: Path) -> None:
 
 
 def run_key(name: str, run_id: str) -> str:
-    """A file name that only this run has, and that no reader takes for a number or a hidden file."""
+    """A file name that is unique to this run and cannot be mistaken for a number or a hidden file."""
     readable = re.sub(r"[^A-Za-z0-9-]+", "_", name)[-100:].strip("_-")
     return f"{readable or 'run'}_{run_id}"
 
 
 def run_paths(runs: Sequence[Run]) -> dict[str, str]:
-    """A relative path by run id: the run's name where that is portable and unique, else its key."""
+    """Map each run id to a relative path: the run's name if that is portable and unique, else its `run_key`."""
     uses = Counter(name.lower() for run in runs for name in (run.run, run_key(run.run, run.run_id)))
 
     def is_kept(name: str) -> bool:

@@ -41,7 +41,7 @@ _TRAJECTORIES = ("trajectory.csv", "trajectory.jsonl")
 
 @dataclass(frozen=True)
 class Request:
-    """`query`, if given, stands in for the trials of `runs`."""
+    """What to export. If `query` is given, its rows are exported instead of the trials of `runs`."""
 
     engine: Engine
     form: ExportFormat

@@ -37,7 +37,10 @@ WHERE json_exists(metadata, '$.env_key') AND json_exists(metadata, '$.env')
 
 
 class MinariExport:
-    """The episodes whose id the query selects. An agent with observations of its own has episodes of its own."""
+    """Exports the episodes whose ids the query selects.
+
+    If agents have separate observations, each agent's part becomes a separate Minari episode.
+    """
 
     def __init__(self, engine: Engine, query: str) -> None:
         self._episodes = read_episodes(engine, query)
@@ -103,7 +106,7 @@ class MinariExport:
     def _buffer(self, episode: EpisodeArrays, observation_space: Space[Any], action_space: Space[Any]) -> EpisodeBuffer:
         truncations = episode.truncations.copy()
         if not (episode.terminations[-1] or truncations[-1]):
-            truncations[-1] = True  # As Minari's own collector ends an episode that was cut short.
+            truncations[-1] = True  # Minari's own collector also marks an unfinished episode as truncated.
             self._noted["unfinished episodes marked as truncated"] += 1
         infos = stack(episode.infos) if any(episode.infos) else {}
         if not (isinstance(infos, dict) and _is_numeric(infos)):
@@ -131,7 +134,7 @@ def _name(episode: EpisodeArrays) -> str:
 
 
 def _dataset_id(path: Path | None) -> str:
-    """Under Minari's own folder, the folders above the dataset are its namespace."""
+    """The dataset's id. Inside Minari's datasets folder, the id includes the parent folders as its namespace."""
     if path is None or not re.fullmatch(r"[-\w]+-v\d+", path.name):
         raise InvalidValueError("a Minari dataset is a folder with a version in its name; give --output NAME-v0")
     root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets").resolve()
@@ -145,7 +148,7 @@ def _is_numeric(stacked: Any) -> bool:
 
 
 def _is_name(key: Any) -> bool:
-    """HDF5 would take any other key for a path."""
+    """Whether HDF5 can use the key as a plain name, without interpreting it as a path."""
     return type(key) is str and key not in ("", ".") and "/" not in key
 
 
@@ -166,7 +169,7 @@ def _widest(stacked: Any, path: str) -> Space[Any]:
 
 
 def _shaped(stacked: Any, space: Space[Any], path: str) -> Any:
-    """In the containers that Minari expects for the space. Values and dtypes stay as they were recorded."""
+    """Arrange values in the containers that Minari expects for the space, keeping the recorded values and dtypes."""
     if isinstance(space, spaces.Dict):
         if isinstance(stacked, dict) and stacked.keys() == space.keys() and all(map(_is_name, stacked)):
             return {key: _shaped(stacked[key], part, f"{path}[{key!r}]") for key, part in space.items()}

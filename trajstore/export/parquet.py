@@ -1,7 +1,7 @@
 """Parquet, as one file or as a Hive-style folder with a partition per run. JSON columns are plain text.
 
-The partition column is a key of its own. A run's name makes a poor one: it need not be unique or fit in a file
-name, and readers guess a partition's type from its text.
+The partition column is `run_key` and not the run's name, because a name need not be unique or valid in a file name, and
+because readers guess a partition's type from its text.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def write_file(selection: Selection, file: BinaryIO) -> int:
 
 
 def write_partitions(selection: Selection, folder: Path) -> int:
-    """The selection has each run's rows together."""
+    """Write one partition per run. The rows of each run must be contiguous in the selection."""
     count = 0
     for name, pieces in itertools.groupby(_by_run(_batches(selection)), key=lambda piece: piece[0]):
         (folder / name).mkdir(exist_ok=True)

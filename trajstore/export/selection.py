@@ -16,12 +16,12 @@ BATCH_ROWS = 16_384
 
 
 def pattern(runs: Sequence[Run]) -> str:
-    """The runs, as the SQL text that the macros take."""
+    """The runs' ids as a comma-separated SQL literal, which is how the macros take a list of runs."""
     return literal(",".join(run.run_id for run in runs))
 
 
 def trials_query(runs: Sequence[Run], *, typed: bool) -> str:
-    """Each run's trials are together and in order."""
+    """A query for the runs' trials, grouped by run and in order within each run."""
     if typed:
         return f"FROM flat_trials({pattern(runs)})"
     chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
@@ -36,7 +36,10 @@ class Selection:
         self.columns, self.types = empty.columns, empty.types
 
     def batches(self, expressions: Sequence[str]) -> Iterator[Any]:
-        """Arrow batches of expressions over the columns, which are #1, #2 and so on. There is at least one."""
+        """Evaluate the expressions and yield at least one Arrow batch.
+
+        Expressions refer to columns as #1, #2 and so on.
+        """
         return self._engine.batches(f"SELECT {', '.join(expressions)} FROM ({self._query}\n)", BATCH_ROWS)
 
 

@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def inert(text: str) -> str:
-    """With control characters, which a terminal would act on, spelled out as escapes."""
+    """Escape control characters, so that the text is safe to print on a terminal."""
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -51,7 +51,7 @@ def as_text(value: Any) -> str:
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:
-    """A repeated name gets its column's number, and never another column's name."""
+    """Make column names unique by appending the column's number to a duplicate, avoiding every other column's name."""
     names: dict[str, None] = {}
     for number, column in enumerate(columns, 1):
         name = column

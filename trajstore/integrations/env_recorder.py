@@ -1,4 +1,4 @@
-"""What the environment wrappers share: starting episodes that say which environment they come from."""
+"""Shared by the environment wrappers: starts episodes with metadata that identifies their environment."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ from trajstore.store import Store
 
 
 class EnvRecorder:
-    """The description of an environment is long, so only the first episode has it, as `env`. All have its `env_key`."""
+    """Starts the episodes of one environment.
+
+    The environment's description is long, so only the first episode stores it, as `env`. Every episode stores its hash,
+    as `env_key`.
+    """
 
     def __init__(self, store: Store, run: str, env: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
         if not isinstance(store, Store):
@@ -36,12 +40,12 @@ class EnvRecorder:
 
 
 def kept(action: Any) -> Any:
-    """The action as it is now, before an environment can clip it in place."""
+    """Copy a mutable action, because an environment may clip it in place."""
     return copy.deepcopy(action) if hasattr(action, "__setitem__") or type(action) is tuple else action
 
 
 def reset_options(options: Mapping[str, Any] | None) -> Any:
-    """Options are for the environment and may be anything, so those that cannot be stored are kept as text."""
+    """Make `reset` options storable. They may be any objects, so an unsupported value is stored as its `repr`."""
     result = {}
     for key, value in (options or {}).items():
         try:

@@ -50,7 +50,7 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """That of the wrapped environment: one that is made from it does not record."""
+        """The wrapped environment's spec. An environment that is made from this spec does not record episodes."""
         return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -86,13 +86,13 @@ _IMMUTABLE = {int, np.int64}
 
 
 class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
-    """Records each slot's episodes apart, in any autoreset mode. The arguments are as for `RecordEpisodes`."""
+    """Records each sub-environment's episodes separately, in any autoreset mode. Arguments as for `RecordEpisodes`."""
 
     def __init__(
         self, env: Any, store: Store, run: str, *, infos: bool = True, metadata: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__(env)
-        # The attribute comes first, because two vector environments of one class may share their metadata dict.
+        # Prefer the attribute, because two vector environments of one class may share their metadata dict.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if mode is None:
             raise InvalidValueError('the vector environment must name its mode in metadata["autoreset_mode"]')
@@ -111,7 +111,8 @@ class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignor
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         others = dict(options or {})
-        mask = others.pop("reset_mask", None)  # Now, since the environment removes it from the caller's dict.
+        # Read the mask before the reset, which removes it from the caller's dict.
+        mask = others.pop("reset_mask", None)
         if mask is None or not (self._has_sub_envs or self._mode is AutoresetMode.DISABLED):
             mask = np.ones(self.num_envs, dtype=bool)
         given = reset_options(others)
@@ -122,7 +123,8 @@ class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignor
             self._episodes[slot] = None
         seen = list(iterate(self.observation_space, observations))
         for slot in slots:
-            own, shared = None, seed  # An environment that is vectorised by itself has one generator for all slots.
+            # A natively vectorised environment has one random generator for all its sub-environments.
+            own, shared = None, seed
             if seed is not None and self._has_sub_envs:
                 own, shared = seed + slot if np.ndim(seed) == 0 else seed[slot], None
             self._episodes[slot] = self._recorder.start(
@@ -168,7 +170,7 @@ class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignor
 
 
 def _unbatch(info: Mapping[Any, Any], slot: int, count: int) -> dict[Any, Any]:
-    """Beside each `key` is a mask `_key` that says which slots have it."""
+    """Extract one sub-environment's info. Each `key` has a mask `_key` that says which sub-environments have it."""
     own = {}
     for key, value in info.items():
         mask = info.get(f"_{key}")

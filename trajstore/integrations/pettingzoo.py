@@ -51,7 +51,7 @@ class RecordAECEpisodes(BaseWrapper[Any, Any, Any]):
     def step(self, action: Any) -> None:
         env, taken = self.env, kept(action)
         actor = env.agent_selection
-        leaves = actor in self._finished  # The extra turn of a finished agent is no transition.
+        leaves = actor in self._finished  # A finished agent takes one extra turn to leave, which is not a transition.
         env.step(action)
         episode, self._episode = self._episode, None
         if episode is not None and not (leaves and episode.finished):
@@ -60,7 +60,11 @@ class RecordAECEpisodes(BaseWrapper[Any, Any, Any]):
         self._episode = episode
 
     def _rows(self, actor: Any, action: Any) -> list[dict[str, Any]]:
-        """Rewards come from `rewards`, which has this move's alone, and never from `last`, which repeats them."""
+        """The rows of one move.
+
+        Rewards are read from `env.rewards`, which covers only this move. `env.last()` accumulates rewards, so it would
+        count them twice.
+        """
         env, rows = self.env, []
         for agent in dict.fromkeys(env.agents if actor is None else [actor, *env.agents]):
             terminated, truncated = env.terminations.get(agent, False), env.truncations.get(agent, False)
@@ -163,7 +167,8 @@ def _by_name(by_agent: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _record(episode: Episode, rows: list[dict[str, Any]], *, over: bool, new_step: bool) -> None:
-    if over and not rows and not episode.finished:  # The last agent left without a word.
+    # The last agent was removed without producing a row, so add a step that ends the episode.
+    if over and not rows and not episode.finished:
         episode.step(action=None, simultaneous=True, last=True)
     for number, row in enumerate(rows, 1):
         episode.step(**row, simultaneous=number > 1 or not new_step, last=over and number == len(rows))

@@ -11,7 +11,7 @@ from trajstore.errors import InvalidValueError
 
 
 def describe(space: Space[Any]) -> dict[str, Any]:
-    """A space of another type is only named."""
+    """Describe a space as plain values. For an unsupported type, only the type's name is kept."""
     if isinstance(space, spaces.Box):
         bounds = {"low": _bound(space.low), "high": _bound(space.high)}
         return {"type": "Box", "dtype": str(space.dtype), "shape": list(space.shape), **bounds}

@@ -1,4 +1,4 @@
-"""What a closure has captured, as part of its cache key. `make(2)` and `make(3)` must not answer for each other."""
+"""Adds a closure's captured values to its cache key, so that `make(2)` and `make(3)` do not share results."""
 
 from __future__ import annotations
 
@@ -15,41 +15,46 @@ from typing import Any
 from trajstore import identity, values
 from trajstore.errors import TrajstoreError
 
-ORIGINAL = "_trajstore_memoises"  # An attribute of a memoised function.
+ORIGINAL = "_trajstore_memoises"  # The attribute in which a memoised wrapper keeps the original function.
 
 
 class Captures:
-    """A change that a call itself makes to a captured value, such as a counter's, is no change of input."""
+    """Tracks a function's captured values between calls.
+
+    A change that the call itself makes, such as incrementing a counter, does not change the cache key.
+    """
 
     def __init__(self, function: FunctionType, ignore: Collection[str]) -> None:
         self._function = function
         self._ignore = ignore
         self._tokens: dict[int, tuple[object, str]] = {}  # Holding the object keeps its id from being reused.
         self._inputs: dict[str, bytes] = {}
-        self._left: dict[str, bytes] = {}
-        self._logs: dict[CodeType, set[str]] = {}
+        self._after_last_call: dict[str, bytes] = {}
+        self._append_only: dict[CodeType, set[str]] = {}
 
     def before_call(self) -> str:
         """The digest of the captured values; empty if there are none."""
-        now, left, earlier = self._digests(), self._left, self._inputs
-        inputs = {name: earlier.get(name, new) if left.get(name) == new else new for name, new in now.items()}
-        self._inputs, self._left = inputs, now
+        now, after_last_call, earlier = self._digests(), self._after_last_call, self._inputs
+        inputs = {
+            name: earlier.get(name, new) if after_last_call.get(name) == new else new for name, new in now.items()
+        }
+        self._inputs, self._after_last_call = inputs, now
         return identity.digest(inputs).hex() if inputs else ""
 
     def after_call(self) -> None:
-        self._left = self._digests()
+        self._after_last_call = self._digests()
 
     def _digests(self) -> dict[str, bytes]:
         return {name: identity.digest(value) for name, value in self._captured(self._function, ()).items()}
 
     def _captured(self, function: FunctionType, callers: tuple[object, ...]) -> dict[str, Any]:
         code = function.__code__
-        if code not in self._logs:
-            self._logs[code] = set(code.co_freevars) - _names_read(code)
+        if code not in self._append_only:
+            self._append_only[code] = set(code.co_freevars) - _names_read(code)
         return {
             name: self._plain(name, value, (*callers, function))
             for name, value in cells(function).items()
-            if name not in self._ignore and name not in self._logs[code]
+            if name not in self._ignore and name not in self._append_only[code]
         }
 
     def _plain(self, name: str, value: Any, callers: tuple[object, ...]) -> Any:
@@ -85,7 +90,7 @@ def cells(function: FunctionType) -> dict[str, Any]:
 
 
 def _names_read(code: CodeType) -> set[str]:
-    """The captured names that are used for more than `name.append(...)`, which cannot bear on a result."""
+    """The captured names that the code uses other than as `name.append(...)`, which cannot affect its result."""
     instructions = (item for item in dis.get_instructions(code) if item.opname != "EXTENDED_ARG")
     read = {
         first.argval
@@ -96,7 +101,7 @@ def _names_read(code: CodeType) -> set[str]:
 
 
 def qualified_name(item: Any) -> str:
-    """A script is `__main__` in its spawned workers too."""
+    """Return `module:qualname`. In spawned workers a script is `__mp_main__`, which is mapped back to `__main__`."""
     return f"{'__main__' if item.__module__ == '__mp_main__' else item.__module__}:{item.__qualname__}"
 
 
@@ -107,6 +112,6 @@ def function_name(function: FunctionType) -> str:
 
 
 def _text(code: CodeType) -> list[Any]:
-    """All lambdas have one name, so their code must tell them apart."""
+    """The parts of a code object that identify a lambda, since all lambdas have the same name."""
     constants = [_text(item) if inspect.iscode(item) else repr(item) for item in code.co_consts]
     return [code.co_code, constants, list(code.co_names), list(code.co_varnames), list(code.co_freevars)]

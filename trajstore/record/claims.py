@@ -1,7 +1,7 @@
-"""Claims: while one worker runs a job, others that want it wait and get its result.
+"""Claims: while one worker runs a job, other workers that want the same job wait and reuse its result.
 
-Results come from the log alone, and a claim only decides who runs next. So when claims fail, the worker warns and
-goes on without one, which may run a job twice but cannot give a wrong result.
+Results come only from the log, and a claim only decides who runs next. So if claiming fails, the worker warns and
+continues without the claim. That may run a job twice but cannot give a wrong result.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ _swept: set[Path] = set()
 
 
 class _Worker:
-    """What one thread holds and waits for. A forked child inherits that of the thread that forked it."""
+    """The claims that one thread holds and waits for. A forked child inherits those of the thread that forked it."""
 
     def __init__(self) -> None:
         self.tokens: set[str] = set()
@@ -56,8 +56,8 @@ def claimed(
 ) -> Iterator[_T | None]:
     """Yield the first result of `find` that is not None, or yield None and hold the claim until the block ends.
 
-    `name` is any text that identifies the job. Store the result before leaving the block. `on_wait` is told once
-    whom this worker waits for.
+    `name` is any text that identifies the job. Store the result before leaving the block. If this worker has to wait,
+    `on_wait` is called once with a message that names the holder.
     """
     found = find()
     if found is None:
@@ -85,7 +85,10 @@ def _wait(claim: _Claim, find: Callable[[], _T | None], on_wait: Callable[[str],
 
 @contextlib.contextmanager
 def turn_to_number(engine: Engine, run_id: str) -> Iterator[None]:
-    """Let one process at a time choose the next step of a run. A result is waiting, so this soon gives up."""
+    """Let one process at a time choose a run's next step number.
+
+    The caller has a result waiting to be stored, so after `TURN_WAIT_S` this warns and continues without the lock.
+    """
     with contextlib.closing(_Claim(engine, engine.layout.turns, run_id, "a step number may repeat")) as claim:
         deadline = time.monotonic() + TURN_WAIT_S
         while not claim.try_to_take(TURN_SILENCE_S):
@@ -97,7 +100,7 @@ def turn_to_number(engine: Engine, run_id: str) -> Iterator[None]:
 
 
 class _Claim:
-    """One worker's attempt to hold one claim. `risk` says in a warning what a failure may cost."""
+    """One worker's attempt to hold one claim. `risk` is the consequence of a failure, for use in the warning."""
 
     def __init__(self, engine: Engine, parent: Path, name: str, risk: str) -> None:
         self._disk = engine.disk
@@ -110,13 +113,14 @@ class _Claim:
         self._heartbeats = threading.Thread(target=self._beat, name="trajstore-claim", daemon=True)
         self.other: Holder | None = None
         self._pause_s = _FIRST_PAUSE_S
-        # Silence is the sum of this worker's own pauses. So it needs no other host's clock, and time in which this
-        # worker was suspended or the file server was away does not count against the holder.
+        # The time since the holder's last heartbeat, measured as the sum of this worker's own pauses. That needs no
+        # other host's clock, and it excludes time in which this worker was suspended or the file server was
+        # unreachable.
         self._silent_s = 0.0
         self._waited_s = 0.0
 
     def try_to_take(self, silence_s: float) -> bool:
-        """True when the wait is over: the claim is this worker's, or it has warned that it cannot have it."""
+        """Return True when the wait is over: this worker either holds the claim or has warned that it cannot get it."""
         try:
             over = self._try_to_take(silence_s)
         except (OSError, RuntimeError) as error:  # A RuntimeError says that no thread can be started.
@@ -146,7 +150,10 @@ class _Claim:
         return True
 
     def _is_waiting_for_this_worker(self, holder: Holder | None) -> bool:
-        """Follow who waits for whom. Workers that nest their claims in different orders would wait for ever."""
+        """Detect a deadlock by following which claim each holder waits for.
+
+        Workers that nest their claims in different orders would otherwise wait forever.
+        """
         visited = set()
         while holder is not None and self._worker.tokens and holder.token not in visited:
             if holder.token in self._worker.tokens:
@@ -178,7 +185,7 @@ class _Claim:
 
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT_S):
-            with contextlib.suppress(OSError):  # The next one may work. If the claim is lost, `close` warns.
+            with contextlib.suppress(OSError):  # The next heartbeat may succeed. If the claim is lost, `close` warns.
                 if (holder := self._own_file()) is not None:
                     self._folder.beat(holder, self._worker.awaited)
 

@@ -23,7 +23,7 @@ _RESERVED = ("step", "status", "cached", "elapsed_s", "error", "min_samples", "m
 
 @dataclasses.dataclass(frozen=True)
 class TrialResult:
-    """What every entry has."""
+    """The component that every entry has: its action, reward and observation."""
 
     action: Mapping[str, Any]
     reward: float | None
@@ -41,11 +41,11 @@ class EnvParamsSample:
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """A component type, inspected."""
+    """The name, fields and identity flag of a component type."""
 
     cls: type
     name: str
-    fields: dict[str, str]  # With their annotations, as text.
+    fields: dict[str, str]  # Maps each field's name to its annotation, as text.
     required: frozenset[str]
     is_identity: bool
 
@@ -84,7 +84,7 @@ def inspect_type(cls: type) -> Kind:
         required = {name for name in fields if defaults.get(name, msgspec.NODEFAULT) is msgspec.NODEFAULT}
     else:
         raise InvalidTypeError(f"the component {cls.__name__} must be a dataclass or a msgspec.Struct")
-    # Annotated without ClassVar, the flag is a field; it is still the flag.
+    # If the flag is annotated without ClassVar it appears as a field. Treat it as the flag anyway.
     is_identity = bool(defaults.get(_FLAG) if fields.pop(_FLAG, None) else getattr(cls, _FLAG, False))
     if is_identity and not frozen:
         raise InvalidTypeError(f"the component {cls.__name__} contributes to identity, so it must be frozen")
@@ -122,7 +122,10 @@ class Components:
         self.identifying = [kind for kind in self.custom if kind.is_identity]
 
     def check(self, given: Mapping[str, Any], kinds: list[Kind], *, complete: bool = True) -> list[Kind]:
-        """The kinds to build from these fields. Unless `complete`, results may be absent, as for a failed trial."""
+        """Validate the given fields and return the kinds to build from them.
+
+        Unless `complete` is set, components that are not part of the identity may be absent, as in a failed trial.
+        """
         known = [name for kind in kinds for name in kind.fields]
         if unknown := [name for name in given if name not in known]:
             what = "field" if kinds is self.custom else "identity field"
@@ -140,7 +143,7 @@ def identity_digest(built: Iterable[tuple[Kind, dict[str, Any]]]) -> bytes | Non
 
 
 def restore(value: Any, hint: Any) -> Any:
-    """A stored value as the type it is annotated with: tuples, sets, enums and nested classes come back."""
+    """Convert a stored value back to its annotated type, such as a tuple, set, enum or nested class."""
     try:
         return msgspec.convert(_untagged(value), hint, builtin_types=(bytes,), dec_hook=_construct)
     except (msgspec.ValidationError, TypeError, NameError):
@@ -185,7 +188,7 @@ def instantiate(cls: type[_T], stored: Mapping[str, Any]) -> _T:
 
 
 def with_fields(cls: type[_T], fields: Mapping[str, Any]) -> _T:
-    """A dataclass that does not run its `__post_init__` again: the stored fields are the ones that it left."""
+    """Create a dataclass instance without calling `__post_init__`, whose effects are already in the stored fields."""
     instance = object.__new__(cls)
     for name, value in fields.items():
         object.__setattr__(instance, name, value)

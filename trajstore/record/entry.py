@@ -13,7 +13,7 @@ _SHOWN = ("run", "step", "status", "reward", "action")
 
 
 class Entry:
-    """Every container that an entry gives out is a new copy, so changing it changes nothing stored or cached."""
+    """One stored trial. Every dict or list that it returns is a new copy, so changing that affects nothing stored."""
 
     __slots__ = ("_trial", "_types")
 
@@ -43,7 +43,7 @@ class Entry:
 
     @property
     def extra(self) -> dict[str, Any]:
-        """The fields of its components as plain values, or the further columns of an ingested row."""
+        """The fields of the entry's components as plain values, or the additional columns of an ingested row."""
         return self._part("extra") or {}
 
     @property
@@ -52,7 +52,7 @@ class Entry:
 
     @property
     def cached(self) -> bool:
-        """Whether it repeats another trial's result instead of being a measurement."""
+        """Whether this entry repeats another trial's result instead of being a new measurement."""
         return cast(bool, self._trial.cached)
 
     @property
@@ -65,7 +65,7 @@ class Entry:
 
     @property
     def run(self) -> str:
-        """The name of the run that it belongs to, which for a hit may be any run in the scope."""
+        """The name of the entry's run. For a cache hit, this may be any run in the scope."""
         return cast(str, self._trial.run)
 
     @property
@@ -107,7 +107,7 @@ class Entry:
         return hash(self._trial.trial)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """For returning an entry from a worker process: its own fields, not the buffers that they are in."""
+        """Pickle only this entry's fields, not the shared buffers that hold them, so a worker process can return it."""
         return Entry, (detached(self._trial), self._types)
 
     def __repr__(self) -> str:

@@ -66,28 +66,34 @@ class Episode:
         size = len(first[0]) + len(first[1]) + len(started.metadata or "")
         if size > values.MAX_RECORD_BYTES:
             raise InvalidValueError(f"the first observation with its info and metadata is {values.TOO_LARGE}")
-        news = self._announcements(run, started.run_id)
+        new_events = self._announcements(run, started.run_id)
         start = (self._key, -1, 0, None, None, Raw(first[0]), None, False, False, False, None, Raw(first[1]))
-        self._buffer.add(start, size, [event for events in news.values() for event in events] + [started])
-        _announced[engine].update(news)  # Only now, so that no thread's episode reaches the log before its run.
+        self._buffer.add(start, size, [event for events in new_events.values() for event in events] + [started])
+        # Mark these as announced only after buffering them, so that no thread's episode reaches the log before its run.
+        _announced[engine].update(new_events)
 
     def _announcements(self, run: str, run_id: str) -> dict[tuple[object, ...], list[Event]]:
-        """The run and the roles, the first time that this writer uses them."""
+        """The events that declare the run and the roles, if this writer has not written them yet."""
         presence, announced = self._engine.presence, _announced.setdefault(self._engine, set())
-        news: dict[tuple[object, ...], list[Event]] = {}
+        new_events: dict[tuple[object, ...], list[Event]] = {}
         if (presence.id, run_id) not in announced:
-            sign = presence.begin()
+            heartbeat = presence.begin()
             scope = f"run:{run_id}"
-            news[sign.writer, run_id] = [
-                sign,
+            new_events[heartbeat.writer, run_id] = [
+                heartbeat,
                 RunOpened(
-                    time_ns=sign.time_ns, run_id=run_id, run=run, scope=scope, kind="episodes", writer=sign.writer
+                    time_ns=heartbeat.time_ns,
+                    run_id=run_id,
+                    run=run,
+                    scope=scope,
+                    kind="episodes",
+                    writer=heartbeat.writer,
                 ),
             ]
         if self._roles is not None and (presence.id, "roles", self._roles.id) not in announced:
             declared = RolesDeclared(time_ns=time.time_ns(), roles_id=self._roles.id, spec=self._roles.spec)
-            news[presence.id, "roles", self._roles.id] = [declared]
-        return news
+            new_events[presence.id, "roles", self._roles.id] = [declared]
+        return new_events
 
     @property
     def episode_id(self) -> str:
@@ -150,7 +156,8 @@ class Episode:
             self._key, self._position, number, agent, Raw(action_data), Raw(observation_data), reward,
             terminated, truncated, ends, rejected, Raw(info_data),
         )  # fmt: skip
-        self._position += 1  # First, so that a KeyboardInterrupt can never make two steps share a position.
+        # Increment before adding, so that a KeyboardInterrupt can never make two steps share a position.
+        self._position += 1
         try:
             self._buffer.add(step, size)
         except StorageError:

@@ -25,7 +25,10 @@ _R = TypeVar("_R")
 
 @dataclasses.dataclass(frozen=True)
 class CachedFunction:
-    """Keeps two functions in one scope, or two closures of one function, from answering for each other."""
+    """Adds a function's name and captured values to the cache key.
+
+    This keeps two functions in one scope, or two closures of one function, from sharing results.
+    """
 
     contributes_to_identity: ClassVar[bool] = True
 
@@ -35,7 +38,7 @@ class CachedFunction:
 
 @dataclasses.dataclass(frozen=True)
 class CachedReturn:
-    """What `shapes.describe` says of the result."""
+    """The result's original types, from `shapes.describe`, so that a cache hit can restore them."""
 
     shape: Any = None
 
@@ -43,7 +46,10 @@ class CachedReturn:
 def memoize(
     function: Callable[_P, _R], open_run: Callable[[], Trajectory], ignore: Collection[str], *, claim: bool = False
 ) -> Callable[_P, _R]:
-    """`open_run` is called at the first call, so that importing a decorated function writes nothing."""
+    """Wrap `function` in a cache.
+
+    `open_run` is deferred to the first call, so importing the function writes nothing.
+    """
     plain_function = _checked(function)
     ignore = {ignore} if isinstance(ignore, str) else set(ignore)
     name, signature = captures.function_name(plain_function), inspect.signature(function)
@@ -88,7 +94,7 @@ def memoize(
 
 def _checked(function: Callable[..., object]) -> FunctionType:
     if not isinstance(function, FunctionType) or not inspect.isfunction(inspect.unwrap(function)):
-        raise InvalidTypeError(f"only plain functions can be cached, as the state of {function!r} is no argument")
+        raise InvalidTypeError(f"only plain functions can be cached, as the key would omit the state of {function!r}")
     tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if any(test(function) for test in tests):
         raise InvalidTypeError(f"{function.__qualname__} is a coroutine or generator function; it cannot be cached")
@@ -96,7 +102,10 @@ def _checked(function: Callable[..., object]) -> FunctionType:
 
 
 def _local_classes(function: FunctionType) -> shapes.Classes:
-    """Classes defined inside a function cannot be found by name, but the function that returns one has it at hand."""
+    """The classes in the function's closure and type hints.
+
+    A class that is defined inside a function cannot be looked up by name, so these are needed to rebuild a result.
+    """
     near = [*captures.cells(inspect.unwrap(function)).values(), *type_hints(function).values()]
     return {captures.qualified_name(item): item for item in near if isinstance(item, type)}
 
@@ -133,7 +142,10 @@ def _measurement(result: object, started: float, classes: shapes.Classes) -> dic
 
 
 def _record(run: Trajectory, key: dict[str, Any], outcome: Callable[[], dict[str, Any]]) -> None:
-    """The caller gets the function's own result or exception, which may have cost hours, whatever the store says."""
+    """Store the outcome, and only warn if that fails.
+
+    The call may have taken hours, so the caller must still get its result or exception.
+    """
     try:
         run.append(**key, **outcome())
     except TrajstoreError as error:

@@ -1,4 +1,4 @@
-"""What an environment's `reset` and `step` return, in whichever convention it follows."""
+"""Normalises what an environment's `reset` and `step` return, whichever API convention it follows."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ class Outcome(NamedTuple):
 
 
 def was_cut_off(info: Any) -> bool:
-    """Whether an episode that is merely `done` ran into a step limit."""
+    """Whether an episode that reports only `done` was truncated by a step limit."""
     return isinstance(info, Mapping) and (
         bool(info.get("TimeLimit.truncated")) or str(info.get("reason")) == "max_steps_reached"
     )
 
 
 def of_reset(result: Any) -> tuple[Any, Any]:
-    """The first observation and its info. A pair whose second part is a dict is Gymnasium's."""
+    """The first observation and its info. A pair ending in a dict is read as Gymnasium's `(observation, info)`."""
     if hasattr(result, "observation") and any(hasattr(result, name) for name in ("reward", "done", "info")):
         return result.observation, getattr(result, "info", None)
     if type(result) is tuple and len(result) == 2 and isinstance(result[1], dict):
@@ -33,7 +33,7 @@ def of_reset(result: Any) -> tuple[Any, Any]:
 
 
 def of_step(result: Any) -> Outcome:
-    """From Gymnasium's five-tuple, the older four-tuple, or an object or mapping with named parts."""
+    """Read Gymnasium's five-tuple, the older four-tuple, or an object or mapping with named parts."""
     parts: Mapping[str, Any] = {}
     if isinstance(result, Mapping):
         parts = result

@@ -34,7 +34,10 @@ def retract(
     undo: bool,
     cache_only: bool,
 ) -> str:
-    """Returns what was done, in a sentence. Only a run's whole name or id will do: a guess could withdraw another."""
+    """Retract or restore a run or trial, and return a sentence that says what was done.
+
+    `run` must be a full name or an id, because a partial match could retract the wrong run.
+    """
     if reason is not None or not undo:
         reason = label(reason or "", "the reason")
     if step is not None and trial_id is not None:
@@ -69,7 +72,8 @@ def retract(
         cache_only=cache_only and not undo,
     )
     engine.writer.announce([event])
-    time.sleep(LEASE_NS / 1e9)  # After this, no process answers from what it knew before.
+    # Other processes may serve cache hits from memory for up to `LEASE_NS`, so wait that long before returning.
+    time.sleep(LEASE_NS / 1e9)
     engine.projection.refresh()  # So that an open shell shows it.
     return f"restored {target}" if undo else f"retracted {target}{' from the cache' if cache_only else ''}"
 

@@ -29,15 +29,17 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Roles:
-    """From a mapping like `{"action_field": "type", "roles": {"scout": {"look": {"scale": 0.5, "min": 0}}}}`, or a
-    JSON file that holds one. Without `action_field`, or for an action that is no mapping, the action is its own name.
+    """A table of roles, read from a mapping or from a JSON file that holds one.
+
+    An example is `{"action_field": "type", "roles": {"scout": {"look": {"scale": 0.5, "min": 0}}}}`. `action_field` is
+    the key that holds an action's name. Without it, or if the action is not a mapping, the action itself is the name.
     """
 
     def __init__(self, table: RolesLike) -> None:
         where = "roles" if isinstance(table, Mapping) else os.fspath(table)
         try:
             text = values.to_json(values.plain(table, tags=False)) if isinstance(table, Mapping) else None
-            content = json.loads(text or Path(where).read_bytes())  # As JSON, the action 0 is the key "0".
+            content = json.loads(text or Path(where).read_bytes())  # Going through JSON turns a key such as 0 into "0".
             self._table = msgspec.convert(content, _Table)
         except msgspec.ValidationError as error:
             shape = '{"roles": {ROLE: {ACTION: {"scale": 1, "min": 0, "max": 1}}}}'
@@ -59,7 +61,7 @@ class Roles:
         self.names = list(self._table.roles)
 
     def action_name(self, action: Any) -> str:
-        """The Python twin of the macro internal.action_name, for a plain value."""
+        """The name of a plain action. This must agree with the SQL macro `internal.action_name`."""
         if isinstance(action, dict) and self._table.action_field is not None:
             action = action.get(self._table.action_field)
         return action if isinstance(action, str) else values.to_json(action)
@@ -73,7 +75,7 @@ class Roles:
         return None if name in allowed else f"{role} may not take {name!r}; it may take {', '.join(sorted(allowed))}"
 
     def credit(self, role: str, action: Any, reward: float) -> float:
-        """The Python twin of the macro internal.credit, for an allowed action."""
+        """The scaled and clamped reward for an allowed action. This must agree with the SQL macro `internal.credit`."""
         rule = self._table.roles[role][self.action_name(action)]
         value = reward * rule.scale
         if rule.min is not None and value < rule.min:

@@ -26,7 +26,7 @@ _REMEMBERED_HITS = 100_000
 
 
 class Mirror(Protocol):
-    """A file that also gets the run's trials."""
+    """A file to which the run's trials are also written."""
 
     @property
     def path(self) -> Path: ...
@@ -52,7 +52,8 @@ class Run:
         self.trials: list[Trial] = []
         self.last_step = 0
         self.mirror: Mirror | None = None
-        self.hits: dict[Key, Trial] = {}  # By which `append` knows a cached repeat from a new sample.
+        # The last cache hit for each key. `Trajectory.append` uses it to tell a cached repeat from a new sample.
+        self.hits: dict[Key, Trial] = {}
         self._lock = threading.Lock()
         self._last_ns = 0
         self._opened_by: int | None = None
@@ -84,11 +85,11 @@ class Run:
             try:
                 self._write([])
             except StorageError:
-                return  # A read-only store still answers lookups. The first append writes these, or fails.
+                return  # A read-only store still answers lookups. The first append retries this write, or fails.
             self._update_mirror()
 
     def check_writable(self) -> None:
-        """Raise `StorageError` now if the log cannot be written, before a job is paid for."""
+        """Raise `StorageError` if the log cannot be written. Call this before running a costly job."""
         with self._lock:
             self._write([])
 
@@ -101,7 +102,7 @@ class Run:
         self.hits[key] = hit
 
     def append(self, step: object, trial: dict[str, Any]) -> TrialRecorded:
-        """`trial` has fields of `TrialRecorded`. It may give another `scope` than the run's."""
+        """Record a trial. `trial` holds fields of `TrialRecorded`, and may override the run's `scope`."""
         with self._lock:
             number = self.last_step + 1 if step is None else trial_values.step_number(step, self.last_step)
             if self.mirror is not None:
@@ -121,12 +122,15 @@ class Run:
             return event
 
     def _write(self, events: list[Event]) -> None:
-        """A forked child, or a store that was closed meanwhile, is a new writer and opens the run anew."""
+        """Append events to the log, preceded by `RunOpened` if this writer has not opened the run yet.
+
+        A forked child, or a store that was closed in the meantime, counts as a new writer.
+        """
         opening: list[Event] = []
         writer = self.engine.presence.id
         if writer is None or writer != self._opened_by:
-            sign = self.engine.presence.begin()
-            writer = sign.writer
+            heartbeat = self.engine.presence.begin()
+            writer = heartbeat.writer
             opened = RunOpened(
                 time_ns=time.time_ns(),
                 run_id=self.run_id,
@@ -136,7 +140,7 @@ class Run:
                 mirror=self.mirror.run_id if self.mirror else None,
                 writer=writer,
             )
-            opening = [sign, opened]
+            opening = [heartbeat, opened]
         self.engine.writer.append([*opening, *self._unwritten, *events])
         self._unwritten, self._opened_by = [], writer
 

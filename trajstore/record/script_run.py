@@ -32,11 +32,12 @@ class ScriptRun:
         self._run.check_writable()
 
     def append(self, *, error: str | None = None, settled: bool = True, **trial: Any) -> Entry:
-        """`Trajectory.append`, with this host and Slurm job, under a step that no other process has used."""
+        """Call `Trajectory.append` with this host and Slurm job, and a step number that no other process has used."""
         event = {"settled": settled, "job_id": _slurm_job_id(), "node_info": json.dumps({"host": os.uname().nodename})}
         run, follower = self._run, self._run.engine.follower
         with contextlib.suppress(TrajstoreError):
-            follower.last_step(run.run_id)  # Most of the reading is done before others have to wait for it.
+            # Catch up with the log before taking the lock, so that it is held only briefly.
+            follower.last_step(run.run_id)
         with turn_to_number(run.engine, run.run_id):
             try:
                 run.last_step = max(run.last_step, follower.last_step(run.run_id))

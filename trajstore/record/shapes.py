@@ -1,7 +1,7 @@
-"""The types that a plain value has lost, so that a memoised function returns the same on a hit as on a miss.
+"""Records the types that `values.plain` discards, so that a memoised function returns the same on a hit as on a miss.
 
-A shape is None where nothing was lost, else `[class name, shapes of the members]`. Nothing is imported or unpickled:
-a name is only looked for among the loaded modules, and only data classes are built.
+A shape is None if no type was lost, else `[class name, shapes of the members]`. Nothing is imported or unpickled: a
+class is looked up only among the loaded modules, and only classes that hold data are instantiated.
 """
 
 from __future__ import annotations

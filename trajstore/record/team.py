@@ -1,4 +1,7 @@
-"""Any `reset`/`step` environment, shared by roles. Every call is recorded, and a rejected one never reaches it."""
+"""Lets several roles share a `reset`/`step` environment.
+
+Every call is recorded, and a rejected call never reaches the environment.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,7 @@ class Team:
 
     def reset(self, *, seed: int | None = None, **options: Any) -> dict[str, Any]:
         """Reset the environment with whichever arguments are given, start an episode, and return `observations`."""
-        self._episode = None  # Whatever fails below, the episode before is not continued on a reset environment.
+        self._episode = None  # If anything below fails, the previous episode must not continue on a reset environment.
         observation, info = outcome.of_reset(self._env.reset(**options, **({} if seed is None else {"seed": seed})))
         self._episode = self._start(observation, seed=seed, info=info)
         self._forget(observation, values.plain(seed))
@@ -67,7 +70,8 @@ class Team:
             raw = values.number(result.reward, "reward")
             episode.step(agent=role, action=taken, **result._replace(reward=raw)._asdict())
         except TrajstoreError:
-            self._episode = None  # The environment has moved on, so any later step would hide a gap.
+            # The environment took a step that was not recorded, so continuing the episode would hide a gap.
+            self._episode = None
             raise
         credit = None if raw is None else self._roles.credit(role, taken, raw)
         self._observation, self._terminated, self._truncated = result.observation, result.terminated, result.truncated
@@ -102,7 +106,10 @@ class Team:
         return sum(self._returns.values()) / len(self._returns)
 
     def get_state(self) -> dict[str, Any]:
-        """The episode so far, as a copy that `json.dump` can write. Ingest knows it for the recorded episode."""
+        """The episode so far, as a copy that `json.dump` can write.
+
+        Ingesting that file recognises it as the episode that is already recorded.
+        """
         episode = self.episode
         state = {
             "episode_id": episode.episode_id,

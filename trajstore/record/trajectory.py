@@ -78,10 +78,10 @@ class Trajectory(Sequence[Entry]):
         _event: Mapping[str, Any] | None = None,  # For integrations: further fields of `TrialRecorded`.
         **fields: Any,
     ) -> Entry:
-        """Record a trial. It is on disk when this returns. `fields` are those of the components.
+        """Record a trial. It is on disk when this returns. `fields` are the fields of the trajectory's components.
 
-        `step` defaults to the next one. A trial that is not `ok` needs no reward or observation. `cached` defaults
-        to whether this appends the very result that `find` last returned for the same trial.
+        `step` defaults to the next step number. A trial that is not `ok` needs no reward or observation. By default,
+        `cached` is true if the result equals the one that `find` last returned for the same trial.
         """
         if status not in trial_values.STATUSES:
             raise InvalidValueError(f"status must be one of {', '.join(trial_values.STATUSES)}; got {status!r}")
@@ -147,10 +147,10 @@ class Trajectory(Sequence[Entry]):
         _on_wait: Callable[[str], None] | None = None,
         **identity_fields: Any,
     ) -> AbstractContextManager[Entry | None]:
-        """`find` for a `with` block, which first waits while another worker runs the same job.
+        """Like `find`, but a context manager that first waits while another worker runs the same job.
 
-        It gives an entry, or None if the job is this worker's to run. Append the result inside the block: others
-        that claim the job wait until it ends.
+        It gives an entry, or None if this worker should run the job. Append the result inside the block, because other
+        workers that claim the job wait until the block ends.
         """
         run, key = self._run, self._key(action, env_params, identity_fields)
         policy = self._policy.overridden(min_samples, max_age)
@@ -171,7 +171,7 @@ class Trajectory(Sequence[Entry]):
         max_age: object = None,
         **identity_fields: Any,
     ) -> list[Entry | None]:
-        """`find` for each action, with one look at the store. `env_params` is one for all, or one for each."""
+        """`find` for each action, in one read of the store. `env_params` is one mapping for all, or one per action."""
         actions = list(actions)
         is_one = env_params is None or isinstance(env_params, Mapping) or values.fields_of(env_params) is not None
         envs = [env_params] * len(actions) if is_one else list(env_params or ())
@@ -194,7 +194,7 @@ class Trajectory(Sequence[Entry]):
         max_age: object = None,
         **identity_fields: Any,
     ) -> list[Entry]:
-        """Every good measurement of this identity in the scope, earliest first. Cached repeats are none."""
+        """Every good measurement of this identity in the scope, earliest first. Cached repeats are left out."""
         (found,) = self._run.engine.follower.samples_of_many(
             self.scope, [self._key(action, env_params, identity_fields)]
         )

@@ -47,9 +47,9 @@ def storable(text: str) -> str:
 
 
 def encode_parts(action: Any, observation: Any, env_params: Any, extra: dict[str, Any]) -> dict[str, Any]:
-    """The fields of an event that hold these values and their digests, with `exact` if JSON loses something.
+    """Encode a trial's values and their digests as event fields. `exact` is set if JSON would lose information.
 
-    Credentials are masked in the values. The digests are those of the real ones.
+    Credentials are masked in the stored values, but the digests are computed from the unmasked values.
     """
     writer = values.JsonWriter()
     action, action_json, action_digest = _keyed(action, "action", writer)
@@ -67,7 +67,8 @@ def encode_parts(action: Any, observation: Any, env_params: Any, extra: dict[str
         env_json, extra_json = (
             text and writer.write(part).decode() for text, part in ((env_json, env_params), (extra_json, extra))
         )
-        writer.lossy |= before != (action_json, env_json, extra_json)  # So a mirror's row is not matched by its digest.
+        # Masking counts as lossy, so that the trial's row in a mirror file is not matched by its digest.
+        writer.lossy |= before != (action_json, env_json, extra_json)
     exact = None
     if writer.lossy:
         parts = {"action": action, "observation": observation, "env_params": env_params or None, "extra": extra or None}

@@ -1,3 +1,3 @@
 """Reports: one model built from the documented SQL macros (`model`), and renderers over it (`text`, `page`)."""
 
-LARGE_RUN = 20_000  # Above this many trials, whatever must read every action is left out or sampled.
+LARGE_RUN = 20_000  # Above this many trials, analyses that must read every action are skipped or sampled.

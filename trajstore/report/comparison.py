@@ -1,4 +1,4 @@
-"""Runs beside a baseline, trial by trial, from the macro `compare_runs`."""
+"""Compares runs with a baseline, trial by trial, using the macro `compare_runs`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ FROM internal.all_trials WHERE reward_function IS NOT NULL AND list_contains(?, 
 
 
 def compare(engine: Engine, question: Question, limit: int | None) -> Record:
-    """The first run is the baseline. `limit` bounds the trials listed for each verdict, the largest changes first."""
+    """Compare runs with the first, which is the baseline.
+
+    At most `limit` trials are listed for each value of the `verdict` column (gain, regression and so on), the largest
+    changes first.
+    """
     known = sweeps(engine)
     groups = [matching(known, pattern) for pattern in question.runs]
     if len(groups) > 1 and len(groups[0]) > 1:

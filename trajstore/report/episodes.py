@@ -23,7 +23,7 @@ def runs(engine: Engine) -> list[Record]:
 
 
 def experiments(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
-    """`omitted` counts the rows that a long section leaves out."""
+    """One record per experiment. Its `omitted` field counts the rows that were cut from each long section."""
     if not chosen:
         return []
     parameters, names = {"runs": ids(chosen)}, {run["run_id"]: run["run"] for run in chosen}

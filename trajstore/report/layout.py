@@ -1,4 +1,4 @@
-"""Headings and tables for a terminal. Stored text is spelled out, so it can never act on one."""
+"""Headings and tables for a terminal. Control characters in stored text are escaped."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 
 def width(text: str) -> int:
-    """In a terminal's columns."""
+    """The width of the text in terminal columns."""
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
@@ -32,9 +32,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str
 def aligned(
     rows: Iterable[Sequence[str]], flush_right: Sequence[bool], *, rule: bool = False, room: int | None = None
 ) -> Iterator[str]:
-    """The rows as lines, with a `rule` under the first if asked. Only the first rows decide the widths.
+    """Align rows as lines, with a `rule` under the first if asked. Only the first `SIZING_ROWS` set the widths.
 
-    With `room`, cells of text are shortened in the middle until the lines fit into so many columns.
+    If `room` is given, text cells are shortened in the middle until the lines fit in that many terminal columns.
     """
     cells = ([inert(cell) for cell in row] for row in rows)
     first = list(islice(cells, SIZING_ROWS + 1))
@@ -56,12 +56,12 @@ def aligned(
 
 
 def apart(blocks: Iterable[Iterable[str]]) -> Iterator[str]:
-    """The lines of the blocks that have any, with a blank one between them."""
+    """The lines of all non-empty blocks, with a blank line between blocks."""
     for index, block in enumerate(filter(None, map(list, blocks))):
         yield from [""] * bool(index)
         yield from block
 
 
 def evenly(rows: Sequence[_T], most: int) -> list[_T]:
-    """At most so many of the rows, of which there are some, with the first and the last."""
+    """Pick at most `most` evenly spaced rows, including the first and the last. `rows` must not be empty."""
     return [rows[place] for place in sorted({round(step * (len(rows) - 1) / (most - 1)) for step in range(most)})]

@@ -59,7 +59,7 @@ def _packed(content: bytes) -> str:
 
 
 def _chart_library() -> bytes:
-    """plotly.js, from its makers' Python package, which is slow to import and need not be."""
+    """Read plotly.js from the `plotly` package without importing the package, which is slow."""
     spec = importlib.util.find_spec("plotly")
     for folder in (spec and spec.submodule_search_locations) or ():
         if (path := Path(folder, "package_data", "plotly.min.js")).is_file():
@@ -68,7 +68,11 @@ def _chart_library() -> bytes:
 
 
 def _add_trials(draft: Draft) -> None:
-    """Every trial of a small run. Of a large one a sample, the trials that the report names, and ranges over all."""
+    """Add the trials to plot.
+
+    A small run gets all its trials. A large run gets a sample, the trials that the report names, and summary ranges
+    over all its trials.
+    """
     size = max(min(_POINTS_PER_RUN, _POINTS_PER_PAGE // max(len(draft.runs), 1)), _FEWEST_POINTS)
     named = [
         trial["trial_id"] for run in draft.runs for trial in (*run["top"], *(run["pareto"] or {}).get("front", ()))
@@ -111,7 +115,10 @@ def _cell(value: object) -> str:
 
 
 def _add_default_fronts(draft: Draft) -> None:
-    """A metric's direction is not stored, but a shorter job is always better: so that is the default trade-off."""
+    """Without `--pareto`, add a Pareto front of the ranking metric against `elapsed_s`.
+
+    The directions of other metrics are not stored, but a shorter job is always better.
+    """
     metric = draft.question.metric
     if draft.question.pareto or metric == "elapsed_s":
         return

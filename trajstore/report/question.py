@@ -1,4 +1,4 @@
-"""What a report or a comparison is asked, and the runs and names that this stands for."""
+"""The options of a report or comparison, and the lookup of the runs and names that they refer to."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ class Question:
     top: int = 5
     pareto: Sequence[str] = ()
     prices: Mapping[str, float] = field(default_factory=dict)
-    details: bool | None = None  # None: for small runs only.
+    details: bool | None = None  # None means details for small runs only.
 
     def names(self) -> list[str]:
-        """The metrics and parameters that it refers to."""
+        """The names of the metrics and parameters that the options refer to."""
         compared = [match[1] for text in self.conditions if (match := CONDITION.fullmatch(text))]
         return [self.metric, *compared, *(objective(goal)[0] for goal in self.pareto)]
 
@@ -49,7 +49,7 @@ def objective(goal: str) -> tuple[str, str]:
 
 
 def ids(runs: Sequence[Record]) -> str:
-    """The pattern by which the macros choose just these runs."""
+    """The run pattern that makes the SQL macros select exactly these runs."""
     return ",".join(run["run_id"] for run in runs)
 
 
@@ -66,7 +66,10 @@ def matching(runs: Sequence[Record], pattern: str) -> list[Record]:
 
 
 def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> None:
-    """Refuse a name that no trial has, which would silently rank nothing. All trials are read only if need be."""
+    """Reject a metric or parameter name that no trial has, since it would silently rank nothing.
+
+    All trials are read only if the name is not found in the first 1,000.
+    """
     unknown = [name for name in question.names() if name not in _ALWAYS_KNOWN]
     known: list[str] = []
     for query in (_FIRST_NAMES, "SELECT name FROM trial_fields($runs)"):

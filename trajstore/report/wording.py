@@ -1,4 +1,4 @@
-"""Figures as people read them, the same in the terminal and on the page."""
+"""Formats numbers and settings for display, in the same way for the terminal and the HTML page."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def money(usd: float | None) -> str:
 
 
 def setting(value: Any) -> str:
-    """Text is bare unless it could be taken for another type, as "8" for 8."""
+    """Format a parameter's value. A string is quoted only if it could be misread, as "8" could for the number 8."""
     return value if isinstance(value, str) and not _NEEDS_QUOTES.fullmatch(value) else strict_json(value)
 
 
@@ -53,7 +53,7 @@ def settings(values: Mapping[str, Any]) -> str:
 
 
 def counts(run: Mapping[str, Any]) -> str:
-    """The four kinds that every sweep has, and the others where there are any."""
+    """A run's trial counts as text. Ok, failed, rejected and cached are always shown, the others only if nonzero."""
     always = {"ok": "ok", "failed": "failed", "rejected": "rejected", "cached": "cached"}
     rare = {
         "pruned": "pruned",

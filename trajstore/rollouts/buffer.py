@@ -1,7 +1,7 @@
 """The buffer as a state machine, with no clock, disk or network of its own.
 
-A command decides what happens, passes the events through `apply` and returns them for the log. Only what is still
-in the buffer is remembered.
+Each command creates events, applies them with `apply` and returns them for the caller to log. Items are kept in memory
+only while they are in the buffer.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class Batch:
 
 
 class Buffer:
-    """`clock` gives nanoseconds that rise with every call."""
+    """The items and batches of one run. `clock` must return nanoseconds that increase with every call."""
 
     def __init__(self, run_id: str, settings: Settings, clock: Callable[[], int]) -> None:
         self.run_id = run_id
@@ -72,7 +72,8 @@ class Buffer:
             if item.key not in self.items:
                 self._add(item)
                 instances.add(item.instance or "")
-        self.version = version  # They may date from before the trainer went back to a checkpoint.
+        # Keep the current version: restored items may predate the trainer's return to a checkpoint.
+        self.version = version
         for instance in instances & self._waiting.keys():
             self._waiting[instance] = dict(sorted(self._waiting[instance].items(), key=lambda pair: pair[1].time_ns))
 
@@ -98,7 +99,7 @@ class Buffer:
         return item
 
     def start(self, group_size: int | None, request: str | None, *, restart: bool = False) -> list[Event]:
-        """A server or, with a `request`, a trainer begins."""
+        """Record the start of a server or, if `request` is given, of a trainer."""
         events: list[Event] = []
         size = group_size or self.group_size
         if restart or self.group_size not in (None, size):
@@ -128,7 +129,7 @@ class Buffer:
         ready: list[Group] = []
         drops = _new_id()
         for instance in list(self._waiting):
-            while (group := self._next_group(instance)) and (reason := self._objection(group)):
+            while (group := self._next_group(instance)) and (reason := self._drop_reason(group)):
                 events += self._move([group], "dropped", reason, drops)
             if group and instance not in self.recent:
                 ready.append(group)
@@ -158,9 +159,10 @@ class Buffer:
         settings = self.settings
         if settings.batch_groups is None or not (settings.whole_batches or settings.ack):
             return 1, max_groups
-        # slime asserts that it got more items than it needs groups.
-        spare = self.group_size == 1 and not settings.ack and max_groups is None
-        size = min(settings.batch_groups + spare, max_groups or settings.batch_groups + spare)
+        # slime asserts that it got more items than the number of groups it needs, so groups of one item need one extra
+        # group.
+        extra = self.group_size == 1 and not settings.ack and max_groups is None
+        size = min(settings.batch_groups + extra, max_groups or settings.batch_groups + extra)
         return size, size
 
     def _next_group(self, instance: str) -> Group:
@@ -177,7 +179,7 @@ class Buffer:
         group = [item for item in items if item.session in chosen]
         return sorted(group, key=lambda item: (item.session or "", item.step or 0, item.time_ns))
 
-    def _objection(self, group: Group) -> str | None:
+    def _drop_reason(self, group: Group) -> str | None:
         if self.settings.dapo:
             rewards = list(terminal_rewards(group).values()) if self.settings.sessions else [i.reward for i in group]
             if all(reward == rewards[0] for reward in rewards):

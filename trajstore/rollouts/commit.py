@@ -1,7 +1,7 @@
-"""Group commit: the events of all requests that arrive during one sync share the next.
+"""Group commit: the events of all requests that arrive during one disk sync are written together in the next.
 
-Events whose write failed stay first in line, and nothing is answered until they are on disk. They are not taken
-back, because the failed frame may have reached the log after all; the views count a repeated event once.
+Events whose write failed stay at the front of the queue, and no request succeeds until they are on disk. They are not
+rolled back, because the failed frame may have reached the log after all. The views count a repeated event once.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _FRAME_BYTES = 16 << 20
 
 
 class GroupCommit:
-    """For one event loop. `append` is called on another thread, and returns once the events are on disk."""
+    """Use from one event loop only. `append` runs on another thread and must return once the events are on disk."""
 
     def __init__(self, append: Callable[[Sequence[Event]], None]) -> None:
         self.failing = False
@@ -30,7 +30,7 @@ class GroupCommit:
         self._events += events
 
     async def synced(self) -> None:
-        """Wait until all that was added so far is on disk, or raise what kept it from that."""
+        """Wait until all events added so far are on disk, or raise the error that prevented it."""
         if self._task is None and not self._events:
             return
         loop = asyncio.get_running_loop()
@@ -46,7 +46,7 @@ class GroupCommit:
             try:
                 if events:
                     await asyncio.get_running_loop().run_in_executor(self._thread, self._write, events)
-            except Exception as error:  # Whatever it is, the requests must hear of it.
+            except Exception as error:  # Any error must be passed on to the waiting requests.
                 failure = error
                 self._events[:0] = events
             self.failing = failure is not None
@@ -60,7 +60,10 @@ class GroupCommit:
         self._task = None
 
     def _write(self, events: list[Event]) -> None:
-        """Frames end only after an item, so the groups of one batch reach the log together or not at all."""
+        """Write the events in frames.
+
+        A frame is split only after an item, so a batch's groups are logged atomically.
+        """
         start = size = 0
         for end, event in enumerate(events, 1):
             size += len(event.item) if isinstance(event, RolloutWritten) else 0

@@ -1,4 +1,4 @@
-"""Settings from SAfactory's env.sh. It is a real bash script, so bash runs it; only `serve --env` comes here."""
+"""Reads settings for `serve --env` from SAfactory's env.sh. The file is a real bash script, so bash runs it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 from trajstore.errors import InvalidValueError, reason
 
 _TIMEOUT_S = 60
-# The file's own output is discarded, because it may echo secrets. Its variables go to a descriptor of ours.
+# The file's own output is discarded, because it may echo secrets. Its variables go to a separate file descriptor.
 _SCRIPT = 'set -a; source "$0"; set +eux; command -p env -0 >&{fd}'
 
 
@@ -42,7 +42,7 @@ def _switch(text: str) -> bool:
     return text.lower() in ("1", "true", "yes", "on")
 
 
-# For each setting, how to read it and its variables. The first that is set wins.
+# For each setting, its parser and its environment variables. The first variable that is set wins.
 _VARIABLES: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
     "host": (str, ("BUFFER_SERVER_HOST", "ROLLBUF_HOST")),
     "port": (_integer(0, 65535), ("BUFFER_SERVER_PORT", "ROLLBUF_PORT")),
@@ -58,7 +58,7 @@ _NAMES = [*(name for _, names in _VARIABLES.values() for name in names), "AIEVOB
 
 
 def source(path: Path) -> dict[str, str]:
-    """The environment after the file has run in this one."""
+    """Source the file in bash, starting from this process's environment, and return the resulting variables."""
     try:
         path.open("rb").close()
         file = str(path.absolute())
@@ -85,7 +85,7 @@ def _bash(arguments: list[str], *keep: int) -> int:
 
 
 def settings_in(variables: Mapping[str, str], flags: Mapping[str, Any], warn: Callable[[str], None]) -> dict[str, Any]:
-    """The flags, and what the variables say about the other settings."""
+    """Merge the flags with the settings found in the variables. Flags take precedence."""
     _warn_of_near_misses(variables, warn)
     found = dict(flags)
     for setting, (read, names) in _VARIABLES.items():

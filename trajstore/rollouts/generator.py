@@ -1,4 +1,4 @@
-"""Launching the user's generator. The request reaches it on stdin alone, so a client can never shape the command."""
+"""Launches the user's generator command. The request is passed only on stdin, so a client cannot alter the command."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from trajstore.errors import StorageError, reason
 
 
 class Generator:
-    """The generator outlives the server, as the trainer does. It inherits a lock, by which the next server knows."""
+    """The generator process, which like the trainer outlives the server.
+
+    It inherits a file lock, which tells a later server that it is still running.
+    """
 
     def __init__(self, command: str, environment: dict[str, str] | None, lock: Path) -> None:
         self._command = command
@@ -23,7 +26,7 @@ class Generator:
         self._request: bytes | None = None
 
     def launch(self, request: bytes) -> bool:
-        """False if it is still running, or has already run for the same request without failing."""
+        """Start the generator. Return False instead if it is running, or has already succeeded for the same request."""
         if self._process is not None and self._process.poll() is None:
             return False
         if request == self._request and not (self._process and self._process.returncode):
@@ -52,7 +55,7 @@ class Generator:
         return False
 
     def take_exit_status(self) -> int | None:
-        """The status, once, after it has ended."""
+        """The generator's exit status on the first call after it has ended, otherwise None."""
         status = None if self._process is None else self._process.poll()
         if status is not None:
             self._process, self._request = None, None if status else self._request
@@ -63,5 +66,5 @@ def _is_held(fd: int) -> bool:
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        return isinstance(error, BlockingIOError)  # Any other error is a filesystem without locks.
+        return isinstance(error, BlockingIOError)  # Any other error is taken to mean that the filesystem has no locks.
     return False

@@ -1,4 +1,4 @@
-"""Who may call the server: never a web page, and where there is a token, only those who have it."""
+"""Access control: requests from web pages are always refused, and if a token is set, every request must carry it."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ class Guard:
         self._local_only = self._token is None and is_loopback(settings.host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._objection(scope) or self._app)(scope, receive, send)
+        await (self._refusal(scope) or self._app)(scope, receive, send)
 
-    def _objection(self, scope: Scope) -> JSONResponse | None:
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
         headers = dict(scope["headers"])
         if b"origin" in headers or headers.get(b"sec-fetch-site", b"none") != b"none":
             return refusal(403, "requests from web pages are refused")
@@ -44,7 +44,11 @@ class Guard:
 
 
 def _is_direct(host: str) -> bool:
-    """A page can point its own name at this machine, and then its requests have no foreign origin."""
+    """Whether the Host header is an IP address or localhost.
+
+    This blocks DNS rebinding, in which a web page points its own host name at this machine so that its requests are not
+    cross-origin.
+    """
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if name in ("127.0.0.1", "localhost"):
         return True

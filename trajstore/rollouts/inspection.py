@@ -23,13 +23,13 @@ def buffers(engine: Engine, run: str | None) -> list[dict[str, Any]]:
 
 
 def batches(engine: Engine, run: str | None) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """The batches of all buffers, or of the one with this name or id, oldest first."""
     run_ids = [row["run_id"] for row in buffers(engine, run)]
     return engine.records(sql("batches"), {"run_ids": run_ids}) if run_ids else []
 
 
 def requeue(engine: Engine, run: str | None, batch: str) -> dict[str, Any]:
-    """Make the items of a batch pending again. "last" is the batch served last, so repeating it changes nothing."""
+    """Make a batch's items pending again. "last" means the batch served last, so repeating the call changes nothing."""
     found = batches(engine, run)
     if batch == "last":
         if len({row["run_id"] for row in found}) > 1:

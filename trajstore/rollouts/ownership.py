@@ -1,8 +1,8 @@
-"""One server per run.
+"""Ensures that only one server serves a run.
 
-A lock refuses a second server. Where locks do not reach across hosts, the newer server wins: it names itself in a
-file before it reads the log, and each server reads that file after every sync and before it replies. So whatever
-the older one has answered, the newer one has seen.
+A file lock refuses a second server. Where locks do not work across hosts, the newer server wins: it writes its name to
+an owner file before it reads the log, and every server checks that file after each sync and before it replies. So the
+newer server has read every event that the older one confirmed to a client.
 """
 
 from __future__ import annotations

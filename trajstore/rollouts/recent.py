@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Iterable
 
-LARGEST_BATCH = 8192  # What a batch is taken to be at most, where its size is not given.
+LARGEST_BATCH = 8192  # The assumed maximum number of groups in a batch, when the batch size is not given.
 
 
 class RecentIds:
@@ -30,16 +30,17 @@ class RecentIds:
         self._held |= new
 
     def release(self, waiting: Collection[str]) -> None:
-        """Free the ids that are safe again, before a reply is put together from those `waiting`."""
+        """Release the ids that are safe to serve again. Call this before building a reply from the `waiting` ids."""
         while len(self._held) >= (self._batch_groups or LARGEST_BATCH):
             self._held -= self._replies.popleft()[1]
         if self._batch_groups is None and waiting and len(self._held) > 1:
-            # Every id in sight has had its turn: a new epoch. A batch is taken to be no larger than an epoch.
+            # If every waiting id has already been served, a new epoch has begun. Assume that a batch is no larger than
+            # an epoch, and release the oldest ids.
             while self._held.issuperset(waiting):
                 self._held -= self._replies.popleft()[1]
 
     def forget(self, batch: str) -> None:
-        """The trainer never got this reply."""
+        """Release the ids of a reply that the trainer never received."""
         self._replies = deque(reply for reply in self._replies if reply[0] != batch)
         self._held = {instance for _, instances in self._replies for instance in instances}
 

@@ -1,4 +1,8 @@
-"""The bodies of replies. Items go in as the text that they came in, so no encoder can alter them."""
+"""Builds reply bodies.
+
+Items are inserted as their original text, so that no JSON encoder can alter them. Only session mode re-encodes items,
+to set their rewards.
+"""
 
 from __future__ import annotations
 

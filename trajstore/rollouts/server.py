@@ -21,7 +21,7 @@ _UPKEEP_EVERY_S = 1.0
 
 
 def serve(engine: Engine, settings: Settings, log: Callable[[str], None]) -> None:
-    # The port is taken first: a server that cannot listen must change nothing, and during a resume clients wait.
+    # Bind the port first, so that a server that cannot listen changes nothing, and clients queue while it resumes.
     with _listen(settings) as listener, service.opened(engine, settings, log) as running:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}{'/<token>' if settings.token else ''}"
@@ -55,12 +55,14 @@ async def _run(running: service.Service, listener: socket.socket) -> None:
         log_level="error",
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,  # Clients poll every 5 s, uvicorn's default, and would race with the closing.
+        # Clients poll every 5 s. With uvicorn's default of 5 s, a poll would race with the closing of its connection.
+        timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
     )
     server = uvicorn.Server(config)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)  # uvicorn passes each signal on, once it has shut down.
+        # uvicorn raises the signal again after it has shut down, so the handler must not end the process.
+        signal.signal(number, server.handle_exit)
     serving = asyncio.create_task(server.serve([listener]))
     while not (await asyncio.wait([serving], timeout=_UPKEEP_EVERY_S))[0]:
         await running.upkeep()

@@ -1,4 +1,4 @@
-"""A buffer joined to its store: each operation returns only once everything that it rests on is on disk."""
+"""Connects a buffer to its store. Each operation returns only once every event that it depends on is on disk."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ def opened(engine: Engine, settings: Settings, log: Callable[[str], None]) -> It
 
 
 class Service:
-    """For one event loop. Once `fatal` is set, the server must end."""
+    """The operations behind the HTTP routes.
+
+    Use from one event loop only. Once `fatal` is set, the server must stop.
+    """
 
     def __init__(
         self,
@@ -89,19 +92,20 @@ class Service:
             assert isinstance(event, BatchMarked)
             self._append([event])
             buffer.restore(stored.requeued_items(engine, event))
-        # What the trainer has asked for since stays in force, unless the setting itself has changed.
+        # Keep the group size that the trainer last asked for, unless the server's setting has changed since its last
+        # start.
         size = self.settings.group_size if self.settings.group_size != given_before else None
-        sign = engine.presence.begin()
+        heartbeat = engine.presence.begin()
         events = [
-            sign,
-            rollout_items.opening(buffer.run_id, self.run, sign.time_ns, sign.writer),
+            heartbeat,
+            rollout_items.opening(buffer.run_id, self.run, heartbeat.time_ns, heartbeat.writer),
             *buffer.start(size, None),
         ]
         self._note_moves(events)
         self._append(events)
 
     def _clock(self) -> int:
-        """The order of a run's events must survive a clock that steps back."""
+        """A strictly increasing timestamp, so that events keep their order even if the system clock steps back."""
         self._last_ns = clock.after(self._last_ns)
         return self._last_ns
 
@@ -126,8 +130,8 @@ class Service:
         self._commit.add(events)
         await self._commit.synced()
 
-    async def _sound(self) -> None:
-        """Nothing more is decided while the log lacks earlier decisions."""
+    async def _ensure_healthy(self) -> None:
+        """Raise any fatal error, and retry a failed write, so the buffer does not change while the log is behind it."""
         if self.fatal is not None:
             raise self.fatal
         if self._commit.failing:
@@ -145,7 +149,7 @@ class Service:
             self._log(f"warning: {message}")
 
     async def write(self, text: str) -> bytes:
-        await self._sound()
+        await self._ensure_healthy()
         event = rollout_items.written(text, self.buffer.run_id, self._clock())
         if self.settings.sessions and event.session is None:
             raise InvalidValueError("the item lacks extra_info.session_id, which session mode needs")
@@ -153,7 +157,7 @@ class Service:
         if is_new:
             self.buffer.apply(event)
             self._commit.add([event])
-        await self._commit.synced()  # A repeat waits too: the first copy may still be on its way.
+        await self._commit.synced()  # A duplicate waits too, because the first copy may not be on disk yet.
         return replies.envelope("stored" if is_new else "this uid is stored already, and counts once", [text])
 
     async def start(self, request: dict[str, Any], body: bytes) -> bytes:
@@ -163,7 +167,7 @@ class Service:
             raise InvalidValueError("num_repeat_per_sample must be a whole number of at least 1")
         restart = str(request.get("restart_training")).lower() in ("true", "1")
         async with self._moving:
-            await self._sound()
+            await self._ensure_healthy()
             if self._database is not None:
                 self._database.hurry()
             await self._catch_up()
@@ -191,7 +195,7 @@ class Service:
 
     async def _take(self, most: int | None, request: dict[str, Any], is_gone: Callable[[], Awaitable[bool]]) -> bytes:
         buffer = self.buffer
-        await self._sound()
+        await self._ensure_healthy()
         await self._catch_up()
         buffer.note_version(rollout_items.whole_number(request.get("weight_version")))
         events, batch = buffer.take(most)
@@ -212,7 +216,8 @@ class Service:
             ):
                 self._commit.add(buffer.mark(batch.id, "requeued"))
                 buffer.restore(item for group in batch.groups for item in group)
-                with contextlib.suppress(StorageError):  # It stays in line.
+                # After a failed write, the event stays queued for the next one.
+                with contextlib.suppress(StorageError):
                     await self._commit.synced()
 
     async def acknowledge(self, request: dict[str, Any]) -> bytes:
@@ -220,7 +225,7 @@ class Service:
         if type(batch) is not str:
             raise InvalidValueError("batch_id must be the text from meta_info.batch_id")
         async with self._moving:
-            await self._sound()
+            await self._ensure_healthy()
             buffer = self.buffer
             if buffer.unacknowledged is not None and buffer.unacknowledged.id == batch:
                 await self._store(buffer.mark(batch, "acknowledged"))
@@ -245,7 +250,7 @@ class Service:
         try:
             async with self._moving:
                 self._ownership.check()
-                await self._sound()
+                await self._ensure_healthy()
                 await self._catch_up()
                 await self._store(self.buffer.expire())
             if publication := self._publisher.publish_if_due():
@@ -257,7 +262,7 @@ class Service:
             self._log(f"{'warning: ' * bool(status)}the generator exited with status {status}")
 
     async def _catch_up(self) -> None:
-        """Take in what others have done: batches that were requeued, and rows of the database."""
+        """Apply changes made by other processes: requeued batches, and new rows in the SAfactory database."""
         await asyncio.to_thread(self._requeues.read)
         while requeues := self._requeues.pending:
             await self._commit.synced()
@@ -285,7 +290,10 @@ class Service:
 
 
 def _recorded(request: dict[str, Any]) -> str:
-    """Only known fields: URLs and unknown ones may hold secrets."""
+    """The JSON to store for a start request.
+
+    Only known fields are kept, as URLs and unknown fields may hold secrets.
+    """
     shown = {name: request[name] for name in _RECORDED if name in request}
     if type(sampling := request.get("sampling_params")) is dict:
         shown["sampling_params"] = {name: sampling[name] for name in _RECORDED_SAMPLING if name in sampling}

@@ -48,13 +48,13 @@ class Settings:
             raise InvalidValueError("--expire-after must be a number of seconds; 0 turns expiry off")
 
     def recorded(self) -> str:
-        """The JSON that is stored with the run. Of a secret it says only whether there is one."""
+        """The settings as JSON, to be stored with the run. For a secret, it records only whether one is set."""
         shown = {item.name: getattr(self, item.name) for item in fields(self)}
         return values.to_json(values.plain(shown | {name: shown[name] is not None for name in _SECRET}))
 
 
 def is_loopback(host: str) -> bool:
-    """Other names are not looked up: what they resolve to can change."""
+    """Whether `host` is a loopback address or "localhost". Other names are not resolved, as the answer can change."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -14,7 +14,7 @@ from trajstore.record.rollouts.key_index import KeyIndex
 from trajstore.rollouts.buffer import Batch, Buffer
 from trajstore.rollouts.recent import LARGEST_BATCH
 
-LEFT = b"x"  # In the index of keys: the item has left the buffer.
+LEFT = b"x"  # The `KeyIndex` value for an item that has left the buffer.
 
 
 def sql(name: str) -> str:

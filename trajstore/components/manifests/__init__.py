@@ -1,4 +1,7 @@
-"""Component manifests: one module per shape. Any fault refuses the whole manifest, with its section and cause."""
+"""Reads component manifests, with one module for each layout (shape).
+
+Any error rejects the whole manifest, and the message names the section and the cause.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ from trajstore.text.lines import read_document
 
 
 def read(path: Path, warn: Callable[[str], None]) -> dict[str, Component]:
-    """The components of a file, without hashes and ids. Paths in it start from the folder that really holds it."""
+    """The components of a file, without hashes or ids.
+
+    Relative paths start from the file's folder, after symbolic links are resolved.
+    """
     text, path = read_document(path), Path(os.path.realpath(path))
     if ini.resembles(text):
         data: Any = ini.load(text)

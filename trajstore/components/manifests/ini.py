@@ -1,4 +1,7 @@
-"""`agentos.ini`: the flat shape as sections. Lists take either kind of quotes, and `#` in a value is no comment."""
+"""`agentos.ini`: the flat shape as ini sections.
+
+Lists may use single or double quotes, and `#` inside a value does not start a comment.
+"""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from trajstore.query.runs import suggestion
 
 @contextmanager
 def section(name: object) -> Iterator[None]:
-    """Errors inside name the section."""
+    """Validate a section's name, and prefix it to any `InvalidValueError` raised in the block."""
     try:
         text(name, "a name")
         yield
@@ -47,7 +47,8 @@ def class_name(value: object, what: str = "class_name") -> str:
 
 def source(folder: Path, *parts: str) -> SourceFile:
     path = os.path.join(folder, *(os.path.expanduser(part.replace("\\", "/")) for part in parts))
-    return SourceFile(os.path.normpath(path))  # A link stays one, so that pointing it elsewhere shows as a change.
+    # Symbolic links are not resolved, so that pointing one at other content is detected as a change.
+    return SourceFile(os.path.normpath(path))
 
 
 def missing(name: str, known: Collection[str]) -> InvalidValueError:
@@ -79,5 +80,5 @@ def dependencies(listed: object, local: Collection[str], published: dict[str, Co
         if attribute in edges:
             raise InvalidValueError(f"two dependencies would be the attribute {attribute!r}; drop one or use ~alias")
         edges[attribute] = Dependency(attribute, name)
-    # A map's order means nothing, as everywhere else in an identity.
+    # Sort the edges of a map, because key order never affects an id. The order of a list is kept.
     return tuple(edges[attribute] for attribute in (sorted(edges) if isinstance(listed, dict) else edges))

@@ -21,7 +21,8 @@ def resembles(data: dict[str, Any]) -> bool:
 
 def read(data: dict[str, Any], folder: Path) -> dict[str, Component]:
     bodies = sections.mapping(data["specs"], "specs")
-    names = {key: key for key in bodies}  # By key or alias. A spec that has an alias goes by the first.
+    # Maps each key or alias to the component's name. A spec with aliases is named by the first in sorted order.
+    names = {key: key for key in bodies}
     for alias, target in sorted(sections.mapping(data.get("aliases") or {}, "aliases").items(), key=str):
         with sections.section(alias):
             key = sections.text(target, "the alias's target").removeprefix(_PREFIX)
@@ -85,7 +86,8 @@ def _component(name: str, specs: dict[str, Any], folder: Path) -> Component:
     own = file_of(module)
     inline = [file_of(part) for _, part in parts if isinstance(part, dict)]
     if is_class and own is None and any(inline):
-        own = SourceFile("")  # The class is not local, so the place of its file stays empty.
+        # The first source must be the class's file. This class is not local, so use an empty placeholder.
+        own = SourceFile("")
     version = followed(module.get("repo")).get("version", spec.get("version"))
     return Component(
         name=name,

@@ -1,4 +1,7 @@
-"""The shape with `repos` and `components`. A key may be `name==version`, and a repo is part of its users' specs."""
+"""The shape with `repos` and `components`.
+
+A key may be `name==version`. A repo's definition is copied into the spec of each component that uses it.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,8 @@ def read(data: dict[str, Any], folder: Path) -> dict[str, Component]:
                 repo = sections.mapping(repos[label], f"the repo {label!r}")
                 spec["repo"] = {"name": label, **repo}
                 is_local = sections.text(repo.get("type"), f"the type of {label!r}").lower() == "local"
-                if not is_local and "url" not in repo:  # Taken for remote, its code would be left out of the id.
+                # If this repo were treated as remote, its code would be left out of the id.
+                if not is_local and "url" not in repo:
                     raise InvalidValueError(f"the repo {label!r} has the type {repo['type']!r}, not local, and no url")
                 root = sections.text(repo.get("path"), f"the path of {label!r}") if is_local else None
             paths = [sections.text(spec.get("file_path"), "file_path")]

@@ -1,4 +1,4 @@
-"""A mapping of any size in bounded memory. It is scratch: its file has no name and ends with the process."""
+"""A mapping of any size in bounded memory, backed by an unnamed temporary file that is gone when the process ends."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from trajstore.errors import StorageError
 
 
 class KeyIndex:
-    """One thread at a time may use it."""
+    """A map from text to bytes. Only one thread at a time may use it."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)

@@ -1,4 +1,4 @@
-"""What a rollout item must be. One that passes is safe to hand to a trainer, and is kept as the text it came in."""
+"""Validates rollout items. A valid item is safe to hand to a trainer, and is stored as its original text."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _decode = msgspec.json.Decoder().decode
 
 
 def parse(text: str) -> tuple[Any, bool]:
-    """The value of JSON text as Python's clients write it, and whether it was strict JSON."""
+    """Parse JSON, allowing extensions that Python clients write, such as NaN.
+
+    Also return whether it was strict JSON.
+    """
     try:
         value, strict = _decode(text), True
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -70,7 +73,7 @@ def key_of(uid: str | int) -> str:
 
 
 def whole_number(value: Any) -> int | None:
-    """An integer however a client spells it; None for anything else."""
+    """The integer that a client sent as an int, a whole float or text. None for anything else."""
     if type(value) is str or (type(value) is float and value.is_integer()):
         try:
             value = int(value)
@@ -80,7 +83,10 @@ def whole_number(value: Any) -> int | None:
 
 
 def _identifier(value: Any, name: str) -> str | int:
-    """Not a float or a boolean: a Python trainer would take 1.0 and true for the group 1."""
+    """Validate an id.
+
+    Floats and booleans are refused, because a Python trainer would treat 1.0 and true as the id 1.
+    """
     if type(value) is int or (type(value) is str and value):
         return value
     raise InvalidValueError(f"{name} must be an integer or text that is not empty")
@@ -91,7 +97,7 @@ def _instance(value: str | int) -> str:
 
 
 def _text(value: str) -> str:
-    """Lone surrogates are spelled out, so that two ids which differ only in them stay apart."""
+    """Escape lone surrogates, so that two ids which differ only in them remain distinct."""
     return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
 

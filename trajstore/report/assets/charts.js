@@ -44,7 +44,7 @@ function markers(run, name, points, x, y, marker, more) {
   return { name, mode: "markers", x: points.map(x), y: points.map(y), hovertext, hoverinfo: "text", marker, ...more };
 }
 
-// Steps, gaps and all, where they only go up. Where they repeat, the trial's number within the run.
+// The x axis: step numbers, gaps included, if they always increase. Otherwise each trial's number within the run.
 function horizontal(run) {
   const ends = run.ranges.flatMap((range) =>
     ["first", "last"].map((end) => ({ attempt: range.attempt, position: range[`${end}_position`], step: range[`${end}_step`] })));
@@ -180,7 +180,7 @@ function parallelChart(run, points, columns) {
   });
 }
 
-// The twin of the SQL macro internal.field.
+// A point's metric or parameter as a number. This must agree with the SQL macro internal.field.
 function field(point, name) {
   if (name === "reward" || name === "elapsed_s") return asNumber(point[name]);
   return asNumber([...point.metrics, ...point.action, ...point.env_params, ...point.extra].find(([key]) => key === name)?.[1]);

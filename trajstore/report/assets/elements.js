@@ -1,4 +1,4 @@
-// Building blocks of the page. Stored text only ever becomes text nodes.
+// Building blocks of the page. Stored text is inserted only as text nodes, never as HTML.
 
 function element(tag, attributes, ...children) {
   const made = Object.assign(document.createElement(tag), attributes);
@@ -25,7 +25,7 @@ function card(title, size, about, ...content) {
   return element("section", { className: `card ${size}` }, element("h2", {}, title), about && muted(about), ...content);
 }
 
-// Numbers in order, then text, then what is empty or NaN, whichever the direction.
+// Sorts numbers first, then text, then empty cells and NaN. `sign` reverses the order only within each kind.
 function compareCells(left, right, sign = 1) {
   const kind = (value) => (value == null || value === "" || value === "NaN" ? 2 : Number.isNaN(asNumber(value)) ? 1 : 0);
   if (kind(left) !== kind(right)) return kind(left) - kind(right);

@@ -42,7 +42,7 @@ function lengthsSection(found) {
     chart(300, traces, { barmode: "stack", showlegend: true, xaxis: axis("steps"), yaxis: axis("episodes") }));
 }
 
-// Rows are placed by number: two roles may have an action of one name.
+// Rows are positioned by index and not by label, because two roles may have actions with the same name.
 function rowChart(title, rows, name, trace) {
   const y = rows.map((_, index) => index);
   const yaxis = axis("", { tickvals: y, ticktext: rows.map((row) => `${label(name(row), 36)} `), autorange: "reversed", showgrid: false });

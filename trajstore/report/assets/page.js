@@ -1,4 +1,4 @@
-// The page: a list of the runs, and the sections of the chosen one. A section gives a card, or nothing.
+// The page: a list of the runs, and the sections of the chosen one. Each section function returns a card or null.
 
 const MOST_PARAMETERS = 12;
 const MOST_COLUMNS = 60;
