@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -245,6 +246,10 @@ def test_labels_age_samples_and_failures(store):
     assert [run(min_samples=3) for _ in range(3)] == [1, 1, 0]
     assert [run(tp=8, state="OUT_OF_MEMORY"), run(tp=8, reuse_failures=True), run(tp=8)] == [1, 0, 1]
     assert store.sql("SELECT status, reward FROM trials WHERE cached AND status <> 'ok'").fetchall() == [("failed", -1)]
+    ((repeat,),) = store.sql("SELECT run FROM trials WHERE cached AND status <> 'ok'").fetchall()
+    with Store("other") as other:
+        other.ingest(*Path().glob(f"**/{repeat}"))
+        assert column(other, "SELECT status FROM trials") == ["failed"]
     assert [run(tp=16, state="NODE_FAIL"), run(tp=16, reuse_failures=True)] == [1, 1]
 
 

@@ -7,7 +7,7 @@ import pytest
 from cloudai_trees import Sweep, write_config
 from helpers import HEADER, cli, column, write
 
-from trajstore import credentials
+from trajstore import credentials, labels
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
 
@@ -21,7 +21,10 @@ def stored_text(store):
 
 @pytest.mark.parametrize(
     "name",
-    ["HF_TOKEN", "hf_token", "DB_PASSWORD", "MY_SERVICE_TOKEN", "S3_KEY", "api_key", "server.apiKey", "--auth-token"],
+    [
+        *("HF_TOKEN", "hf_token", "DB_PASSWORD", "MY_SERVICE_TOKEN", "S3_KEY", "api_key", "server.apiKey"),
+        *("--auth-token", "PGPASSWORD", "SSHPASS", "ACCESSTOKEN"),
+    ],
 )
 def test_secret_names(name):
     assert credentials.mask({name: "abcdef"}) != {name: "abcdef"}
@@ -41,6 +44,9 @@ def test_secret_names(name):
         {"USE_AUTH_TOKEN": "true"},
         {"sort_key": "length"},
         {"key": "loss"},
+        {"NUM_SPECULATIVE_TOKEN": "1024"},
+        {"image": "/images/sk-hynix-nccl-tests-cuda12-build-2026-03-01.sqsh"},
+        {"url": "ssh://git@example.org/x.git"},
         {"pooling_token": "mean"},
         {"API_KEY": "$OTHER"},
         {"image": "docker://nvcr.io/nvidia/nemo:24.09"},
@@ -60,6 +66,8 @@ def test_ordinary_settings_stay(setting):
         f"serve --api-key='{SECRET} too'",
         f'bash -c "run DB_PASSWORD=\\"{SECRET}\\""',
         f"https://oauth2:{SECRET}@example.org/repo.git",
+        f"https://{SECRET}@example.org/simple",
+        f"https://example.org/x?X-Amz-Signature={SECRET}&token=s3cr3t",
         f"curl -H 'Authorization: Bearer {SECRET}'",
         f"1,\"{{'extra_env_vars.HF_TOKEN': '{SECRET}",
         f'{{"password": "{SECRET}"}}',
@@ -70,6 +78,26 @@ def test_secrets_within_text(text):
     masked = credentials.mask_text(text)
     assert "s3cr3t" not in masked
     assert credentials.mask_text(masked) == masked
+
+
+def test_values_with_the_shape_of_a_token_stay_distinct_unless_their_name_is_well_known():
+    tokens = [f"hf_{letter * 34}" for letter in "ab"]
+    masked = [credentials.mask_text(f"run /models/{token}") for token in tokens]
+    assert masked[0] != masked[1]
+    assert "hf_" not in "".join(masked)
+    assert {credentials.mask_text(f"run --hf-token {token}") for token in tokens} == {"run --hf-token ***"}
+
+
+def test_secrets_in_keys_and_labels():
+    masked = credentials.mask({f"--hf-token={SECRET}": "", f"--password {SECRET}": ""})
+    assert list(masked) == ["--hf-token=***", f"--password {credentials.stand_in('', SECRET)}"]
+    assert labels.parse([f"WANDB_API_KEY={SECRET}", "driver=570"]) == "WANDB_API_KEY=***,driver=570"
+
+
+def test_a_placeholder_for_a_credential_hides_no_other_setting():
+    found = {}
+    credentials.mask({"OPENAI_API_KEY": "dummy"}, found)
+    assert credentials.mask_text("export LOAD_FORMAT=dummy", found) == "export LOAD_FORMAT=dummy"
 
 
 def test_a_cloudai_sweep_stores_none_and_a_rotation_costs_no_hit(store):

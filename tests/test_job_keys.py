@@ -65,6 +65,15 @@ def test_a_job_has_one_key_however_it_was_asked_for(store):
     assert [config[name] for name in shown] == [2, 1, 2, "main", "alpha", "1.8.0"]
 
 
+def test_the_users_own_files_in_the_install_folder_count(store):
+    for user in ("alice", "bob"):
+        Sweep("results", case=user, install=f"/{user}", variables={"LD_PRELOAD": f"/{user}/nccl.so"}).add(
+            {"tp": 1}, 0.5
+        )
+    store.ingest("results")
+    assert store.sql("SELECT count(DISTINCT job_key) FROM trials").fetchall() == [(2,)]
+
+
 def test_a_setting_that_is_new_to_us_counts(store):
     script, variables = "1/cloudai_sbatch_script.sh", "1/env_vars.sh"
     edits = [
@@ -267,9 +276,14 @@ def test_a_retraction_from_the_cache_keeps_the_results(store, state):
     store.ingest("results")
     run = store.trajectory("recorded", column(store, "SELECT scope FROM runs")[0])
     assert "from the cache" in cli("retract", sweep.run, "--step", 2, "--cache-only", "--reason", "drift").stdout
-    store.retract("recorded", reason="drift", cache_only=True)
     run.append(action={"tp": 4}, reward=1.0, observation=[1.0])
-    assert [run.find({"tp": tp}) is not None for tp in (1, 2, 4)] == [True, False, False]
+    store.retract("recorded", reason="drift HF_TOKEN=abcdef", cache_only=True)
+    assert run.find({"tp": 4}) is None
+    run.append(action={"tp": 8}, reward=0.25, observation=[1.0])  # A job that runs afterwards is cached as usual.
+    assert [run.find({"tp": tp}) is not None for tp in (1, 2, 4, 8)] == [True, False, False, True]
+    look_up("recorded", {"tp": 8})
+    look_up("recorded", {"tp": 4}, status=1)
+    assert column(store, "SELECT reason FROM retractions ORDER BY 1") == ["drift", "drift HF_TOKEN=***"]
     assert column(store, "SELECT reward FROM best_trials ORDER BY 1") == [0.75, 1.0]
     assert column(
         store, "SELECT bool_or(retracted) FROM (SELECT retracted FROM runs UNION SELECT retracted FROM trials)"

@@ -35,6 +35,10 @@ _ALWAYS = {"SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTI
 _AFTER_SECRET = {"KEY", "TOKEN", "ID", "VALUE", "B", "BASE"}  # As in SECRET_KEY or PASSWORD_B64, but not PASSWORD_FILE.
 _IN_VARIABLES = {"TOKEN", "KEY", "PASS", "PWD", "PAT", "AUTH", "JWT"}
 _GRANTS_ACCESS = {"API", "ACCESS", "AUTH", "BEARER", "PRIVATE", "REFRESH", "SESSION", "LICENSE", "HF", "WANDB", "NGC"}
+_RUN_TOGETHER = (  # The endings of names such as PGPASSWORD, whose words nothing separates.
+    *("PASSWORD", "PASSWD", "SECRET", "SECRETKEY", "SSHPASS"),
+    *(f"{first}{last}" for first in sorted(_GRANTS_ACCESS) for last in ("TOKEN", "KEY")),
+)
 # These make a token a tokenizer's and a key a mapping's.
 _ORDINARY = {"BOS", "EOS", "PAD", "UNK", "SEP", "CLS", "MASK", "STOP", "START", "END", "FIRST", "PER", "MAX", "MIN"}
 _ORDINARY |= {"SORT", "CACHE", "INPUT", "OUTPUT", "LABEL", "TEXT", "PROMPT", "METRIC", "PUBLIC", "FORWARD", "BACKWARD"}
@@ -44,9 +48,12 @@ _NO_SECRET = re.compile(
 _LONG = 12  # A secret of this length does not occur by chance.
 _OPAQUE = re.compile(r"(?=.*\d)[\w.+/=-]{16,}")
 _TOKEN_SHAPE = re.compile(
-    r"(?<![\w-])(?:hf_[A-Za-z0-9]{30,}|nvapi-[\w-]{30,}|gh[pos]_\w{30,}|glpat-[\w-]{20,}|sk-[\w-]{32,})"
+    r"(?<![\w-])(?:hf_[A-Za-z0-9]{30,}|nvapi-[\w-]{30,}|gh[pos]_\w{30,}|glpat-[\w-]{20,}"
+    r"|sk-(?=[\w-]*[A-Za-z0-9]{16})[\w-]{32,})"
 )
-_URL_LOGIN = re.compile(r"(://[^\s/:@]*:)([^\s/@]+)(?=@)")
+_URL_LOGIN = re.compile(r"(://(?!sha256:)[^\s/:@]*:)([^\s/@]+)(?=@)")
+_URL_TOKEN = re.compile(r"(://)([\w.%+=-]{12,})(?=@)")  # A token in place of the user's name.
+_URL_SIGNATURE = re.compile(r"([?&](?:[\w-]*[-_])?(?:token|sig|signature|credential|key)=)([^\s\"'&\\]+)", re.I)
 _NAME_THEN_VALUE = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]++)(?:(?<=\w)["']*+(?:=|: ?)|(?<=\w) +(?!-))"""
     r"""(?=(?P<quote>\\?["']*+)(?P<value>(?<=')[^'\n]+|(?<=")[^"\n]+?(?=\\?"|$)|[^\s"',;&\\}]+))""",
@@ -94,9 +101,9 @@ def _judge(name: str) -> bool | None:
     last_part = name.rpartition(".")[2]
     words = ["", "", *(word.upper() for word in _WORD.findall(last_part) if not word.isdigit())]
     *_, before, last = words
-    if last in _ALWAYS or (last in _AFTER_SECRET and not _ALWAYS.isdisjoint(words)):
+    if last in _ALWAYS or last.endswith(_RUN_TOGETHER) or (last in _AFTER_SECRET and not _ALWAYS.isdisjoint(words)):
         return True
-    if last not in _IN_VARIABLES or before in _ORDINARY or words[2] in ("USE", "ENABLE", "DISABLE"):
+    if last not in _IN_VARIABLES or before in _ORDINARY or words[2] in ("USE", "ENABLE", "DISABLE", "NUM"):
         return False
     if (last_part.isupper() and (before or last == "TOKEN")) or before in _GRANTS_ACCESS:
         return True
@@ -115,12 +122,16 @@ def is_stand_in(value: object) -> bool:
 def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any:
     """A plain value with its secrets replaced. `found` collects the stand-in of each secret, by the secret."""
     if type(value) is dict:
-        return {key: mask(item, found, key if type(key) is str else "") for key, item in value.items()}
+        return {  # A key may be a whole argument, such as `--password abc`.
+            mask_text(key) if type(key) is str else key: mask(item, found, key if type(key) is str else "")
+            for key, item in value.items()
+        }
     if type(value) is list:
         return [mask(item, found, name) for item in value]
     if type(value) is str or (type(value) is int and "passw" in name.lower()):
         if is_secret(name, text := str(value)):
-            return ({} if found is None else found).setdefault(text, stand_in(name, text))
+            is_placeholder = is_well_known(name) and text.isalpha() and len(text) < _LONG  # Such as `dummy`.
+            return ({} if found is None or is_placeholder else found).setdefault(text, stand_in(name, text))
         if type(value) is str:
             return mask_text(value, found and {secret: new for secret, new in found.items() if len(secret) >= _LONG})
     return value
@@ -134,8 +145,7 @@ def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
             text = re.sub(pattern, (known or {})[secret], text)
     if not may_hold_secret(text):
         return text
-    text = _TOKEN_SHAPE.sub(HIDDEN, text)
-    for login in (_URL_LOGIN, _SCHEME):
+    for login in (_URL_LOGIN, _URL_TOKEN, _URL_SIGNATURE, _SCHEME):
         text = login.sub(lambda m: m[0] if _NO_SECRET.fullmatch(m[2]) else m[1] + stand_in("", m[2]), text)
     parts, done = [], 0
     for match in _NAME_THEN_VALUE.finditer(text):
@@ -144,7 +154,8 @@ def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
         if is_setting and match.start() >= done and value not in ("Bearer", "Basic") and is_secret(name, value):
             parts += [text[done : match.start("value")], stand_in(name, value)]
             done = match.end("value")
-    return "".join(parts) + text[done:]
+    # A file's name can have a token's shape by chance, so the digest must keep two of them apart.
+    return _TOKEN_SHAPE.sub(lambda m: stand_in("", m[0]), "".join(parts) + text[done:])
 
 
 def mask_json(text: str) -> str:

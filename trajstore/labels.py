@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from trajstore import credentials
 from trajstore.errors import InvalidValueError
 
 _LABEL = re.compile(r"([\w.-]+)=([^,]+)")
@@ -19,7 +20,7 @@ def parse(given: Iterable[str]) -> str:
             raise InvalidValueError(f"a label must look like driver=570, with no comma; got {text!r}")
         if found.setdefault(match[1], match[2]) != match[2]:
             raise InvalidValueError(f"the label {match[1]} is given twice, as {found[match[1]]!r} and {match[2]!r}")
-    return ",".join(f"{key}={value}" for key, value in sorted(found.items()))
+    return ",".join(f"{key}={value}" for key, value in sorted(credentials.mask(found).items()))
 
 
 def labelled(scope: str, labels: str) -> str:

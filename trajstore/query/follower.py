@@ -8,6 +8,7 @@ nothing but recorded trials, the tail is the whole log and DuckDB is never loade
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -60,7 +61,8 @@ class Follower:
         self._runs: dict[str, RunSettings] = {}
         self._projected_runs: set[str] = set()
         self._projected_scopes: set[str] = set()
-        self._retracted: set[tuple[str, int | None]] = set()  # Runs and trials, which may not have arrived yet.
+        # The time up to which the trials of a run, or one trial, may not be reused. They may not have arrived yet.
+        self._retracted: dict[tuple[str, int | None], float] = {}
         self._memos: dict[str, ScopeMemo] = {}
         self._projected_last_steps: dict[str, int] = {}
         self._tail_by_run: dict[str, list[Trial]] = {}
@@ -175,7 +177,9 @@ class Follower:
     def _add_trial(self, event: Any) -> None:
         self._tail_length += 1
         insort(self._tail_by_run.setdefault(event.run_id, []), event, key=seniority)
-        retracted = (event.run_id, None) in self._retracted or (event.run_id, event.trial) in self._retracted
+        retracted = any(
+            event.time_ns <= self._retracted.get((event.run_id, trial), -1) for trial in (None, event.trial)
+        )
         if event.status == "ok" and event.settled and not event.cached and not retracted:
             key = identity.key(event.action_digest, event.env_digest, event.components_digest)
             insort(self._tail_by_key.setdefault((event.scope, key), []), event, key=seniority)
@@ -194,7 +198,12 @@ class Follower:
             if direction is not None:
                 self._runs[run_id] = RunSettings(scope, direction)
                 self._projected_runs.add(run_id)
-        self._retracted = set(self._engine.rows("SELECT run_id, trial FROM internal.retracted"))
+        self._retracted = {
+            (run_id, trial): made_ns if cache_only and trial is None else math.inf
+            for run_id, trial, cache_only, made_ns in self._engine.rows(
+                "SELECT run_id, trial, cache_only, made_ns FROM internal.retracted"
+            )
+        }
         self._reader = LogReader(self._engine.layout.log, position)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import time
 
+from trajstore.credentials import mask_text
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import Retracted
 from trajstore.query.engine import Engine
@@ -35,7 +36,7 @@ def retract(
 ) -> str:
     """Returns what was done, in a sentence. Only a run's whole name or id will do: a guess could withdraw another."""
     if reason is not None or not undo:
-        reason = label(reason or "", "the reason")
+        reason = mask_text(label(reason or "", "the reason"))
     if step is not None and trial_id is not None:
         raise InvalidValueError("give a step or a trial id, not both")
     found = find_run(engine, run, exact=True)
@@ -58,6 +59,9 @@ def retract(
         raise NotFoundError(f"{target} is not retracted on its own{hint}")
     if cache_only and last_undo is False and not last_cache_only:
         raise InvalidValueError(f"{target} is retracted from the rankings too; restore it with a plain undo first")
+    if cache_only and trial is None:  # It covers the trials so far, also those from a host whose clock is ahead.
+        ((newest_ns,),) = engine.rows("SELECT max(order_ns) FROM internal.all_trials WHERE run_id = ?", [found.run_id])
+        last_ns = max(last_ns or 0, newest_ns or 0)
     event = Retracted(
         time_ns=max(time.time_ns(), (last_ns or 0) + 1),
         run_id=found.run_id,

@@ -24,6 +24,11 @@ _PATH_START = r"""(?<![^\s"'=:,;<>(\[])"""
 _PATH_PREFIX = r"""(?:[^\s"'=:,;<>(\[]*/)?"""
 _PATH_END = r"(?![\w.-])"
 _INSTALL = re.compile(r"(?<=:/cloudai_run_results,)([^,:\n]+):/cloudai_install,|bash (/.+)/slurm-metadata\.sh")
+# What CloudAI puts into its install folder: images, scripts, models, and clones and environments with a commit or a
+# digest in their names. Anything else there is the user's own, such as a build of NCCL, so its path counts.
+_INSTALLED = (
+    rf":/cloudai_install|/(?:[\w.+-]+\.(?:sqsh|sh|py)|huggingface|[\w.-]+(?:__|-[0-9a-f]{{12}})[\w.-]*){_PATH_END}"
+)
 _SHIPPED = re.compile(rf"{_PATH_START}{_PATH_PREFIX}cloudai/workloads/")
 _CLEANUP_GUARD = re.compile(r"CLOUDAI_\w+_CLEANUP_DONE")  # It has the case's name in it.
 _EXPORT = re.compile(r"^export (\w+)=(.*)", re.MULTILINE)
@@ -96,7 +101,7 @@ class _Portable:
                 text = pattern.sub("<run>", text) if root.name in text else text
             text = re.sub(r"<run>/([^/\n]+/\d+/\d+)", lambda found: "<step>" if found[1] == step else found[0], text)
         if self._install and self._install != "/" and self._install in text:
-            text = _places(self._install)[0].sub("<install>", text)
+            text = re.sub(f"{_PATH_START}{re.escape(self._install)}(?={_INSTALLED})", "<install>", text)
         if "cloudai/workloads/" in text:
             text = _SHIPPED.sub("<cloudai>/workloads/", text)
         if "_CLEANUP_DONE" in text:

@@ -94,10 +94,20 @@ class LiveTrajectory(Trajectory):
         self._hit = self._claim(keys) if self._reuse.claim and self._reuse.policy.enabled else self._stored(keys)
         if self._hit is None:
             return None
+        if self._hit.status != "ok":
+            self._leave_definition()
         stored, failure = Entry(self._hit, ()).observation, self._env.rewards.metric_failure
         metrics = {name: stored[name] if self._hit.status == "ok" else failure for name in self._metric_names()}
         reward = self._env.reward_function(list(metrics.values()))
         return flat({"step": self._hit.step, "action": action, "reward": reward, "observation": metrics})
+
+    def _leave_definition(self) -> None:
+        """Only test-run.toml names the failure value. Without it, another store would rank a repeated failure."""
+        test_run = self._env.test_run
+        try:
+            rehearse(self._env.runner, test_run, keep_definition_in=self._folder / str(test_run.step))
+        except UnknownJobError as error:
+            say(f"{self._run.name}: step {test_run.step} repeats a failure, but its folder will not show that: {error}")
 
     def _stored(self, keys: Sequence[str]) -> Trial | None:
         names = set(self._metric_names())

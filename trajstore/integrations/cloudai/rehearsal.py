@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import logging
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -91,7 +92,7 @@ def sweep_scope(env: Any, site: Site) -> str:
     return scopes.pop()
 
 
-def rehearse(runner: Any, test_run: Any) -> Step:
+def rehearse(runner: Any, test_run: Any, keep_definition_in: Path | None = None) -> Step:
     """The files of a test run to which an action has been applied."""
 
     def unreadable(path: Path, error: Exception) -> None:
@@ -104,6 +105,9 @@ def rehearse(runner: Any, test_run: Any) -> Step:
             test_run.output_path = folder / "1"
             test_run.output_path.mkdir(parents=True)
             _generate(runner, system, test_run)
+            if keep_definition_in is not None:
+                keep_definition_in.mkdir(parents=True, exist_ok=True)
+                shutil.copy(test_run.output_path / "test-run.toml", keep_definition_in)
             return Folder(folder, unreadable).read_steps()[1]
     except Exception as error:  # Any workload's code runs here, and it may raise anything.
         raise UnknownJobError(f"CloudAI could not generate its job ({type(error).__name__}: {error})") from error

@@ -3,10 +3,11 @@
 WITH
     used AS (
         FROM run_components
-        WHERE NOT conflicting AND run_id NOT IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL)
+        WHERE NOT conflicting AND run_id NOT IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL AND NOT cache_only)
     ),
     tried AS (
-        SELECT run_id, count(*) AS trials FROM internal.recordings ANTI JOIN internal.retracted USING (run_id, trial)
+        SELECT run_id, count(*) AS trials FROM internal.recordings
+        ANTI JOIN (FROM internal.retracted WHERE NOT cache_only) USING (run_id, trial)
         GROUP BY run_id
     ),
     played AS (SELECT run_id, steps, if(finished AND NOT isnan(total_reward), total_reward, NULL) AS reward FROM episodes)

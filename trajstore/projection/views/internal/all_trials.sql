@@ -12,7 +12,7 @@ WITH
         SELECT
             coalesce(list(run_id) FILTER (trial IS NULL AND NOT cache_only), []) AS run_ids,
             coalesce(list(trial) FILTER (trial IS NOT NULL AND NOT cache_only), []) AS trial_keys,
-            coalesce(list(run_id) FILTER (trial IS NULL AND cache_only), []) AS uncached_run_ids,
+            map_from_entries(list((run_id, made_ns)) FILTER (trial IS NULL AND cache_only)) AS uncached_until,
             coalesce(list(trial) FILTER (trial IS NOT NULL AND cache_only), []) AS uncached_trial_keys
         FROM internal.retracted
     )
@@ -27,6 +27,7 @@ SELECT
         OR u.trial IN (SELECT unnest(trial_keys) FROM withdrawn)
         OR coalesce(u.copy_of_run, '') IN (SELECT unnest(run_ids) FROM withdrawn)
         OR coalesce(u.copy_of, u.trial) IN (SELECT unnest(trial_keys) FROM withdrawn) AS retracted,
-    u.run_id IN (SELECT unnest(uncached_run_ids) FROM withdrawn)
+    -- Stopping the reuse of a run leaves its later trials reusable, or a job that is run again would never be cached.
+    (coalesce(u.order_ns, 0) <= (SELECT uncached_until FROM withdrawn)[u.run_id]) IS TRUE
         OR u.trial IN (SELECT unnest(uncached_trial_keys) FROM withdrawn) AS kept_from_cache
 FROM united u
