@@ -15,8 +15,8 @@ from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.ingest import job
 from trajstore.ingest.session import IngestSession
-from trajstore.ingest.shares import load_sources
 from trajstore.ingest.sources import identify
+from trajstore.ingest.tasks import load_sources
 from trajstore.log.disk import Disk
 from trajstore.projection import slots
 

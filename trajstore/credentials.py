@@ -89,12 +89,12 @@ def is_secret(name: str, value: str) -> bool:
     """Whether a setting of this name and value looks like a credential. `MAX_TOKENS` and `eos_token` do not."""
     if _NO_SECRET.fullmatch(value):
         return False
-    verdict = _judge(name)
-    return _OPAQUE.fullmatch(value) is not None if verdict is None else verdict
+    by_name = _is_secret_name(name)
+    return _OPAQUE.fullmatch(value) is not None if by_name is None else by_name
 
 
 @lru_cache(4096)
-def _judge(name: str) -> bool | None:
+def _is_secret_name(name: str) -> bool | None:
     """Whether the name alone makes a setting secret. None leaves it to the value."""
     if is_well_known(name):
         return True

@@ -166,7 +166,7 @@ def test_a_worker_that_does_not_see_the_store_creates_none():
     with closing(Engine(Path("store"))) as engine:
         share = shares.Share(Path("elsewhere"), engine.layout.store_id(), [], 0, False)
     with pytest.raises(StorageError, match="does not see the store"):
-        shares.load_share(share)
+        shares.load_task(share)
     assert not share.store.exists()
 
 

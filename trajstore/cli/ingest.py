@@ -21,8 +21,8 @@ from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
     from trajstore.ingest.options import Options
-    from trajstore.ingest.shares import Workers
     from trajstore.ingest.summary import IngestSummary
+    from trajstore.ingest.tasks import Workers
 
 ConfigOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder with the CloudAI system, scenario and test TOML files.")

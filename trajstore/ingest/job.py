@@ -8,9 +8,9 @@ from pathlib import Path
 
 from trajstore.engine import Engine
 from trajstore.errors import reason
-from trajstore.ingest import other_tools, shares, sources, spread, verdict
+from trajstore.ingest import other_tools, outcome, sources, spread, tasks
 from trajstore.ingest.formats.cloudai.config import NO_CONFIG, ConfigOptions
-from trajstore.ingest.local_workers import SpareWorkers
+from trajstore.ingest.local_workers import ExtraWorkers
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.recognition import is_result
 from trajstore.ingest.session import IngestSession
@@ -33,7 +33,7 @@ def ingest(
     *,
     roles: Roles | None = None,
     shard: tuple[int, int] | None = None,
-    workers: shares.Workers | None = None,
+    workers: tasks.Workers | None = None,
     may_spawn: bool = False,
     options: Options = NO_OPTIONS,
     storages: Sequence[str] = (),
@@ -48,14 +48,14 @@ def ingest(
     is_empty = not engine.layout.has_events()
     if not is_empty:
         engine.projection.publish()
-    with closing(SpareWorkers(allowed=may_spawn and not workers)) as spare, closing(IngestSession(engine)) as session:
-        found, named = discover(engine.layout.root, [*paths, *files], summary, spare.start_for if is_empty else None)
+    with closing(ExtraWorkers(allowed=may_spawn and not workers)) as extra, closing(IngestSession(engine)) as session:
+        found, named = discover(engine.layout.root, [*paths, *files], summary, extra.start_for if is_empty else None)
         named |= {source.path: source.path for source in remote}
         found = [source._replace(options=options) for source in [*found, *remote]]
         if shard is not None:
-            found = [source for source in found if shares.in_shard(source, *shard)]
+            found = [source for source in found if tasks.in_shard(source, *shard)]
         all_new = all(map(session.is_new_trajectory, found))
-        spread.load(engine, session, found, summary, progress, workers, spare)
+        spread.load(engine, session, found, summary, progress, workers, extra)
         if config is not None:
             session.configure(config, {source.run_id for source in found} if paths else None, summary)
             session.flush()
@@ -64,11 +64,13 @@ def ingest(
         if roles is not None:
             session.assign_roles(roles, {source.id for source in found} if paths else None, summary)
     engine.projection.publish()
-    found += verdict.studies(engine, found)
+    found += outcome.studies(engine, found)
     if summary.bad_lines or summary._bad_sidecars or not all_new:
-        verdict.count_bad_lines(engine, found, summary)
+        outcome.count_bad_lines(engine, found, summary)
     named_sources = list({source.path: source for source in found if source.path in named}.values())
-    summary.failed += [printable(named[source.path]) for source in verdict.fruitless(engine, named_sources, summary)]
+    summary.failed += [
+        printable(named[source.path]) for source in outcome.unreadable_sources(engine, named_sources, summary)
+    ]
     return summary
 
 

@@ -1,4 +1,4 @@
-"""Running an ingest's shares in processes on this machine."""
+"""Running an ingest's tasks in processes on this machine."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from concurrent.futures.process import BrokenProcessPool
 
 from trajstore.errors import TrajstoreError
 from trajstore.ingest.lookahead import become_feeder, cores
-from trajstore.ingest.shares import RETRIES, Share, load_share
 from trajstore.ingest.summary import IngestSummary
+from trajstore.ingest.tasks import RETRIES, Task, load_task
 
 _CROWD = 200  # Fewer files do not repay starting workers.
 _MOST_SPARE = 3  # One projector keeps up with no more.
@@ -38,11 +38,11 @@ class LocalWorkers:
             self._pool = ProcessPoolExecutor(self._jobs, context, _start_worker, (self._unneeded,))
         return self._pool
 
-    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
-        remaining = dict(enumerate(shares))
+    def run(self, tasks: list[Task]) -> Iterator[tuple[Task, IngestSummary]]:
+        remaining = dict(enumerate(tasks))
         for _ in range(1 + RETRIES):
             try:
-                futures = {self._open().submit(load_share, share): number for number, share in remaining.items()}
+                futures = {self._open().submit(load_task, task): number for number, task in remaining.items()}
                 for future in as_completed(futures):
                     summary = future.result()
                     yield remaining.pop(futures[future]), summary
@@ -63,7 +63,7 @@ class LocalWorkers:
             pool.shutdown(cancel_futures=True)
 
 
-class SpareWorkers(LocalWorkers):
+class ExtraWorkers(LocalWorkers):
     """For new trajectory files, without being asked for. They need no NumPy, which PyArrow would load."""
 
     def __init__(self, *, allowed: bool) -> None:

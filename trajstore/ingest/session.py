@@ -71,7 +71,7 @@ class IngestSession:
         return source.in_iteration_folder and not self._ledger.heads(source.id)
 
     def parse_ahead(self, sources: Sequence[Source]) -> None:
-        """Put spare cores to work on those of the sources that are new trajectory files, if they are large enough."""
+        """Parse the new trajectory files among the sources in other processes, if they are large enough."""
         new = [source for source in sources if self.is_new_trajectory(source)]
         new = [source for source in new if not any(source.options._replace(direction=None))]
         if sum(map(size_of, new)) >= lookahead.WORTHWHILE_BYTES:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import closing
 
 from trajstore.engine import Engine
-from trajstore.ingest import shares
-from trajstore.ingest.local_workers import SpareWorkers
+from trajstore.ingest import tasks
+from trajstore.ingest.local_workers import ExtraWorkers
 from trajstore.ingest.lookahead import WORTHWHILE_BYTES
 from trajstore.ingest.session import IngestSession
 from trajstore.ingest.sources import Source, size_of
@@ -22,10 +22,10 @@ def load(
     found: list[Source],
     summary: IngestSummary,
     progress: Callable[[int, int], None] | None,
-    workers: shares.Workers | None,
-    spare: SpareWorkers,
+    workers: tasks.Workers | None,
+    extra: ExtraWorkers,
 ) -> None:
-    """`workers` get every file. The `spare` ones get only a crowd of new files too small to be parsed ahead."""
+    """`workers` get every file. The `extra` ones get only small new files, and only if there are many."""
     total = sum(map(size_of, found)) if progress else 0
     advance = (lambda done: progress(min(done, total), total)) if progress else None
     copies = Counter(source.id for source in found)  # A second copy of a file is compared with the first, by queries.
@@ -33,35 +33,35 @@ def load(
     sent, done, is_new = {}, 0, len(new) == len(found)
     if workers:
         sent = {source: size_of(source) for source in found}
-    elif spare.count() > 1:
+    elif extra.count() > 1:
         small = {source: size for source in new if (size := size_of(source)) < WORTHWHILE_BYTES}
-        if spare.start_for(len(small)):
-            workers, sent, is_new = spare, small, True
+        if extra.start_for(len(small)):
+            workers, sent, is_new = extra, small, True
     if workers and sent:
-        divided = shares.divide(engine.layout, sent, workers.count(), is_new=is_new)
+        divided = tasks.divide(engine.layout, sent, workers.count(), is_new=is_new)
         done = _load_elsewhere(engine, workers, divided, summary, advance)
     rest = [source for source in found if source not in sent]
     session.parse_ahead(rest)
-    summary.add(shares.load_sources(session, rest, advance, done))
+    summary.add(tasks.load_sources(session, rest, advance, done))
 
 
 def _load_elsewhere(
     engine: Engine,
-    workers: shares.Workers,
-    divided: list[shares.Share],
+    workers: tasks.Workers,
+    divided: list[tasks.Task],
     summary: IngestSummary,
     advance: Callable[[int], None] | None,
 ) -> int:
     """Returns the bytes done. Workers that query the store need the lock, so then it is held as little as possible."""
     done = 0
     with closing(Publisher(engine.layout.root, lambda: engine.projection)) as publisher:
-        for share, result in workers.run(divided):
+        for task, result in workers.run(divided):
             summary.add(result)
-            done += share.size
+            done += task.size
             if advance:
                 advance(done)
-            if share.is_new:
-                publisher.note(share.size)
+            if task.is_new:
+                publisher.note(task.size)
                 publisher.publish_if_due()
             else:
                 engine.projection.publish()

@@ -1,4 +1,4 @@
-"""Running an ingest's shares as tasks on an existing Ray cluster."""
+"""Running an ingest's tasks as tasks on an existing Ray cluster."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from trajstore.errors import TrajstoreError, needs_extra
-from trajstore.ingest.shares import RETRIES, Share, Workers, load_share
 from trajstore.ingest.summary import IngestSummary
+from trajstore.ingest.tasks import RETRIES, Task, Workers, load_task
 
 
 @contextmanager
@@ -40,10 +40,10 @@ class _RayWorkers:
     def count(self) -> int:
         return max(int(self._ray.cluster_resources().get("CPU", 1)), 1)
 
-    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
+    def run(self, tasks: list[Task]) -> Iterator[tuple[Task, IngestSummary]]:
         ray = self._ray
-        task = ray.remote(max_retries=RETRIES)(load_share)
-        pending = {task.remote(share): share for share in shares}
+        task = ray.remote(max_retries=RETRIES)(load_task)
+        pending = {task.remote(task): task for task in tasks}
         while pending:
             (done,), _ = ray.wait(list(pending))
             try:

@@ -1,4 +1,4 @@
-"""Telling Windows-1252 from damaged UTF-8. The verdict on a line depends only on it and on the lines before it."""
+"""Telling Windows-1252 from damaged UTF-8. The choice for a line depends only on it and on the lines before it."""
 
 from __future__ import annotations
 

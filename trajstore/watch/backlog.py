@@ -16,7 +16,7 @@ _LONGEST_PAUSE_S = 600.0
 @dataclass
 class _Trouble:
     since: dict[Notice, float] = field(default_factory=dict)
-    told: set[Notice] = field(default_factory=set)
+    reported: set[Notice] = field(default_factory=set)
     unreadable: bool = False
     retry_at: float | None = None
 
@@ -60,8 +60,8 @@ class Backlog:
         self._troubles[path] = trouble
         trouble.since = {notice: trouble.since.get(notice, now) for notice in notices}
         lasting = {notice for notice, since in trouble.since.items() if now - since >= _PATIENCE_S}
-        news, trouble.told = lasting - trouble.told, lasting
+        unreported, trouble.reported = lasting - trouble.reported, lasting
         trouble.unreadable = not lasting.isdisjoint(summary.problems)
         pause = min(max(now - max(trouble.since.values()), _PATIENCE_S), _LONGEST_PAUSE_S)
         trouble.retry_at = now + pause if summary.problems or len(lasting) < len(trouble.since) else None
-        return sorted(news)
+        return sorted(unreported)

@@ -50,7 +50,7 @@ class Scanner:
         self._dangling: set[str] = set()
         self._failing: set[str] = set()
         self._outliers: dict[str, int] = {}  # Sources with sidecars that are not items, and a hash of their statuses.
-        # With the time of the last change. Sources are kept apart, or the many files of steps would crowd them out.
+        # With the time of the last change. Sources are kept apart, or the many files of steps would displace them.
         self._active_sources: dict[str, int] = {}
         self._active_others: dict[str, int] = {}
         self._quiet: deque[str] = deque()

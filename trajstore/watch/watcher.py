@@ -156,7 +156,7 @@ class Watcher:
         self._display.update(self.status)
 
     def _store_failed(self, error: TrajstoreError) -> None:
-        """A full disk, say. One failure alone is not news: another process may just have held the lock for long."""
+        """Report a lasting failure, such as a full disk. A single one may only mean that the lock was held long."""
         self._store_failures += 1
         if self._store_failures == 2 or self._stopping:
             self._display.warn(str(error))

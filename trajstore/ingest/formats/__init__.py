@@ -28,7 +28,7 @@ def recognise(head: list[bytes], name: str) -> Parser:
         if parser is not None:
             return parser
     if name == "trajectory.jsonl":
-        return trajectory_jsonl.PARSER  # Nothing in the head is readable, but each line deserves its own verdict.
+        return trajectory_jsonl.PARSER  # Nothing in the head is readable, but each line should get its own error.
     number, first = next((number, line) for number, line in enumerate(head, 1) if line.strip())
     raise InvalidValueError(
         f"line {number}: expected the CSV header step,action,reward,observation or a JSON object with those keys, "

@@ -52,7 +52,7 @@ class Record(NamedTuple):
 class Document(NamedTuple):
     """What a whole-document file holds. `run` is the name of the recorded run that it says it belongs to.
 
-    `name` replaces the name that its run would get from the file's. With another `stamp`, equal records are news.
+    `name` replaces the name that its run would get from the file's. With another `stamp`, equal records count as new.
     """
 
     records: list[Record]

@@ -1,4 +1,4 @@
--- A run's episodes, or one of them, for `show`.
+-- A run's episodes, or one of them, as the command line lists them.
 SELECT
     position, episode_id, run, seed, started_at, steps,
     CASE

@@ -1,4 +1,4 @@
--- A run's trials for `show`. A column that is NULL throughout is not shown.
+-- A run's trials, as the command line lists them. A column that is NULL throughout is not shown.
 SELECT
     if(max(attempt) OVER () > 1, attempt, NULL) AS attempt,
     step,

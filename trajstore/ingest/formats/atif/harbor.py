@@ -47,16 +47,16 @@ def complete(document: Document, path: Path) -> Document:
         if not file.is_file():
             continue
         try:
-            # A file that is rewritten with an earlier reward must still be news.
+            # A file that is rewritten with an earlier reward must still count as changed.
             document = document._replace(stamp=b"%d" % file.stat().st_mtime_ns)
-            if (verdict := _verdict(file)) is not None:
-                return _rewarded(document, verdict)
+            if (graded := _verifier_result(file)) is not None:
+                return _rewarded(document, graded)
         except (OSError, InvalidValueError) as error:
             return document._replace(note=f"it has no reward, because of {lines.printable(file)}: {reason(error)}")
     return document
 
 
-def _verdict(file: Path) -> dict[str, Any] | None:
+def _verifier_result(file: Path) -> dict[str, Any] | None:
     content = lines.read_document(file)
     if file.suffix == ".txt":
         try:
@@ -68,16 +68,16 @@ def _verdict(file: Path) -> dict[str, Any] | None:
         return {"rewards": found}
     if not isinstance(found, dict) or "trial_name" not in found:
         return None
-    verdict = {name: found[name] for name in _KEPT if found.get(name) is not None}
+    graded = {name: found[name] for name in _KEPT if found.get(name) is not None}
     for group, name in (("verifier_result", "rewards"), ("exception_info", "exception_type")):
         if isinstance(found.get(group), dict) and found[group].get(name) is not None:
-            verdict[name] = found[group][name]
-    return verdict
+            graded[name] = found[group][name]
+    return graded
 
 
-def _rewarded(document: Document, verdict: dict[str, Any]) -> Document:
+def _rewarded(document: Document, graded: dict[str, Any]) -> Document:
     """The records keep their trails, so the reading without the reward counts as a snapshot of the same episode."""
-    rewards = verdict.get("rewards", {})
+    rewards = graded.get("rewards", {})
     if not isinstance(rewards, dict):
         raise wrong("rewards", "an object of numbers", rewards)
     numbers = {name: number(value + 0 if type(value) is bool else value, name) for name, value in rewards.items()}
@@ -86,12 +86,12 @@ def _rewarded(document: Document, verdict: dict[str, Any]) -> Document:
     if numbers and reward is None:
         note = f"it has no reward, because none of {', '.join(list(numbers)[:10])} is named reward; all are in metadata"
     extras = [dict(record.extra or {}) for record in document.records]
-    extras[0]["metadata"] = extras[0]["metadata"] | {"harbor": verdict}
+    extras[0]["metadata"] = extras[0]["metadata"] | {"harbor": graded}
     records = [record._replace(extra=extra) for record, extra in zip(document.records, extras, strict=True)]
     if records[1:]:
-        cut_off = "exception_type" in verdict
+        cut_off = "exception_type" in graded
         extras[-1] |= {"ends": True, "terminated": not cut_off, "truncated": cut_off}
-    if records[1:] and reward is not None and verdict.get("reward_valid") is not False:
+    if records[1:] and reward is not None and graded.get("reward_valid") is not False:
         extras[0]["roles"] = ["agent"]  # The user and the system do not share in the joint reward.
         last = max((index for index, extra in enumerate(extras) if extra.get("agent") == "agent"), default=-1)
         records[last] = records[last]._replace(reward=reward)

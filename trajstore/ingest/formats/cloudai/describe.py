@@ -32,18 +32,18 @@ def describe(
     script_digests = {row.script_digest for row in rows if row.settings_digest and row.job_source == source}
     systems = {row.system for row in rows if row.system}
     definitions = [step.definition for step in join.steps.values() if step.definition]
-    telling = join.own_definitions
-    if known.workload and (join.replaced or (digests and not telling)):
+    own = join.own_definitions
+    if known.workload and (join.replaced or (digests and not own)):
         definitions = []  # They may be a rerun's.
     elif definitions:
-        telling = telling or definitions
-        names = next((definition.metric_names for definition in telling if definition.metric_names), None)
+        own = own or definitions
+        names = next((definition.metric_names for definition in own if definition.metric_names), None)
         known = replace(
             known,
-            workload=telling[0].workload,
+            workload=own[0].workload,
             metric_names=values.to_json(_distinct(names)) if names else None,
-            failure_value=telling[0].failure_value,
-            reward_function=telling[0].reward_function,
+            failure_value=own[0].failure_value,
+            reward_function=own[0].reward_function,
         )
 
     note = None

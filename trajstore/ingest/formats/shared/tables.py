@@ -1,7 +1,7 @@
 """What other tools' results share: a record is a row of named values, and a format says which trial it is.
 
 Such files are rewritten with more columns and with trials that have ended since. So a line is known by its values
-and not by its bytes, and each trial has a key under which a later telling replaces an earlier one.
+and not by its bytes, and each trial has a key under which a later record replaces an earlier one.
 """
 
 from __future__ import annotations

@@ -10,5 +10,5 @@ SELECT
 FROM internal.files f
 LEFT JOIN (
     SELECT source, count(*) - count(reason) AS good, count(reason) AS bad FROM internal.current_lines
-    WHERE NOT retold GROUP BY source
+    WHERE NOT superseded GROUP BY source
 ) n USING (source)

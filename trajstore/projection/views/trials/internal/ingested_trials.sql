@@ -69,4 +69,4 @@ JOIN (
 ) f ON l.source = f.source
 LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root
 LEFT JOIN internal.latest_annotations a ON l.source = a.source AND l.chain = a.chain
-WHERE l.reason IS NULL AND NOT l.retold AND coalesce(v.kind, 'trials') = 'trials'
+WHERE l.reason IS NULL AND NOT l.superseded AND coalesce(v.kind, 'trials') = 'trials'

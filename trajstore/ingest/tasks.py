@@ -1,6 +1,6 @@
-"""Dividing an ingest among processes. Each loads its share into a log segment of its own.
+"""Dividing an ingest among processes. Each loads its task into a log segment of its own.
 
-All files of a run go to one share. Loading a share twice adds nothing, so a dead worker's share is simply retried.
+All files of a run go to one task. Loading a task twice adds nothing, so a dead worker's task is simply retried.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ from trajstore.log.layout import Layout
 
 RETRIES = 3
 _SHARES_PER_WORKER = 3
-_FILES_PER_SHARE = 800  # Progress is shown share by share.
+_FILES_PER_SHARE = 800  # Progress is shown task by task.
 _BYTES_PER_FILE = 20_000  # What opening a file and looking for its sidecars costs, in bytes that could be parsed.
 
 
-class Share(NamedTuple):
+class Task(NamedTuple):
     store: Path
     store_id: str
     sources: list[Source]
@@ -37,8 +37,8 @@ class Share(NamedTuple):
 class Workers(Protocol):
     def count(self) -> int: ...
 
-    def run(self, shares: list[Share]) -> Iterator[tuple[Share, IngestSummary]]:
-        """Call `load_share` on each, somewhere, and yield the results as they come."""
+    def run(self, tasks: list[Task]) -> Iterator[tuple[Task, IngestSummary]]:
+        """Call `load_task` on each, somewhere, and yield the results as they come."""
 
 
 def in_shard(source: Source, index: int, count: int) -> bool:
@@ -46,7 +46,7 @@ def in_shard(source: Source, index: int, count: int) -> bool:
     return int(source.run_id, 16) % count == index % count
 
 
-def divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, is_new: bool) -> list[Share]:
+def divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, is_new: bool) -> list[Task]:
     runs: dict[str, list[Source]] = defaultdict(list)
     for source in sizes:
         runs[source.run_id].append(source)
@@ -59,9 +59,7 @@ def divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, is_new:
         members[index] += files
         heapq.heapreplace(loads, (cost + size + _BYTES_PER_FILE, total + size, index))
     store_id = layout.store_id()
-    return [
-        Share(layout.root, store_id, members[index], size, is_new) for _, size, index in sorted(loads, reverse=True)
-    ]
+    return [Task(layout.root, store_id, members[index], size, is_new) for _, size, index in sorted(loads, reverse=True)]
 
 
 def load_sources(
@@ -79,15 +77,15 @@ def load_sources(
     return summary
 
 
-def load_share(share: Share) -> IngestSummary:
+def load_task(task: Task) -> IngestSummary:
     """What a worker runs."""
-    if Layout(share.store).store_id() != share.store_id or not share.store.is_dir():
+    if Layout(task.store).store_id() != task.store_id or not task.store.is_dir():
         raise StorageError(
-            f"the worker on {os.uname().nodename} does not see the store at {share.store}; "
+            f"the worker on {os.uname().nodename} does not see the store at {task.store}; "
             "the store and the results must be on a filesystem that every node has at the same path"
         )
-    with closing(Engine(share.store)) as engine:
-        if not share.is_new:
+    with closing(Engine(task.store)) as engine:
+        if not task.is_new:
             engine.projection.be_patient()
-        with closing(IngestSession(engine, publish=False, only_new=share.is_new)) as session:
-            return load_sources(session, share.sources)
+        with closing(IngestSession(engine, publish=False, only_new=task.is_new)) as session:
+            return load_sources(session, task.sources)

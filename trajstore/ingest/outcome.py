@@ -39,7 +39,7 @@ def count_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary)
     summary.first_bad_lines = [*summary.first_bad_lines, *unreadable][:BAD_LINES_SHOWN]
 
 
-def fruitless(engine: Engine, named: list[Source], summary: IngestSummary) -> list[Source]:
+def unreadable_sources(engine: Engine, named: list[Source], summary: IngestSummary) -> list[Source]:
     """The sources that could not be read, are empty, or have only bad lines."""
     if not named:
         return []
