@@ -18,11 +18,11 @@ from watching import until
 from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.errors import StorageError
-from trajstore.ingest import shares
+from trajstore.ingest import tasks
 from trajstore.ingest.lookahead import cores
 
 # Loaded by every Python process that has its folder on PYTHONPATH. For each file in the folder that KILLS names,
-# one worker kills itself when it has stored the first file of its share.
+# one worker kills itself when it has stored the first file of its task.
 SITECUSTOMIZE = """
 import os, signal, sys
 
@@ -164,10 +164,10 @@ def test_a_ray_cluster_survives_a_killed_worker(store, results, plain, kill, ray
 
 def test_a_worker_that_does_not_see_the_store_creates_none():
     with closing(Engine(Path("store"))) as engine:
-        share = shares.Share(Path("elsewhere"), engine.layout.store_id(), [], 0, False)
+        task = tasks.Task(Path("elsewhere"), engine.layout.store_id(), [], 0, False)
     with pytest.raises(StorageError, match="does not see the store"):
-        shares.load_task(share)
-    assert not share.store.exists()
+        tasks.load_task(task)
+    assert not task.store.exists()
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ from trajstore.ingest.summary import IngestSummary
 from trajstore.log.layout import Layout
 
 RETRIES = 3
-_SHARES_PER_WORKER = 3
-_FILES_PER_SHARE = 800  # Progress is shown task by task.
+_TASKS_PER_WORKER = 3
+_FILES_PER_TASK = 800  # Progress is shown task by task.
 _BYTES_PER_FILE = 20_000  # What opening a file and looking for its sidecars costs, in bytes that could be parsed.
 
 
@@ -51,7 +51,7 @@ def divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, is_new:
     for source in sizes:
         runs[source.run_id].append(source)
     sized = sorted(((sum(map(sizes.__getitem__, files)), files) for files in runs.values()), key=lambda run: -run[0])
-    count = max(workers * _SHARES_PER_WORKER, len(sizes) // _FILES_PER_SHARE)
+    count = max(workers * _TASKS_PER_WORKER, len(sizes) // _FILES_PER_TASK)
     members: list[list[Source]] = [[] for _ in range(min(len(runs), count))]
     loads = [(0, 0, index) for index in range(len(members))]
     for size, files in sized:

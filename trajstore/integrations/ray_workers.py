@@ -1,4 +1,4 @@
-"""Running an ingest's tasks as tasks on an existing Ray cluster."""
+"""Running an ingest's tasks on an existing Ray cluster."""
 
 from __future__ import annotations
 
@@ -42,8 +42,8 @@ class _RayWorkers:
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[Task, IngestSummary]]:
         ray = self._ray
-        task = ray.remote(max_retries=RETRIES)(load_task)
-        pending = {task.remote(task): task for task in tasks}
+        load = ray.remote(max_retries=RETRIES)(load_task)
+        pending = {load.remote(task): task for task in tasks}
         while pending:
             (done,), _ = ray.wait(list(pending))
             try:
