@@ -14,7 +14,9 @@ from helpers import column, write
 
 from trajstore import Store
 
-pytestmark = pytest.mark.skipif(importlib.util.find_spec("cloudai") is None, reason="CloudAI is not installed")
+# Any folder named cloudai on the path is found too, but it has no origin.
+INSTALLED = getattr(importlib.util.find_spec("cloudai"), "origin", None)
+pytestmark = pytest.mark.skipif(not INSTALLED, reason="CloudAI is not installed")
 LAUNCHER, STOCK = ["-m", "trajstore.integrations.cloudai"], ["-c", "import cloudai.cli; cloudai.cli.main()"]
 SYSTEM = {"name": "alpha", "scheduler": "slurm", "install_path": "install", "output_path": "results"}
 SYSTEM |= {"default_partition": "a", "partitions": [{"name": "a"}, {"name": "b"}], "monitor_interval": 0}

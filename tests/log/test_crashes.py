@@ -23,7 +23,7 @@ import os, signal, sys
 from trajstore.ingest import batches, job
 from trajstore.log.disk import Disk
 from trajstore.projection import projector, slots
-from trajstore.query.engine import Engine
+from trajstore.engine import Engine
 from pathlib import Path
 
 operation, left = sys.argv[1], int(sys.argv[2])

@@ -103,7 +103,7 @@ def test_max_age_passes_over_old_samples(store, state, monkeypatch):
 
 
 def test_a_hit_from_memory_does_not_outlive_a_retraction(store, monkeypatch):
-    for module in ("query.follower", "record.retraction"):
+    for module in ("query.cache.follower", "record.retraction"):
         monkeypatch.setattr(f"trajstore.{module}.LEASE_NS", 10**9)  # Longer than the retraction's own queries take.
     run = store.trajectory("a")
     add(run, 1)

@@ -26,7 +26,8 @@ _PATH_END = r"(?![\w.-])"
 _INSTALL = re.compile(r"(?<=:/cloudai_run_results,)([^,:\n]+):/cloudai_install,|bash (/.+)/slurm-metadata\.sh")
 # What CloudAI puts into its install folder: images, scripts, models, and clones and environments with a commit or a
 # digest in their names. Anything else there is the user's own, such as a build of NCCL, so its path counts.
-_INSTALLED = rf":/cloudai_(?:install|workspace)|/(?:[\w.+-]+\.(?:sqsh|sh|py)|huggingface|[\w.-]+(?:__|-[0-9a-f]{{12}})[\w.-]*){_PATH_END}"
+_INSTALLED_NAME = r"[\w.+-]+\.(?:sqsh|sh|py)|huggingface|[\w.-]+(?:__|-[0-9a-f]{12})[\w.-]*"
+_INSTALLED = rf":/cloudai_(?:install|workspace)|/(?:{_INSTALLED_NAME}){_PATH_END}"
 _SHIPPED = re.compile(rf"{_PATH_START}{_PATH_PREFIX}cloudai/workloads/")
 _CLEANUP_GUARD = re.compile(r"CLOUDAI_\w+_CLEANUP_DONE")  # It has the case's name in it.
 _EXPORT = re.compile(r"^export (\w+)=(.*)", re.MULTILINE)
