@@ -1,7 +1,7 @@
 """Turning decoded lines into columns, for every format whose records are trials.
 
 A format decodes what it can in bulk with msgspec and hands each remaining line to its exact parser. Both ways
-give the same row; tests/test_parsers.py holds them to that.
+give the same row; tests/ingest/formats/cloudai/test_parsers.py holds them to that.
 """
 
 from __future__ import annotations
