@@ -123,7 +123,7 @@ def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any
     """A plain value with its secrets replaced. `found` collects the stand-in of each secret, by the secret."""
     if type(value) is dict:
         return {  # A key may be a whole argument, such as `--password abc`.
-            mask_text(key) if type(key) is str else key: mask(item, found, key if type(key) is str else "")
+            _masked_key(key) if type(key) is str else key: mask(item, found, key if type(key) is str else "")
             for key, item in value.items()
         }
     if type(value) is list:
@@ -135,6 +135,12 @@ def mask(value: Any, found: dict[str, str] | None = None, name: str = "") -> Any
         if type(value) is str:
             return mask_text(value, found and {secret: new for secret, new in found.items() if len(secret) >= _LONG})
     return value
+
+
+@lru_cache(4096)
+def _masked_key(key: str) -> str:
+    """Every step of a sweep has the same keys."""
+    return mask_text(key)
 
 
 def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
