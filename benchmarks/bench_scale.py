@@ -1,4 +1,4 @@
-"""That a large store and a crowd of finished writers slow nothing that happens often."""
+"""That a large store and many finished writers slow nothing that happens often."""
 
 import statistics
 import sys
@@ -14,9 +14,10 @@ from harness import TRAJSTORE, report_growth, run_process, seconds_each
 from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.ingest import job
-from trajstore.ingest.session import IngestSession
+from trajstore.ingest.loader import Loader
+from trajstore.ingest.options import Request
 from trajstore.ingest.sources import identify
-from trajstore.ingest.tasks import load_sources
+from trajstore.ingest.summary import IngestSummary
 from trajstore.log.disk import Disk
 from trajstore.projection import slots
 
@@ -32,10 +33,11 @@ def timed(work: Callable[[], object]) -> float:
 def publish_seconds(engine: Engine, folder: Path, numbers: Iterator[int]) -> float:
     """The median time to publish 100 ingested rows that are already in the log."""
     times = []
-    with closing(IngestSession(engine, publish=False)) as session:
+    with closing(Loader(engine, publish=False)) as loader:
         for _ in range(15):
             first = next(numbers)
-            load_sources(session, [identify(data.write_csv(folder / str(first), 100, first) / "trajectory.csv")])
+            loader.load(identify(data.write_csv(folder / str(first), 100, first) / "trajectory.csv"), IngestSummary())
+            loader.flush()
             times.append(timed(engine.projection.publish))
     return statistics.median(times)
 
@@ -49,7 +51,7 @@ def publishing(folder: Path, rows: int) -> None:
             path = folder / f"copy{size}" / "trajectory.csv"  # A run of its own, so every row is stored again.
             path.parent.mkdir()
             path.hardlink_to(results / "trajectory.csv")
-            job.ingest(engine, [path])
+            job.ingest(engine, Request([path]))
             if size in (1, 10):
                 assert engine.rows("SELECT count(*) FROM trials")[0][0] >= size * rows
                 last = max(slots.list_slots(engine.layout.tables).items())

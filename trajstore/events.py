@@ -8,6 +8,7 @@ Times are nanoseconds since the Unix epoch. Fields typed `str` and described as 
 from __future__ import annotations
 
 import zlib
+from enum import StrEnum
 from typing import Any, ClassVar, get_args
 
 import msgspec
@@ -59,6 +60,15 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     masked: bool = False
 
 
+class Trait(StrEnum):
+    """What shared code needs to know about a format. It never asks for the format's name."""
+
+    JOBS = "jobs"  # The trials are cluster jobs, which sidecars and `--config` can describe.
+    OVER_TIME = "over-time"  # The rows are stages of one training, not independent trials.
+    PREFERRED = "preferred"  # If a run has several files, this one counts.
+    SUPPLEMENT = "supplement"  # The file adds to another one, and is no run without it.
+
+
 class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     """Lines were read from a result file, the first being its `ordinal`-th non-blank line after the header.
 
@@ -66,6 +76,7 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     finished line. `chains` has 8 bytes per line. `tail` is the text of the last line if it had no newline,
     and `whole` says that its syntax proves it complete. `kind` says what the rows are: "trials" or "steps".
     The first lines of a version name the root of the `parent` version that holds the lines before them.
+    `traits` are those of the format, separated by spaces. Earlier versions wrote none: see `upgrades`.
     """
 
     changes_lookups = True
@@ -76,6 +87,7 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     path: str
     format: str
     kind: str = "trials"
+    traits: str | None = None
     started_at: int | None = None
     generation: int
     root: int
@@ -194,6 +206,7 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     roles_id: str | None = None
     labels: str | None = None
     job_settings: str | None = None
+    encoding: str | None = None
 
 
 class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):

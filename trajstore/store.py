@@ -220,24 +220,30 @@ class Store:
         direction: str | None = None,
         optuna: str | None = None,
         labels: Iterable[str] = (),
+        encoding: str | None = None,
     ) -> IngestSummary:
         """Load result files and trees, as `trajstore ingest` does. Loading the same rows again adds nothing.
 
         `reward`, `step` and `params` name the columns of a flat table. `direction` is "maximize" or "minimize", for
         files that hold none. `optuna` is the URL of an Optuna storage. `labels`, such as "driver=570", join the
-        job keys of the runs.
+        job keys of the runs. `encoding` is for files that are not UTF-8, UTF-16 or Windows-1252.
 
         Raises `TrajstoreError`, after loading the rest, if a path is missing or a named file gave nothing readable.
         """
-        from trajstore.ingest.formats.cloudai.config import ConfigOptions
         from trajstore.ingest.job import ingest
-        from trajstore.ingest.options import Options
+        from trajstore.ingest.options import Options, Request
 
-        flat = [Path(path) for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)]
-        table = None if roles is None else Roles(roles)
-        options, storages = Options.given(reward, step, params, direction), [optuna] if optuna else []
-        given = ConfigOptions(None if config is None else Path(config), system, parse_labels(labels))
-        summary = ingest(self._engine, flat, given, roles=table, options=options, storages=storages)
+        request = Request(
+            [Path(path) for item in paths for path in ([item] if isinstance(item, str | os.PathLike) else item)],
+            [optuna] if optuna else [],
+            Options.given(reward, step, params, direction),
+            encoding,
+            config=None if config is None else Path(config),
+            system=system,
+            labels=parse_labels(labels),
+            roles=None if roles is None else Roles(roles),
+        )
+        summary = ingest(self._engine, request)
         self._declarations.forget()
         summary.raise_if_failed()
         return summary

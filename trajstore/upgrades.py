@@ -10,17 +10,30 @@ from msgspec.structs import replace
 from trajstore import credentials, events
 
 _CLOUDAI_SCOPE = re.compile(r".+@.+:[0-9a-f]{20}")
+# The traits of the formats that existed before events carried them.
+_TRAITS = {
+    "cloudai-csv": "jobs",
+    "cloudai-jsonl": "jobs preferred",
+    "ray-csv": "over-time",
+    "ray-jsonl": "over-time preferred",
+    "reset-observation": "supplement",
+    "sb3-progress": "over-time",
+    "step-log": "preferred",
+}
 
 
 def upgraded(event: Any) -> Any:
-    """The event without credentials, and without a scope that was too wide to trust."""
+    """The event with its format's traits, without credentials, and without a scope that was too wide to trust."""
     kind = type(event)
     if kind is events.TrialRecorded:
         if event.error is not None:
             event = replace(event, error=credentials.mask_text(event.error))
         return _masked(_rescoped(event), "action", "env_params", "extra")
-    if kind is events.LinesRead and event.kind == "trials" and not event.rows.masked:
-        return replace(event, rows=credentials.mask_rows(event.rows))
+    if kind is events.LinesRead:
+        if event.traits is None:
+            event = replace(event, traits=_TRAITS.get(event.format, ""))
+        if event.kind == "trials" and not event.rows.masked:
+            event = replace(event, rows=credentials.mask_rows(event.rows))
     if kind is events.SourceDescribed:
         return _masked(event, "settings", "bad_lines")
     if kind is events.RowAnnotated:

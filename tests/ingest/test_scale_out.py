@@ -18,8 +18,7 @@ from watching import until
 from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.errors import StorageError
-from trajstore.ingest import tasks
-from trajstore.ingest.lookahead import cores
+from trajstore.ingest.workers import Task, cores, load_files
 
 # Loaded by every Python process that has its folder on PYTHONPATH. For each file in the folder that KILLS names,
 # one worker kills itself when it has stored the first file of its task.
@@ -29,15 +28,16 @@ import os, signal, sys
 def die_midway(event, arguments):
     if event == "open" and str(arguments[0]).endswith(("trajectory.csv", "trajectory.jsonl")):
         frame = sys._getframe()
-        while frame and frame.f_code.co_name != "load_sources":
+        while frame and not {"source", "loader"} <= {*frame.f_code.co_varnames}:
             frame = frame.f_back
-        if frame and frame.f_locals["source"] != frame.f_locals["sources"][0]:
+        names = frame.f_locals if frame else {}
+        if names and names["source"] != (names["rest"] if "rest" in names else names["task"].sources)[0]:
             for ticket in os.listdir(os.environ["KILLS"]):
                 try:
                     os.unlink(os.path.join(os.environ["KILLS"], ticket))
                 except FileNotFoundError:
                     continue
-                frame.f_locals["session"].flush()
+                names["loader"].flush()
                 os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(die_midway)
@@ -116,11 +116,11 @@ def test_local_jobs_survive_a_killed_worker(store, results, plain, kill):
 
 
 @pytest.mark.skipif(cores() < 2, reason="one core")
-def test_a_crowd_of_files_goes_to_workers_unasked(store, results, kill):
+def test_many_files_go_to_workers_unasked(store, results, kill):
     for number in range(200):
-        write(f"crowd/sweep_2026-01-01_00-00-00/case{number}/0/trajectory.csv", HEADER + row(1) + row(number + 2))
+        write(f"many/sweep_2026-01-01_00-00-00/case{number}/0/trajectory.csv", HEADER + row(1) + row(number + 2))
     write("stale/sweep_2026-01-01_00-00-00/case7/0/trajectory.csv", HEADER + row(1) + row(5))
-    paths = ["crowd", "stale", results]
+    paths = ["many", "stale", results]
     assert "1 rejected line" in cli("ingest", *paths).stdout
     assert not kill.exists()
     assert len(list(store.path.glob("log/*.seg"))) > 2
@@ -164,9 +164,9 @@ def test_a_ray_cluster_survives_a_killed_worker(store, results, plain, kill, ray
 
 def test_a_worker_that_does_not_see_the_store_creates_none():
     with closing(Engine(Path("store"))) as engine:
-        task = tasks.Task(Path("elsewhere"), engine.layout.store_id(), [], 0, False)
+        task = Task(Path("elsewhere"), engine.layout.store_id(), [], 0, False)
     with pytest.raises(StorageError, match="does not see the store"):
-        tasks.load_task(task)
+        load_files(task)
     assert not task.store.exists()
 
 

@@ -20,7 +20,11 @@ def test_a_bad_line_costs_no_other(store):
         (3, "the quote that opens cell 2 is not closed where the cell ends", bad[0]),
         (4, "reward: the brackets in '(1.0)' could mean a negative number; write it with a sign", bad[1]),
         (5, "action: expected a mapping, found [1]", bad[2]),
-        (6, "byte 10 (0xff) is not UTF-8; save the file as UTF-8", "5,{'x': '\\xff'},0.5,[]"),
+        (
+            6,
+            "byte 10 (0xff) is not UTF-8; name its encoding with --encoding, or save the file as UTF-8",
+            "5,{'x': '\\xff'},0.5,[]",
+        ),
     ]
 
 

@@ -21,6 +21,7 @@ EXAMPLE = PROJECT / "examples"
 DYING_INGEST = """
 import os, signal, sys
 from trajstore.ingest import batches, job
+from trajstore.ingest.options import Request
 from trajstore.log.disk import Disk
 from trajstore.projection import projector, slots
 from trajstore.engine import Engine
@@ -39,7 +40,7 @@ def dying(self, *arguments):
     return getattr(Disk, operation)(self, *arguments)
 
 disk = type("DyingDisk", (Disk,), {operation: dying})()
-job.ingest(Engine(Path(".trajstore"), disk), [Path(sys.argv[3])])
+job.ingest(Engine(Path(".trajstore"), disk), Request([Path(sys.argv[3])]))
 """
 
 

@@ -1,10 +1,10 @@
 """Comparing the bulk decoders of CloudAI's rows with the exact parsers."""
 
-from trajstore.ingest import formats
+from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.shared.trial_rows import build_rows
 
-CSV = formats.recognise([b"step,action,reward,observation,env_params"], "trajectory.csv")
-JSONL = formats.recognise([b"{"], "trajectory.jsonl")
+CSV = trajectory_csv.recognise([b"step,action,reward,observation,env_params"])
+JSONL = trajectory_jsonl.PARSER
 PIECES = [*"'\",[]{}():\\ \t\r\0-+.e01é", "True", "None", "null", "true", "nan", "np.int64(4)", "np.True_", "1e999"]
 PIECES += ["np.float64(0.5)", "np.float32(1e+20)", "-0", "\\ud800", '""', "99999999999999999999", "NaN"]
 

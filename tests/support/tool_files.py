@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trajstore.ingest import sources
+from trajstore.ingest.formats import File
+from trajstore.ingest.formats.registry import runs_in
 from trajstore.ingest.options import Options
-from trajstore.ingest.recognition import runs_in
-from trajstore.ingest.resume.chains import BlockReader
-from trajstore.ingest.resume.versions import parse_block
+from trajstore.ingest.resume.chains import BlockReader, parse_block
 
 
 class Row(NamedTuple):
@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 def read(path, **options):
     found = []
-    for source, parser in runs_in(sources.identify(Path(path).absolute())._replace(options=Options(**options))):
+    for source, parser in runs_in(File(sources.identify(Path(path).absolute())._replace(options=Options(**options)))):
         for block in BlockReader(source, parser):
             rows = parse_block(parser, block)
             columns = [column.split(b"\n") for column in (rows.action, rows.observation, rows.extra, rows.facts)]

@@ -233,3 +233,29 @@ def test_the_size_of_the_pieces_changes_no_line(monkeypatch, size):
     monkeypatch.setattr(text, "HEAD_BYTES", 70)
     monkeypatch.setattr(text, "CHUNK_BYTES", size)
     assert list(map(lines, files)) == expected
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "узел"), ("shift_jis", "表ノード"), ("utf-16-le", "узел")])
+def test_a_named_encoding_is_used_and_remembered(store, encoding, word):
+    path = write("results/trajectory.csv", (HEADER + row(1, x=word)).encode(encoding))
+    write("results/marked/trajectory.csv", (HEADER + row(1, x=word)).encode("utf-8-sig"))
+    assert store.ingest("results", encoding=encoding).warnings == []
+    write(path, row(2, x=word).encode(encoding), "a")
+    assert store.ingest("results").new_rows == 1
+    assert column(store, "SELECT action ->> 'x' FROM trials") == [word] * 3
+
+
+@pytest.mark.parametrize(("saved", "named"), [("cp1252", "windows-1252"), ("cp1252", "latin-1"), ("utf-16", "utf-16")])
+def test_naming_the_encoding_of_a_stored_file_adds_nothing(store, saved, named):
+    path = write("trajectory.csv", (HEADER + row(1, x="café")).encode(saved))
+    store.ingest(path)
+    assert store.ingest(path, encoding=named).new_rows == 0
+    assert column(store, "SELECT action ->> 'x' FROM trials") == ["café"]
+
+
+def test_a_byte_outside_the_named_encoding_costs_its_line_and_a_wrong_name_is_refused(store):
+    write("trajectory.csv", (HEADER + row(1, x="a?") + row(2, x="я")).encode("cp1251").replace(b"?", b"\x98"))
+    assert "line 2: byte" in cli("ingest", "trajectory.csv", "--encoding", "cp1251").stderr
+    assert column(store, "SELECT action ->> 'x' FROM trials") == ["я"]
+    for name in ("klingon", "base64"):
+        assert "expected a name such as" in cli("ingest", "trajectory.csv", "--encoding", name, status=1).stderr

@@ -20,9 +20,9 @@ from trajstore.export.text_formats import inert
 from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
-    from trajstore.ingest.options import Options
+    from trajstore.ingest.options import Request
     from trajstore.ingest.summary import IngestSummary
-    from trajstore.ingest.tasks import Workers
+    from trajstore.ingest.workers import Workers
 
 ConfigOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder with the CloudAI system, scenario and test TOML files.")
@@ -42,6 +42,9 @@ ParamOption = Annotated[
 ]
 DirectionOption = Annotated[
     Literal["maximize", "minimize"] | None, typer.Option(help="Which rewards are best, for files that do not say.")
+]
+EncodingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The encoding of files that are not UTF-8, UTF-16 or Windows-1252.")
 ]
 SystemOption = Annotated[str | None, typer.Option(metavar="NAME", help="The name of the system that the runs ran on.")]
 
@@ -64,6 +67,7 @@ def ingest(
     step: StepOption = None,
     param: ParamOption = None,
     direction: DirectionOption = None,
+    encoding: EncodingOption = None,
     optuna: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="An Optuna storage, read through Optuna. Repeatable.")
     ] = None,
@@ -73,7 +77,9 @@ def ingest(
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if any line or file could not be read.")] = False,
     jobs: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Spread the files over N local processes. Default: as they repay it."),
+        typer.Option(
+            metavar="N", min=1, help="Spread the files over N local processes. Default: up to 3, for large inputs."
+        ),
     ] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Load only part I of N, as one task of a Slurm array.")
@@ -89,9 +95,9 @@ def ingest(
     step logs by that table.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # PyArrow loads NumPy, which starts a busy thread per core.
-    from trajstore.ingest import job, standard_input
-    from trajstore.ingest.formats.cloudai.config import ConfigOptions
-    from trajstore.ingest.options import Options
+    from trajstore.ingest import job
+    from trajstore.ingest.discovery import STANDARD_INPUT, with_standard_input
+    from trajstore.ingest.options import Options, Request
     from trajstore.record.roles import Roles
 
     if not paths and not optuna and config is None and roles is None:
@@ -103,48 +109,41 @@ def ingest(
         )
     if jobs not in (None, 1) and ray is not None:
         raise typer.BadParameter("give --jobs or --ray, not both")
-    part = None if shard is None else _parse_shard(shard)
-    table = None if roles is None else Roles(roles)
-    options = Options.given(reward, step, param, direction)
-    described = ConfigOptions(config, system, labels_of(label), relabel)
-    if paths and standard_input.DASH in paths:
+    request = Request(
+        paths or [],
+        optuna or [],
+        Options.given(reward, step, param, direction),
+        encoding,
+        config,
+        system,
+        labels_of(label),
+        relabel,
+        roles=None if roles is None else Roles(roles),
+        shard=None if shard is None else _parse_shard(shard),
+    )
+    if STANDARD_INPUT in request.paths:
         if ray is not None or sys.stdin is None:
             raise typer.BadParameter("- needs standard input, and cannot be combined with --ray", param_hint="PATH")
-        paths = context.with_resource(standard_input.spooled(paths, sys.stdin.buffer))
+        request.paths = context.with_resource(with_standard_input(request.paths, sys.stdin.buffer))
     if dry_run:
-        return _dry_run(store_path(context, store), paths or [], options, optuna or [], strict)
+        return _dry_run(store_path(context, store), request, strict)
     started = time.monotonic()
-    with (
-        _workers(jobs or 1, ray) as workers,
-        opened(context, store, create=True) as engine,
-        _progress_bar() as progress,
-    ):
+    with _workers(jobs, ray) as workers, opened(context, store, create=True) as engine, _progress_bar() as progress:
         engine.projection.be_patient()  # Other shards may be publishing.
-        summary = job.ingest(
-            engine,
-            paths or [],
-            described,
-            progress,
-            roles=table,
-            shard=part,
-            workers=workers,
-            may_spawn=jobs is None,
-            options=options,
-            storages=optuna or [],
-        )
+        summary = job.ingest(engine, request, workers, progress)
     given = store or context.obj
     _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")
     if summary.failed or (strict and (summary.bad_lines or summary.problems)):
         raise typer.Exit(1)
 
 
-def _dry_run(store: Path, paths: list[Path], options: Options, storages: list[str], strict: bool) -> None:
-    from trajstore.ingest.dry_run import plan
+def _dry_run(store: Path, request: Request, strict: bool) -> None:
+    from trajstore.ingest.job import dry_run
     from trajstore.ingest.summary import IngestSummary
 
     summary = IngestSummary()
     root = Path(os.path.realpath(store))
-    for entry in plan(root, paths, options, storages, summary):
+    for entry in dry_run(root, request, summary):
         facts = [] if entry.rows is None else [f"run {entry.run}", plural(entry.rows, "row")]
         facts += [plural(entry.bad_lines, "rejected line")] if entry.bad_lines else []
         print(inert(f"{entry.path}: {', '.join([entry.format, *facts])}"))
@@ -162,11 +161,11 @@ def _parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _workers(jobs: int, ray: str | None) -> AbstractContextManager[Workers | None]:
-    from trajstore.ingest.local_workers import LocalWorkers
+def _workers(jobs: int | None, ray: str | None) -> AbstractContextManager[Workers]:
+    from trajstore.ingest.workers import Workers
     from trajstore.integrations.ray_workers import ray_workers
 
-    return nullcontext(LocalWorkers(jobs) if jobs > 1 else None) if ray is None else ray_workers(ray)
+    return nullcontext(Workers(jobs)) if ray is None else ray_workers(ray)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from trajstore.cli.app import LabelOption, StoreOption, app, labels_of, opened
 from trajstore.cli.ingest import (
     ConfigOption,
     DirectionOption,
+    EncodingOption,
     ParamOption,
     RewardOption,
     RolesOption,
@@ -51,6 +52,7 @@ def watch(
     step: StepOption = None,
     param: ParamOption = None,
     direction: DirectionOption = None,
+    encoding: EncodingOption = None,
     store: StoreOption = None,
 ) -> None:
     """Ingest continuously, and publish what other processes record. Stop it with Ctrl-C or SIGTERM."""
@@ -64,23 +66,21 @@ def watch(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    from trajstore.ingest.formats.cloudai.config import ConfigOptions
-    from trajstore.ingest.options import Options
+    from trajstore.ingest.options import Options, Request
     from trajstore.record.roles import Roles
     from trajstore.watch.watcher import Watcher
 
-    table = None if roles is None else Roles(roles)
+    request = Request(
+        paths,
+        options=Options.given(reward, step, param, direction),
+        encoding=encoding,
+        config=config,
+        system=system,
+        labels=labels_of(label),
+        roles=None if roles is None else Roles(roles),
+    )
     with opened(context, store, create=True) as engine, _display() as display:
-        watcher = Watcher(
-            engine,
-            paths,
-            display,
-            interval=interval,
-            notifications=notify,
-            config=ConfigOptions(config, system, labels_of(label)),
-            roles=table,
-            options=Options.given(reward, step, param, direction),
-        )
+        watcher = Watcher(engine, request, display, interval=interval, notifications=notify)
         stoppers.append(watcher.stop)
         display.info(f"watching {', '.join(map(str, paths))} into {engine.layout.root}, checking every {interval:g} s")
         watcher.run()

@@ -21,7 +21,7 @@ from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.cloudai.trajectory_lines import CORE_COLUMNS, csv_line, record_line
 from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES
 from trajstore.query.runs import Run
-from trajstore.text import cells
+from trajstore.text import csv_header
 
 _CHOSEN = "FROM internal.all_trials SEMI JOIN internal.chosen_runs({}) USING (run_id)"
 _LEFT_OUT = """CASE
@@ -88,7 +88,7 @@ class TrajectoryExport:
         read = trajectory_jsonl.PARSER.fields
         if header is not None:
             file.write(csv_line(header) + b"\n")
-            read = trajectory_csv.CsvParser(header, ",", [b""]).fields
+            read = trajectory_csv.CsvParser(csv_header.Header(b"", ",", header, header), []).fields
         has_extra_columns = not FIELD_TYPES.keys() >= set(header or ())
         lacks_env = header is not None and "env_params" not in header
         for _, left_out, cached, attempt, exact, step, reward, *texts in rows:
@@ -134,5 +134,5 @@ def _can_head_a_column(name: str) -> bool:
         and name[:1].isalnum()
         and "{" not in name
         and name.partition(".")[0] not in FIELD_TYPES
-        and cells.header_names(csv_line([name]), ",", FIELD_TYPES) == [name]
+        and csv_header.dotted_names([name], FIELD_TYPES) == [name]
     )

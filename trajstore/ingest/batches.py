@@ -59,6 +59,11 @@ class Batches:
         """Put every event so far on disk."""
         self._write()
         self._wait_for_write()
+        if self._publisher is not None:
+            self._publisher.stop()
 
     def close(self) -> None:
         self._thread.shutdown()
+        self._writer.close()
+        if self._publisher is not None:
+            self._publisher.close()

@@ -1,62 +1,107 @@
-"""Loading one file with its sidecars. `ingest`, its workers and the watcher all go through here."""
+"""Loading files into a store. `ingest`, each of its workers and the watcher all do it through a `Loader`."""
 
 from __future__ import annotations
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
-from trajstore.events import Event, FileChecked, RunConfigured
-from trajstore.ingest import other_tools
-from trajstore.ingest.formats.cloudai.annotate import annotate
-from trajstore.ingest.formats.cloudai.folder import Folder
-from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.formats.shared.tables import TableParser
-from trajstore.ingest.lookahead import Lookahead
+from trajstore.events import Event, FileChecked, LinesRead, RunConfigured, SourceDescribed
+from trajstore.ingest.batches import Batches
+from trajstore.ingest.formats import registry
+from trajstore.ingest.formats.cloudai.complete import completions
+from trajstore.ingest.formats.cloudai.config import Config
+from trajstore.ingest.formats.cloudai.configure import configure
+from trajstore.ingest.formats.protocol import File, Run, Sidecars
+from trajstore.ingest.formats.teams.roles import assign, misfits
 from trajstore.ingest.options import Options
-from trajstore.ingest.recognition import NO_RUNS, runs_in
 from trajstore.ingest.resume.chains import FileChangedError
 from trajstore.ingest.resume.stored import Ledger
-from trajstore.ingest.resume.versions import Reading
-from trajstore.ingest.sources import ENV_FILES, Source
-from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.ingest.resume.versions import ParseAhead, Reading
+from trajstore.ingest.sources import Source
+from trajstore.ingest.summary import IngestSummary, Notice, rejections
 from trajstore.log.clock import may_change_unseen, status_of
-from trajstore.text.lines import printable
+from trajstore.projection.publisher import Publisher
+from trajstore.record.roles import Roles
+from trajstore.text.lines import is_already_read_as, printable
 
+EMPTY_FILE = "the file is empty, or ends within its header"
 _ATTEMPTS = 3
-_SIDECARS_READ = "with job scripts"  # Change it when more is taken from sidecars, so that stored trees are read again.
-_NOT_JOINED = "the sidecar files beside it are not read; for that, name it trajectory.csv or trajectory.jsonl"
-
-
-def _has_sidecars(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (*ENV_FILES, "1/test-run.toml"))
 
 
 class Loader:
-    def __init__(
-        self,
-        ledger: Ledger,
-        emit: Callable[[Event], None],
-        summary: IngestSummary,
-        lookahead: Lookahead,
-        *,
-        hold_tail: bool = False,
-    ) -> None:
-        self._lookahead = lookahead
-        self._ledger = ledger
-        self._emit = emit
-        self._hold_tail = hold_tail
-        self.summary = summary
+    """After a `StorageError`, make a new loader: it reads from the store what was really written.
 
-    def load(self, source: Source) -> None:
-        """Emit what is new. A file that cannot be read is named in the summary and stops nothing else."""
-        self.summary.files += 1
+    With `hold_tail`, a half-written last line waits until it is finished. Without `publish`, the caller publishes.
+    With `only_new`, the caller knows that the store has nothing of these files, so no query is made.
+    """
+
+    def __init__(
+        self, engine: Engine, *, hold_tail: bool = False, publish: bool = True, only_new: bool = False
+    ) -> None:
+        self._engine = engine
+        self._hold_tail = hold_tail
+        self._only_new = only_new
+        publisher = Publisher(engine.layout.root, lambda: engine.projection) if publish else None
+        self._batches = Batches(engine.writer, publisher)
+        # These belong to the call of `load` that is running.
+        self._summary = IngestSummary()
+        self._progress: Callable[[int], None] | None = None
+        self._parse_ahead: ParseAhead | None = None
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        if self._only_new or not self._engine.layout.has_events():
+            return Ledger(self._query, 0, blank=True)
+        return self._read_ledger(None)
+
+    def _read_ledger(self, only: Sequence[int] | None) -> Ledger:
+        self._engine.projection.refresh()
+        return Ledger(self._query, self._engine.projection.damage_noticed_at(), only)
+
+    def _query(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+        self.flush()
+        return self._engine.rows(sql, parameters)
+
+    def expect(self, sources: Sequence[Source], *, only: bool = False) -> None:
+        """Name the files that come next, so that one query can serve many.
+
+        With `only`, no others will come, and the store is asked again, as other processes may have read them.
+        """
+        if only:
+            self._ledger = self._read_ledger([source.id for source in sources])
+        self._ledger.expect(source.id for source in sources)
+
+    def is_new_trajectory(self, source: Source) -> bool:
+        return source.in_iteration_folder and not self._ledger.heads(source.id)
+
+    def has_lines(self, source: Source) -> bool:
+        return self._ledger.extent(source.id) > 0
+
+    def load(
+        self,
+        source: Source,
+        summary: IngestSummary,
+        progress: Callable[[int], None] | None = None,
+        parse_ahead: ParseAhead | None = None,
+    ) -> None:
+        """Store what is new in a file. One that cannot be read is named in the summary, and stops nothing else.
+
+        `progress` is told how many of the file's bytes are done.
+        """
+        self._summary, self._progress, self._parse_ahead = summary, progress, parse_ahead
+        summary.files += 1
         for _ in range(_ATTEMPTS):
             try:
-                return self._load(source)
+                with _rare_collections():
+                    return self._load(source)
             except FileChangedError:
                 continue
             except (OSError, InvalidValueError) as error:
@@ -66,66 +111,71 @@ class Loader:
         return self._problem(source.path, InvalidValueError("it keeps being rewritten while it is read"))
 
     def _problem(self, path: Path, error: Exception) -> None:
-        self.summary.problems.append(Notice(printable(path), reason(error)))
+        self._summary.problems.append(Notice(printable(path), reason(error)))
 
     def _load(self, source: Source) -> None:
-        path, problems = printable(source.path), len(self.summary.problems)
+        path, problems = printable(source.path), len(self._summary.problems)
         if source.url:
-            self._read_runs(source, None)
+            self._read_runs(File(source), None)
             return
-        # The status is taken before any content, so a change during the reading shows at the next look.
+        source = source._replace(encoding=self._encoding(source))
+        if importer := registry.importer_of(File(source)):
+            self.flush()  # An importer queries the store, and would wait for a publication that is waiting for more.
+            self._summary._imported.append((importer, source.path))
+            registry.ask(importer, importer.load, File(source), self._engine, self._summary)
+            return
+        # The statuses are taken before any content is read, so a change during the reading shows next time.
         started = time.time_ns()
         files = {source.path.name: status_of(source.path)}
-        folder = Folder(source.path.parent, self._problem) if source.in_iteration_folder else None
-        files |= folder.files if folder else {}
-        if folder is None:
-            files |= {other.name: status_of(other) for other in other_tools.companions(source.path) if other.exists()}
+        if sidecars := registry.sidecars(source, self._problem):
+            files |= sidecars.statuses
+        else:
+            files |= {other.name: status_of(other) for other in registry.companions(source.path) if other.exists()}
             stored = Options.from_json(self._ledger.settings.get((source.run_id, "read_options")))
             source = source._replace(options=source.options.over(stored))
-        steps = [_SIDECARS_READ, *sorted(folder.steps)] if folder and folder.has_sidecars else []
-        signature = blake2b(
-            repr((sorted(files.items()), steps, source.options)).encode(),
-            digest_size=16,
-        ).digest()
+        seen = repr((sorted(files.items()), [source.encoding] if source.encoding else [], source.options))
+        signature = blake2b(seen.encode(), digest_size=16).digest()
         racy = any(may_change_unseen(status, started) for status in files.values())
         if self._ledger.signatures.get(path) == signature:
-            self.summary.unchanged_files += 1
+            self._summary.unchanged_files += 1
             return
 
-        read_all = self._read_runs(source, folder)
-        complete = len(self.summary.problems) == problems and read_all
-        if complete and not racy:
+        if source.encoding:
+            self._set(source.run_id, "encoding", source.encoding)
+        read_all = self._read_runs(File(source), sidecars if sidecars and sidecars.statuses else None)
+        if read_all and len(self._summary.problems) == problems and not racy:
             self._emit(FileChecked(time_ns=time.time_ns(), path=path, source=source.id, signature=signature))
             self._ledger.signatures[path] = signature
 
-    def _read_runs(self, file: Source, folder: Folder | None) -> bool:
-        """Whether the file was read to its end."""
-        runs = runs_in(file)
-        if not runs:
-            self.summary.warnings.append(Notice(printable(file.path), NO_RUNS))
-        self._ledger.include(source.id for source, _ in runs)
-        readings = []
-        for source, parser in runs:
-            if note := getattr(parser, "note", None):
-                self.summary.warnings.append(Notice(printable(file.path), note))
-            if isinstance(parser, TableParser):
-                source = self._interpreted(file, source, parser)
-            elif parser.kind == "trials" and file.options.direction:
-                self._set(source.run_id, "direction", file.options.direction)
-            if folder is None and parser.format.startswith("cloudai-") and _has_sidecars(file.path.parent):
-                self.summary.warnings.append(Notice(printable(file.path), _NOT_JOINED))
-            readings.append(self._read(source, parser, folder))
+    def _encoding(self, source: Source) -> str | None:
+        """The one that was named now or earlier. Converting a file that is stored correctly would double its rows."""
+        stored = self._ledger.settings.get((source.run_id, "encoding"))
+        if not source.encoding or (
+            not stored and self.has_lines(source) and is_already_read_as(source.path, source.encoding)
+        ):
+            return stored
+        return source.encoding
+
+    def _read_runs(self, file: File, sidecars: Sidecars | None) -> bool:
+        """Returns whether the file was read to its end."""
+        runs = registry.runs_in(file)
+        notes = [run.parser.note for run in runs] or [EMPTY_FILE]
+        self._summary.warnings += [Notice(printable(file.path), note) for note in notes if note]
+        self._ledger.include(run.source.id for run in runs)
+        readings = [self._read(self._with_options(file.source, run), sidecars) for run in runs]
         return bool(runs) and not any(reading.held_tail for reading in readings)
 
-    def _interpreted(self, file: Source, source: Source, parser: TableParser) -> Source:
-        """Keep what was chosen or assumed for another tool's results. Under other columns, they are read again."""
-        if parser.direction:
-            self._set(source.run_id, "direction", parser.direction)
-        if source.id != file.id:  # A study, which describes itself.
-            return source
+    def _with_options(self, file: Source, run: Run) -> Run:
+        """Remember the direction and the columns that were chosen. With other columns, the lines are other rows."""
+        source, parser = run
+        if parser.kind == "trials" and (direction := parser.direction or file.options.direction):
+            self._set(source.run_id, "direction", direction)
+        if not parser.uses_options or source.id != file.id:  # One of several runs in a file describes itself.
+            return run
         if any(file.options):
             self._set(file.run_id, "read_options", file.options.to_json())
-        return source._replace(salt=parser.header + file.options._replace(direction=None).to_json().encode())
+        salt = parser.header + file.options._replace(direction=None).to_json().encode()
+        return Run(source._replace(salt=salt), parser)
 
     def _set(self, run_id: str, name: str, value: str) -> None:
         if self._ledger.settings.get((run_id, name)) != value:
@@ -133,27 +183,66 @@ class Loader:
             setting: dict[str, Any] = {name: value}
             self._emit(RunConfigured(time_ns=time.time_ns(), run_id=run_id, **setting))
 
-    def _read(self, source: Source, parser: Parser, folder: Folder | None) -> Reading:
-        path = printable(source.path)
-        known = bool(self._ledger.heads(source.id))
-        has_sidecars = folder is not None and folder.has_sidecars and parser.kind == "trials"
-        if has_sidecars:  # The joining reads it again, to see whether it has changed meanwhile.
+    def _read(self, run: Run, sidecars: Sidecars | None) -> Reading:
+        (source, parser), summary = run, self._summary
+        is_new = not self._ledger.heads(source.id)
+        sidecars = sidecars if parser.kind == "trials" else None
+        if sidecars:  # The file is read once more for them, to see whether it has changed meanwhile.
             source = source._replace(text=None)
-        parser = self._lookahead.parser_for(source.path, parser)
-        reading = Reading(source, parser, self._ledger, self._emit, has_sidecars, self._hold_tail)
+        reading = Reading(source, parser, self._ledger, self._emit, bool(sidecars), self._hold_tail)
         try:
-            reading.run()
+            reading.run(self._parse_ahead if parser.kind == "trials" else None)
         finally:
-            self.summary.new_rows += reading.new_rows
-            self.summary.new_steps += reading.new_rows if parser.kind != "trials" else 0
-            self.summary.warnings += [Notice(path, message) for message in reading.warnings]
-        if folder is not None and has_sidecars:
-            self._annotate(reading, folder, known=known)
+            summary.new_rows += reading.new_rows
+            summary.new_steps += reading.new_rows if parser.kind != "trials" else 0
+            summary.warnings += [Notice(printable(source.path), message) for message in reading.warnings]
+        for event in sidecars.events(reading, is_new=is_new) if sidecars else ():
+            self._emit(event)
         return reading
 
-    def _annotate(self, reading: Reading, folder: Folder, *, known: bool) -> None:
-        source = reading.source.id
-        annotations = self._ledger.annotations(source) if known else []
-        descriptions = self._ledger.descriptions(source) if known else {}
-        for event in annotate(reading, folder, annotations, descriptions):
-            self._emit(event)
+    def _emit(self, event: Event) -> None:
+        self._batches.add(event)
+        if isinstance(event, LinesRead):
+            self._summary.add_bad_lines(rejections(event.path, event.lines, event.rows))
+            if self._progress:
+                self._progress(event.cursor.size)
+        elif isinstance(event, SourceDescribed) and event.bad_lines:
+            self._summary._bad_sidecars += 1
+
+    def configure(self, config: Config, run_ids: Collection[str] | None, summary: IngestSummary) -> None:
+        """Apply --config, --system and --label to these runs, or with None to all runs of those scenarios."""
+        summary.warnings += [Notice(printable(path), message) for path, message in config.warnings]
+        for event in configure(self._query, config, run_ids, lambda *notice: summary.warnings.append(Notice(*notice))):
+            self._batches.add(event)
+            summary.configured_runs += 1
+
+    def complete_recorded_trials(self) -> None:
+        """Give the trials that an earlier launcher recorded what their folders have shown."""
+        for event in completions(self._query):
+            self._batches.add(event)
+
+    def assign_roles(self, roles: Roles, sources: Collection[int] | None, summary: IngestSummary) -> None:
+        """From now on, score the step logs among these sources by this table. None stands for all stored ones."""
+        events, run_ids = assign(self._query, roles, sources)
+        for event in events:
+            self._batches.add(event)
+        summary.configured_runs += len(run_ids)
+        summary.warnings += misfits(self._query, run_ids)
+
+    def flush(self) -> None:
+        """Put everything loaded so far on disk."""
+        self._batches.flush()
+
+    def close(self) -> None:
+        self._batches.close()
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Decoding makes millions of short-lived containers and no cycles, so frequent collections waste a tenth."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

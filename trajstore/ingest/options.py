@@ -1,17 +1,24 @@
-"""What the user says about a file that does not describe itself: which columns mean what, and which way is better."""
+"""What the user asks for. `ingest`, `watch` and `Store.ingest` all make one `Request`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from trajstore.errors import InvalidValueError
+from trajstore.record.roles import Roles
+from trajstore.text.encodings import checked_name
 
 
 class Options(NamedTuple):
-    """`revision` counts the changes of a file's columns, so that going back to an earlier choice is a change too."""
+    """Which columns of a table mean what, and which rewards are best.
+
+    `revision` counts the changes of a file's columns, so that going back to an earlier choice is a change too.
+    """
 
     reward: str | None = None
     step: str | None = None
@@ -42,3 +49,22 @@ class Options(NamedTuple):
 
 
 NO_OPTIONS = Options()
+
+
+@dataclass
+class Request:
+    """The flags of `trajstore ingest`. `storages` are Optuna URLs, and `shard` is an index and a count."""
+
+    paths: Sequence[Path] = ()
+    storages: Sequence[str] = ()
+    options: Options = NO_OPTIONS
+    encoding: str | None = None
+    config: Path | None = None
+    system: str | None = None
+    labels: str = ""
+    relabel: bool = False
+    roles: Roles | None = None
+    shard: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        self.encoding = None if self.encoding is None else checked_name(self.encoding)

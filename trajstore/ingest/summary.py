@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from trajstore.errors import TrajstoreError
+from trajstore.text.lines import printable
+
+if TYPE_CHECKING:
+    from trajstore.engine import Engine
+    from trajstore.events import Rows
+    from trajstore.ingest.formats.protocol import Importer
+    from trajstore.ingest.sources import Source
 
 BAD_LINES_SHOWN = 10
+_REJECTIONS = """
+    SELECT path, line, reason, count(*) OVER () FROM internal.rejections
+    WHERE is_current AND source IN (SELECT unnest(string_split(?, ' '))::BIGINT) ORDER BY path, line LIMIT ?
+"""
+_SOURCES = "SELECT source, path, max(row_count) > 0 OR max(extent) = 0 FROM internal.reads GROUP BY ALL"
 
 
 class Notice(NamedTuple):
@@ -38,7 +53,13 @@ class IngestSummary:
     problems: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
-    _bad_sidecars: int = field(default=0, repr=False)  # For the ingest itself: runs whose sidecars have bad lines.
+    # For the ingest itself: how many runs have bad lines in their sidecars, and the files that importers loaded.
+    _bad_sidecars: int = field(default=0, repr=False)
+    _imported: list[tuple[Importer, Path]] = field(default_factory=list, repr=False)
+
+    def add_bad_lines(self, notices: Sequence[Notice]) -> None:
+        self.bad_lines += len(notices)
+        self.first_bad_lines += notices[: max(BAD_LINES_SHOWN - len(self.first_bad_lines), 0)]
 
     def add(self, other: IngestSummary) -> None:
         for name, value in vars(other).items():
@@ -48,3 +69,43 @@ class IngestSummary:
         if self.failed:
             causes = [*self.problems, *self.first_bad_lines, *self.warnings][:3]
             raise TrajstoreError(f"nothing readable in {', '.join(self.failed)}: {'; '.join(map(str, causes))}")
+
+
+def rejections(path: str, numbers: Sequence[int], rows: Rows) -> list[Notice]:
+    return [Notice(path, f"line {numbers[index]}: {cause}") for index, (cause, _) in sorted(rows.bad.items())]
+
+
+def count_stored_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary) -> None:
+    """Count them in the store, so that an ingest of unchanged files ends as the first one did."""
+    ids = " ".join(map(str, {source for stored in _stored(engine, found).values() for source in stored}))
+    rows = engine.rows(_REJECTIONS, [ids, BAD_LINES_SHOWN]) if ids else []
+    summary.bad_lines = rows[0][3] if rows else 0
+    summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
+    for importer, path in summary._imported:
+        summary.add_bad_lines(importer.stored_bad_lines(engine, path))
+
+
+def unreadable(engine: Engine, named: list[Source], summary: IngestSummary) -> list[Source]:
+    """The files that could not be read, are empty, or have only bad lines."""
+    imported, unread = {path for _, path in summary._imported}, {notice.path for notice in summary.problems}
+    return [
+        file
+        for file, stored in _stored(engine, named).items()
+        if printable(file.path) in unread or not (any(stored.values()) or file.path in imported)
+    ]
+
+
+def _stored(engine: Engine, files: list[Source]) -> dict[Source, dict[int, bool]]:
+    """For each file, its sources in the store, and whether each has a row or is a header alone, which is no failure.
+
+    A file is one source, wherever it was copied, unless it holds several runs, as an Optuna journal does.
+    """
+    stored: dict[Source, dict[int, bool]] = {file: {} for file in files}
+    owners: dict[int | str, list[Source]] = defaultdict(list)
+    for file in files:
+        owners[file.id].append(file)
+        owners[printable(file.path)].append(file)
+    for source, path, is_readable in engine.rows(_SOURCES, []) if files else ():
+        for file in owners.get(source) or owners.get(path, []):
+            stored[file][source] = is_readable or stored[file].get(source, False)
+    return stored

@@ -1,17 +1,17 @@
-"""Running an ingest's tasks on an existing Ray cluster."""
+"""An executor that runs an ingest's tasks on an existing Ray cluster."""
 
 from __future__ import annotations
 
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from trajstore.errors import TrajstoreError, needs_extra
-from trajstore.ingest.summary import IngestSummary
-from trajstore.ingest.tasks import RETRIES, Task, Workers, load_task
+from trajstore.ingest.workers import RETRIES, Workers
 
 
 @contextmanager
@@ -22,35 +22,26 @@ def ray_workers(address: str) -> Iterator[Workers]:
         import ray
     except ImportError:
         raise needs_extra("--ray", "Ray", "ray") from None
+
+    class RayExecutor(Executor):
+        def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
+            future: Future[Any] = ray.remote(max_retries=RETRIES)(function).remote(*arguments).future()
+            return future
+
+        def shutdown(self, *_: bool, **__: bool) -> None:
+            """The tasks end with the connection to the cluster."""
+
     try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise TrajstoreError(f"cannot join the Ray cluster at {address}: {error}") from None
     try:
         with redirect_stdout(sys.stderr):  # Ray prints its notices, such as a worker's death.
-            yield _RayWorkers(ray)
+            yield Workers(max(int(ray.cluster_resources().get("CPU", 1)), 1), RayExecutor())
+    except ray.exceptions.RayError as error:
+        cause = str(getattr(error, "cause", error)).strip().splitlines() or [type(error).__name__]
+        raise TrajstoreError(
+            f"a Ray task failed: {cause[-1]}. What was loaded is kept; ingest again to go on"
+        ) from None
     finally:
         ray.shutdown()
-
-
-class _RayWorkers:
-    def __init__(self, ray: Any) -> None:
-        self._ray = ray
-
-    def count(self) -> int:
-        return max(int(self._ray.cluster_resources().get("CPU", 1)), 1)
-
-    def run(self, tasks: list[Task]) -> Iterator[tuple[Task, IngestSummary]]:
-        ray = self._ray
-        load = ray.remote(max_retries=RETRIES)(load_task)
-        pending = {load.remote(task): task for task in tasks}
-        while pending:
-            (done,), _ = ray.wait(list(pending))
-            try:
-                summary = ray.get(done)
-            except ray.exceptions.RayError as error:
-                cause = str(getattr(error, "cause", error)).strip().splitlines() or [type(error).__name__]
-                raise TrajstoreError(
-                    f"a Ray task failed: {cause[-1]}. What was loaded is kept; ingest again to go on"
-                ) from None
-            yield pending.pop(done), summary

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 Status = tuple[int, int, int, int]  # A file's inode, size, modification time and change time.
@@ -31,3 +33,15 @@ def may_change_unseen(status: Status, since: int) -> bool:
     """
     changed_at, tick = status[3], tick_ns(status[3])
     return since - tick < changed_at < time.time_ns() + tick
+
+
+def with_companions(status: Status, companions: Iterable[str | Path]) -> Status:
+    """A file's status, made to change also when one of these other files is written."""
+    inode, size, modified, changed = status
+    for path in companions:
+        with suppress(OSError):
+            other = os.stat(path)
+            if other.st_size:  # Merely reading an SQLite database makes an empty journal, and may change its ctime.
+                size, modified = size + other.st_size, modified + other.st_mtime_ns
+                changed = max(changed, other.st_mtime_ns)
+    return inode, size, modified, changed

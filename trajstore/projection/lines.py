@@ -37,6 +37,7 @@ class _Read(NamedTuple):
     row_count: int
     size: int
     cursor: bytes
+    traits: str | None
 
 
 _copied = attrgetter(*_Read._fields[: _Read._fields.index("extent")])
@@ -81,6 +82,7 @@ def _read(event: LinesRead) -> _Read:
             event.position + len(event.lines) - len(event.rows.bad),
             event.cursor.size,
             msgspec.msgpack.encode(event.cursor),
+            event.traits,
         )
     )
 

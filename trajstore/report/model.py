@@ -142,12 +142,12 @@ def _savings(draft: Draft) -> None:
     prices = draft.question.prices
     query = (
         "FROM savings($runs, prices := map($names::VARCHAR[], $usd::DOUBLE[])) LEFT JOIN "
-        "(SELECT run_id, min(format) AS source_format FROM internal.files WHERE used GROUP BY run_id) USING (run_id)"
+        "(SELECT run_id, min(traits) AS traits FROM internal.files WHERE used GROUP BY run_id) USING (run_id)"
     )
     found = draft.fetch(query, draft.runs, names=list(prices), usd=list(prices.values()))
     for run in draft.runs:
         (run["savings"],) = found[run["run_id"]]
-        run["source_format"] = run["savings"].pop("source_format")  # For `_notes`, which takes it out again.
+        run["traits"] = run["savings"].pop("traits")  # For `_notes`, which takes it out again.
         if (size := run["savings"]["space_size"]) is not None and size <= 2**53:
             run["savings"]["space_size"] = int(size)
 
@@ -206,14 +206,14 @@ def add_fronts(draft: Draft, runs: Sequence[Record], goals: Sequence[str]) -> No
 
 def _notes(draft: Draft) -> None:
     for run in draft.runs:
-        source_format = run.pop("source_format")
-        run["notes"] += notes.cautions(run, source_format)
+        traits = run.pop("traits")
+        run["notes"] += notes.cautions(run, traits)
         if run["configurations"] is None and draft.question.details is None:
             left_out = "statistics" if draft.sampling else "statistics, effects and importance"
             run["notes"].append(f"Above {LARGE_RUN:,} trials, per-configuration {left_out} need --details.")
         if run["configurations"]:
             del run["configurations"][draft.question.top :]
-        run["missing"] = list(notes.missing(run, source_format))
+        run["missing"] = list(notes.missing(run, traits))
 
 
 SECTIONS: tuple[Callable[[Draft], None], ...] = (

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from trajstore.events import Trait
 from trajstore.report.question import Record
 from trajstore.report.wording import number, settings
 
 _CONFIG = "run `trajstore ingest PATH --config DIR` with CloudAI's configuration folder"
-_OVER_TIME = ("ray-", "sb3-progress")  # The formats whose rows follow one model as it trains.
 
 
-def missing(run: Record, source_format: str | None) -> Iterator[str]:
+def missing(run: Record, traits: str | None) -> Iterator[str]:
     """Nothing for another tool's results, to which none of these can be added."""
     found = run["savings"]
-    if not run["trials"] or (source_format and not source_format.startswith("cloudai")):
+    if not run["trials"] or (traits is not None and Trait.JOBS not in traits):
         return
     lacking = [
         name
@@ -33,7 +33,7 @@ def missing(run: Record, source_format: str | None) -> Iterator[str]:
         yield f"Money saved needs a price for {found['gpu']}: give --gpu-price NAME=USD."
 
 
-def cautions(run: Record, source_format: str | None) -> Iterator[str]:
+def cautions(run: Record, traits: str | None) -> Iterator[str]:
     if not run["trials"]:
         yield "The run has no trials yet."
     elif run["best"] is None:
@@ -41,7 +41,7 @@ def cautions(run: Record, source_format: str | None) -> Iterator[str]:
     leaders = run["configurations"]
     if not leaders or not run["has_repeats"]:
         return
-    if source_format and source_format.startswith(_OVER_TIME):
+    if traits and Trait.OVER_TIME in traits:
         yield "These rows are stages of one training run, not repeats, so the intervals say nothing about its noise."
         return
     first = leaders[0]

@@ -13,7 +13,8 @@ from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import BatchMarked, RolloutWritten
 from trajstore.ingest.formats.safactory import database as safactory
-from trajstore.log.clock import Status, may_change_unseen, status_of
+from trajstore.ingest.formats.shared import sqlite
+from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
 
@@ -70,7 +71,7 @@ class Database:
         try:
             if not os.path.exists(path):
                 return
-            status = safactory.with_journal(path, status_of(path), always=True)
+            status = with_companions(status_of(path), [sqlite.journal_of(Path(path))])
             if status == self._scanned:
                 return
             with contextlib.closing(self._steps.changes()) as pages:

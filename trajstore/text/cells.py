@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cache
 
 from trajstore.errors import InvalidValueError
-from trajstore.text.encodings import decode
 from trajstore.text.literals import parse_literal
 
 DELIMITERS = ",;\t|"
@@ -20,7 +18,6 @@ _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_INDEX_COLUMN = re.compile(r"|unnamed: \d+")
 
 
 @cache
@@ -58,38 +55,10 @@ def _split_exactly(line: str, delimiter: str) -> list[str]:
         start = match.end()
 
 
-def header_names(line: bytes, delimiter: str, known: Collection[str]) -> list[str]:
-    """The column names, if the line can be split. Known ones may be in any case; an index column's is empty."""
-    try:
-        header = split_cells(decode(line), delimiter)
-    except InvalidValueError:
-        return []
-    names = []
-    for cell in header:
-        name = cell.strip().lstrip("\ufeff")
-        group, dot, key = name.partition(".")
-        usual = re.sub(r"[\s-]+", "_", group.lower())
-        names.append(usual + dot + key if usual in known else "" if _INDEX_COLUMN.fullmatch(name.lower()) else name)
-    while names and not names[-1]:
-        names.pop()
-    return names
-
-
-def is_padded(header: bytes, delimiter: str) -> bool:
-    """Whether the names have spaces around them. If not, spaces around a cell's text are part of it."""
-    return any(name != name.strip() for name in split_cells(decode(header), delimiter) if name.strip())
-
-
 def is_filler(line: bytes, preamble: Collection[bytes]) -> bool:
     """Whether the line is blank, Excel's `sep=;` or one of the `preamble`, perhaps as a joined file's first line."""
     line = line.removeprefix(codecs.BOM_UTF8)
     return line in preamble or line.strip(_BLANK) in (b"", b"sep=")
-
-
-def refuse_repeats(names: list[str], line_number: int) -> None:
-    repeated = [name for name, count in Counter(names).items() if name and count > 1]
-    if repeated:
-        raise InvalidValueError(f"line {line_number}: the header has the column {repeated[0]!r} twice")
 
 
 def split_row(line: str, delimiter: str, width: int) -> list[str]:

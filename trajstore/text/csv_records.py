@@ -21,10 +21,10 @@ _MOST_LINES = 1_000_000
 _PADDING = 1 << 20
 
 
-def read(path: Path, delimiter: str, width: int) -> Generator[bytes]:
+def read(path: Path, encoding: str | None, delimiter: str, width: int) -> Generator[bytes]:
     """The text of a file whose header has `width` cells."""
     joiner = _Joiner(delimiter, width)
-    with text.open_text(path) as pieces:
+    with text.open_text(path, encoding) as pieces:
         for chunk in text.chunks(pieces):
             if chunk.oversized:
                 yield joiner.give_up() + chunk.lines[0]

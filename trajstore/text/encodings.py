@@ -1,13 +1,22 @@
-"""Telling Windows-1252 from damaged UTF-8. The choice for a line depends only on it and on the lines before it."""
+"""Turning bytes into text.
+
+Windows-1252 is told from damaged UTF-8 line by line, and by earlier lines only, so a row never reads differently once
+its file has grown. A detector that judges whole files cannot promise that, and takes one damaged byte for Windows-1252.
+"""
 
 from __future__ import annotations
 
+import codecs
+import json
 import re
+from collections.abc import Iterator
+from itertools import chain
 
 from trajstore.errors import InvalidValueError
 
 _UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 _CONTEXT = 12
+_CURE = "name its encoding with --encoding, or save the file as UTF-8"
 _NOT_WINDOWS = re.compile(
     rb"""[\x00\x81\x8d\x8f\x90\x9d\xfe\xff]  # Unassigned, or far likelier to be damage.
        | [\xc2-\xf4](?:[\x80-\xbf]|\Z)       # A UTF-8 character, whole or cut short.
@@ -17,13 +26,36 @@ _NOT_WINDOWS = re.compile(
 )
 
 
+def checked_name(encoding: str) -> str:
+    """Python's own name for a text encoding."""
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InvalidValueError(f"encoding: expected a name such as cp1251 or shift_jis, found {encoding!r}") from None
+    return codecs.lookup(encoding).name
+
+
+def as_utf8(head: bytes, rest: Iterator[bytes], named: str | None) -> Iterator[bytes]:
+    """The pieces of a file, converted from the encoding that its first bytes show or, failing that, the `named` one.
+
+    Bytes that the encoding does not allow become lone surrogates, so `decode` rejects just their line.
+    """
+    shown = json.detect_encoding(head)
+    is_damage = shown.endswith(("-le", "-be")) and head[:8].count(0) != 4  # These NULs are not those of UTF-16.
+    encoding = named if shown == "utf-8" or is_damage else shown
+    if encoding in (None, "utf-8", "utf-8-sig"):
+        return chain([head], rest)
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass" if "utf" in encoding else "surrogateescape")
+    return (decoder.decode(piece).encode(errors="surrogatepass") for piece in chain([head], rest))
+
+
 def decode(line: bytes) -> str:
     """UTF-8, else Windows-1252 if nothing in the bytes suggests UTF-8. Joined files have a BOM on later lines."""
     try:
         return line.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         if _NOT_WINDOWS.search(line):
-            raise InvalidValueError(f"{_fault(error)}; save the file as UTF-8") from None
+            raise InvalidValueError(f"{_fault(error)}; {_CURE}") from None
     return line.decode("cp1252")
 
 
@@ -64,7 +96,7 @@ class Utf8Witness:
                 self._told = True
                 self.warnings.append(
                     f"it is not UTF-8, so it was read as Windows-1252, which gives {_first_accented(line)!r}; "
-                    "if that is wrong, mend the file and save it as UTF-8"
+                    f"if that is wrong, {_CURE}"
                 )
         return found
 

@@ -1,6 +1,6 @@
 """Reading any text file as UTF-8 lines, in bounded memory. Only the LF byte ends a line.
 
-Compression, byte order marks, UTF-16, CR line ends and JSON arrays are undone here, once, for every format. Offsets
+Compression, byte order marks, encodings, CR line ends and JSON arrays are undone here, once, for every format. Offsets
 count the bytes that come out of this layer.
 """
 
@@ -22,15 +22,18 @@ from typing import NamedTuple
 
 from trajstore.errors import InvalidValueError
 from trajstore.text import bombs, json_array
+from trajstore.text.encodings import as_utf8
 from trajstore.text.encodings import decode as decode
 from trajstore.values import MAX_RECORD_BYTES, TOO_LARGE
 
+BOM = codecs.BOM_UTF8
 CHUNK_BYTES = 120 << 10  # What a chunk decodes to fits a core's cache, and glibc maps no memory for one.
 HEAD_BYTES = 1 << 16
 HEAD_LINES = 100  # A header is looked for among so many.
 SPOOL_PREFIX = "trajstore-stdin-"
 _SPOOL = re.compile(rf"\A.*/{SPOOL_PREFIX}\w+(?=/|\Z)", re.DOTALL)
 _KEPT_OF_OVERSIZED = 1000
+_MOST_HEAD_BYTES = 1 << 24
 _CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*+\r++[^\n]")
 _CR_BEFORE_RECORD = re.compile(rb"\r(?=[0-9{])")
 
@@ -48,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 @contextmanager
-def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[bytes]]:
+def open_text(path: Path, encoding: str | None = None, *, as_document: bool = False) -> Iterator[Iterator[bytes]]:
     """The file's text in pieces. A JSON array of objects comes as one element a line, unless read `as_document`."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe must not wait for a writer.
     try:
@@ -62,7 +65,9 @@ def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[byt
             file.seek(0)
             read = gzip.GzipFile(fileobj=file).read
             head = read(HEAD_BYTES)
-        pieces = _normalised(head, iter(partial(read, CHUNK_BYTES), b""))
+        pieces = as_utf8(head, iter(partial(read, CHUNK_BYTES), b""), encoding)
+        head = next(pieces).removeprefix(BOM)
+        pieces = _with_lf(chain([head], pieces), only_cr=bool(_CR_ENDS_FIRST_LINE.match(head)))
         head = next(pieces)
         if is_packed:
             pieces = bombs.limit_bytes(pieces, file.tell)
@@ -73,14 +78,16 @@ def open_text(path: Path, *, as_document: bool = False) -> Iterator[Iterator[byt
         yield pieces
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from error
+    except UnicodeError as error:
+        raise InvalidValueError(f"it cannot be decoded: {error}") from error
     finally:
         os.close(fd)
 
 
-def read_document(path: Path) -> str:
+def read_document(path: Path, encoding: str | None = None) -> str:
     """All the text of a file that is one record."""
     content = bytearray()
-    with open_text(path, as_document=True) as pieces:
+    with open_text(path, encoding, as_document=True) as pieces:
         for piece in pieces:
             content += piece
             if len(content) > MAX_RECORD_BYTES:
@@ -88,14 +95,40 @@ def read_document(path: Path) -> str:
     return decode(bytes(content))
 
 
-def _normalised(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    encoding = _wide_encoding(head)
-    if encoding:
-        decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
-        head = decoder.decode(head).encode(errors="surrogatepass")
-        rest = (decoder.decode(piece).encode(errors="surrogatepass") for piece in rest)
-    head = head.removeprefix(codecs.BOM_UTF8)
-    return _with_lf(chain([head], rest), only_cr=bool(_CR_ENDS_FIRST_LINE.match(head)))
+def head_of(pieces: Iterator[bytes]) -> list[bytes]:
+    """The first lines of a text, by which its format is recognised."""
+    head: list[bytes] = []
+
+    def within_reach() -> Iterator[bytes]:
+        """Once there is a line to go by, the end of an oversized one is not worth looking for."""
+        size = 0
+        for piece in pieces:
+            if size > MAX_RECORD_BYTES + _MOST_HEAD_BYTES and any(head):
+                return
+            size += len(piece)
+            yield piece
+
+    for chunk in chunks(within_reach()):
+        head += chunk.lines[:HEAD_LINES]
+        if len(head) >= HEAD_LINES or sum(map(len, head)) > _MOST_HEAD_BYTES:
+            break
+    return head
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[bytes, Chunk]]:
+    """Each line of a file, with the chunk that says whether it is finished or oversized."""
+    with open_text(path, encoding) as pieces:
+        yield from ((line, chunk) for chunk in chunks(pieces) for line in chunk.lines)
+
+
+def is_already_read_as(path: Path, encoding: str) -> bool:
+    """Whether naming this encoding gives the same text as not naming it, but in other bytes."""
+    pairs = zip(read_lines(path), read_lines(path, encoding), strict=False)
+    try:
+        agreed = {decode(plain) == decode(named) for (plain, _), (named, _) in pairs if plain != named}
+    except InvalidValueError:
+        return False
+    return agreed == {True}
 
 
 def _with_lf(pieces: Iterator[bytes], only_cr: bool) -> Iterator[bytes]:
@@ -111,16 +144,6 @@ def _with_lf(pieces: Iterator[bytes], only_cr: bool) -> Iterator[bytes]:
         yield piece
     if held:
         yield b"\n" if only_cr else held
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        raise InvalidValueError("it is UTF-32; save the file as UTF-8")
-    if head.startswith(codecs.BOM_UTF16_LE) or (len(head) >= 8 and all(head[:8:2]) and not any(head[1:8:2])):
-        return "utf-16-le"
-    if head.startswith(codecs.BOM_UTF16_BE) or (len(head) >= 8 and all(head[1:8:2]) and not any(head[:8:2])):
-        return "utf-16-be"
-    return None
 
 
 def chunks(pieces: Iterator[bytes], consume: Callable[[bytes | memoryview], object] = len) -> Iterator[Chunk]:

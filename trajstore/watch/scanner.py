@@ -16,19 +16,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from trajstore.errors import reason
-from trajstore.ingest import other_tools, sources
+from trajstore.ingest import discovery, sources
+from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.folder import Folder
 from trajstore.ingest.formats.cloudai.scripts import SBATCH_SCRIPT
-from trajstore.ingest.formats.safactory import database as safactory
-from trajstore.ingest.recognition import is_result
-from trajstore.log.clock import Status, may_change_unseen, status_of
+from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.text.lines import printable
 
 ACTIVE_ITEMS = 400
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
 _WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
 _BATCH_FILES = ("slurm-job.toml", SBATCH_SCRIPT)
-_SIDECARS = frozenset(("test-run.toml", *_BATCH_FILES, *other_tools.COMPANION_NAMES))
+_SIDECARS = frozenset(("test-run.toml", *_BATCH_FILES))
 _GONE: Status = (-1, 0, 0, 0)
 
 
@@ -36,16 +35,23 @@ class Scanner:
     """`warn` hears once of each path that cannot be read, and `inform` when it can be again."""
 
     def __init__(
-        self, roots: Iterable[Path], skip: Path, warn: Callable[[str], None], inform: Callable[[str], None]
+        self,
+        roots: Iterable[Path],
+        skip: Path,
+        warn: Callable[[str], None],
+        inform: Callable[[str], None],
+        encoding: str | None = None,
     ) -> None:
         self._named = [Path(os.path.abspath(root)) for root in roots]
         self._roots: set[str] = set()
         self._skip = str(skip)
         self._warn = warn
         self._inform = inform
+        self._encoding = encoding
         self._status: dict[str, Status | None] = {}  # None: look again, whatever the status is.
         self._children: dict[str, tuple[str, ...]] = {}
         self._sources: dict[str, set[str]] = {}  # By folder.
+        self._companions: dict[str, list[str]] = {}  # Their statuses are folded into that of the file they belong to.
         self._link_holders: set[str] = set()
         self._dangling: set[str] = set()
         self._failing: set[str] = set()
@@ -89,7 +95,7 @@ class Scanner:
 
     def look(self, budget_s: float) -> None:
         """Check the roots, the active items, and as many others as `budget_s` of processor time allows."""
-        before, self._roots = self._roots, {str(sources.real_path(root)) for root in self._named}
+        before, self._roots = self._roots, {str(discovery.real_path(root)) for root in self._named}
         self._forget(before - self._roots)  # A link was pointed elsewhere.
         for root in self._roots - self._status.keys():
             self._status[root] = None
@@ -99,7 +105,7 @@ class Scanner:
         known = self._status
         for path in _in_turn(self._quiet, known, budget_s, 100):
             try:
-                if safactory.with_journal(path, status_of(path)) == known.get(path):
+                if with_companions(status_of(path), self._companions.get(path, ())) == known.get(path):
                     continue
             except OSError:
                 pass
@@ -109,7 +115,9 @@ class Scanner:
 
     def hint(self, paths: Iterable[str]) -> None:
         """A notification names these paths. It only says where to look."""
-        self.check({path if path in self._status else os.path.dirname(path) for path in paths})
+        named = set(paths)
+        owners = [path for path, others in self._companions.items() if not named.isdisjoint(others)] if named else []
+        self.check({*owners, *(path if path in self._status else os.path.dirname(path) for path in named)})
 
     def check(self, paths: Iterable[str] = ()) -> None:
         """Check these items first, then those that are due and whatever new they turn out to hold."""
@@ -131,7 +139,11 @@ class Scanner:
     def _check(self, path: str) -> None:
         try:
             found = os.stat(path)
-            status = safactory.with_journal(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+            status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            is_new_candidate = self._status[path] is None and registry.is_candidate(os.path.basename(path))
+            if is_new_candidate and (companions := registry.companions(Path(path))):
+                self._companions[path] = list(map(str, companions))
+            status = with_companions(status, self._companions.get(path, ()))
             if status == self._status[path]:
                 return
             racy = may_change_unseen(status, time.time_ns())
@@ -141,7 +153,7 @@ class Scanner:
             if stat.S_ISDIR(found.st_mode):
                 self._drop_source(path)
                 self._list(path)
-            elif path in self._roots or is_result(path):
+            elif path in self._roots or registry.is_result(path, self._encoding):
                 self._add_source(path)
         except OSError as error:
             self._fail(path, error)
@@ -177,7 +189,7 @@ class Scanner:
         children, dangling, has_links = set(), set(), False
         with os.scandir(folder) as entries:
             for entry in entries:
-                if (found := sources.classify(entry)) is not None:
+                if (found := discovery.classify(entry)) is not None:
                     children.add(found.path)
                     has_links |= found.path != entry.path
                 elif _is_sidecar(entry.name.removesuffix(".gz")):
@@ -238,6 +250,7 @@ class Scanner:
                 del self._status[path]
                 self._drop_source(path)
                 self._active_others.pop(path, None)
+                self._companions.pop(path, None)
                 for group in (self._link_holders, self._dangling, self._failing):
                     group.discard(path)
                 for child in self._children.pop(path, ()):
@@ -258,8 +271,7 @@ class Scanner:
     def _affected(self, path: str, parent: str, name: str) -> Iterator[str]:
         if path in self._sources.get(parent, ()):
             yield path
-        yield from other_tools.accompanied(path, lambda folder: self._sources.get(folder, ()))
-        if name not in sources.TRAJECTORY_FILES and sources.is_candidate(name) and path not in self._children:
+        if name not in sources.TRAJECTORY_FILES and registry.is_candidate(name) and path not in self._children:
             return  # It is no other file's sidecar.
         folder = path if path in self._children else parent
         for _ in range(4):  # A hook's script is in <iteration>/<step>/pre_test/<test>.

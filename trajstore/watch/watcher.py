@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -12,11 +12,12 @@ from typing import Protocol
 from trajstore.engine import Engine
 from trajstore.errors import NewerFormatError, TrajstoreError
 from trajstore.ingest import sources
-from trajstore.ingest.formats.cloudai.config import NO_CONFIG, ConfigOptions
-from trajstore.ingest.options import NO_OPTIONS, Options
-from trajstore.ingest.session import IngestSession
+from trajstore.ingest.discovery import as_requested
+from trajstore.ingest.formats import registry
+from trajstore.ingest.formats.cloudai.config import read_request
+from trajstore.ingest.loader import Loader
+from trajstore.ingest.options import Request
 from trajstore.ingest.summary import IngestSummary
-from trajstore.record.roles import Roles
 from trajstore.report.wording import plural
 from trajstore.watch.backlog import Backlog
 from trajstore.watch.notifier import Notifier
@@ -53,32 +54,21 @@ class Display(Protocol):
 
 class Watcher:
     def __init__(
-        self,
-        engine: Engine,
-        roots: Sequence[Path],
-        display: Display,
-        *,
-        interval: float,
-        notifications: bool,
-        config: ConfigOptions = NO_CONFIG,
-        roles: Roles | None = None,
-        options: Options = NO_OPTIONS,
+        self, engine: Engine, request: Request, display: Display, *, interval: float, notifications: bool
     ) -> None:
         self._engine = engine
+        self._request = request
         self._display = display
         self._interval = interval
-        self._roles = roles
-        self._read_options = options
         self._scored: dict[object, None] = {}
-        self._config_options = config
-        self._config = config.read()
+        self._config = read_request(request)
         self._hints: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
-        self._scanner = Scanner(roots, engine.layout.root, display.warn, display.info)
+        self._scanner = Scanner(request.paths, engine.layout.root, display.warn, display.info, request.encoding)
         self._notifier = Notifier(self._hints, engine.layout.root) if notifications else None
         self._backlog = Backlog()
-        self._session: IngestSession | None = None
+        self._loader: Loader | None = None
         self._configured: dict[object, None] = {}
-        self._config_warnings: dict[object, None] = {}
+        self._warned: dict[object, None] = {}
         self._store_failures = 0
         self._store_retry_at = 0.0
         self._stopping = False
@@ -105,8 +95,8 @@ class Watcher:
         finally:
             if self._notifier is not None:
                 self._notifier.close()
-            if self._session is not None:
-                self._session.close()
+            if self._loader is not None:
+                self._loader.close()
 
     def _look(self) -> None:
         self._scanner.look(_SCAN_SHARE * self._interval)
@@ -152,6 +142,7 @@ class Watcher:
                 if self._store_failures > 1:
                     self._display.info("the store can be written again")
                 self._store_failures = 0
+        self._warn_once(registry.plug_in_failures())
         self.status.unreadable = self._backlog.unreadable
         self._display.update(self.status)
 
@@ -172,52 +163,56 @@ class Watcher:
                 self._backlog.drop(path)
         if not paths:
             return
-        found = [sources.identify(Path(path))._replace(options=self._read_options) for path in paths]
-        session = self._session = self._session or IngestSession(self._engine, hold_tail=True)
+        found = [as_requested(sources.identify(Path(path)), self._request) for path in paths]
+        loader = self._loader = self._loader or Loader(self._engine, hold_tail=True)
         summaries: dict[sources.Source, IngestSummary] = {}
         try:
-            session.narrow(found)
+            loader.expect(found, only=True)
             deadline = time.monotonic() + _TURN_S
             for source in found:
-                session.load(source, summaries.setdefault(source, IngestSummary()))
+                loader.load(source, summaries.setdefault(source, IngestSummary()))
                 if time.monotonic() > deadline:
                     break
-            session.flush()
-            self._configure(session, list(summaries))
-            session.complete_recorded_trials()
-            self._assign_roles(session, list(summaries))
+            loader.flush()
+            self._configure(loader, list(summaries))
+            loader.complete_recorded_trials()
+            self._assign_roles(loader, list(summaries))
+            loader.flush()
         except TrajstoreError:
-            self._session = None
-            session.close()
+            self._loader = None
+            loader.close()
             raise
         for source, summary in summaries.items():
             self._report(source, summary)
 
-    def _configure(self, session: IngestSession, found: list[sources.Source]) -> None:
-        keys = {(source.run_id, session.has_lines(source)) for source in found}
+    def _configure(self, loader: Loader, found: list[sources.Source]) -> None:
+        keys = {(source.run_id, loader.has_lines(source)) for source in found}
         keys = {key for key in keys if key not in self._configured}
         if not keys or self._config is None:
             return
         warnings = []
         try:
             # A new run may come with a new scenario file.
-            self._config = self._config_options.read() or self._config
+            self._config = read_request(self._request) or self._config
         except TrajstoreError as error:
             warnings.append(f"{error}; the configuration as last read is used")
         summary = IngestSummary()
-        session.configure(self._config, {run_id for run_id, _ in keys}, summary)
-        session.flush()
+        loader.configure(self._config, {run_id for run_id, _ in keys}, summary)
+        loader.flush()
         for key in keys:
             _remember(self._configured, key)
-        for message in (*warnings, *map(str, summary.warnings)):
-            if _remember(self._config_warnings, message):
+        self._warn_once([*warnings, *summary.warnings])
+
+    def _warn_once(self, warnings: Iterable[object]) -> None:
+        for message in map(str, warnings):
+            if _remember(self._warned, message):
                 self._display.warn(message)
 
-    def _assign_roles(self, session: IngestSession, found: list[sources.Source]) -> None:
-        new = {source.id for source in found if source.id not in self._scored and session.has_lines(source)}
-        if new and self._roles is not None:
+    def _assign_roles(self, loader: Loader, found: list[sources.Source]) -> None:
+        new = {source.id for source in found if source.id not in self._scored and loader.has_lines(source)}
+        if new and self._request.roles is not None:
             summary = IngestSummary()
-            session.assign_roles(self._roles, new, summary)
+            loader.assign_roles(self._request.roles, new, summary)
             for source in new:
                 _remember(self._scored, source)
             for notice in summary.warnings:

@@ -15,10 +15,11 @@ from tool_files import read
 from trajstore import Store
 from trajstore.errors import TrajstoreError
 from trajstore.ingest import sources
+from trajstore.ingest.formats import File
 from trajstore.ingest.formats.optuna import journal as optuna_journal
+from trajstore.ingest.formats.registry import is_result, runs_in
+from trajstore.ingest.loader import Loader
 from trajstore.ingest.options import Options
-from trajstore.ingest.recognition import is_result, runs_in
-from trajstore.ingest.session import IngestSession
 from trajstore.ingest.summary import IngestSummary
 from trajstore.watch.scanner import Scanner
 
@@ -85,11 +86,11 @@ def test_a_journal_of_several_studies_as_it_grows(shared, optuna, tmp_path):
 
     slow.suggest_float("x", 0.5, 0.5)
     low.tell(slow, 1.0)
-    with closing(IngestSession(shared._engine, hold_tail=True)) as session:  # As the watcher loads it.
+    with closing(Loader(shared._engine, hold_tail=True)) as loader:  # As the watcher loads it.
         source, summary = sources.identify(tmp_path / "j.log"), IngestSummary()
-        session.narrow([source])
-        session.load(source, summary)
-        session.flush()
+        loader.expect([source], only=True)
+        loader.load(source, summary)
+        loader.flush()
     assert summary.new_rows == 1
     assert rows(shared, "step, trial_id", "low")[0] == (0, trial_id)
     assert rows(shared, "position, attempt, status, reward, action", "low") == [
@@ -321,7 +322,7 @@ def test_harbors_reward_files(tmp_path, name, content, rewards, note):
     write("t/verifier/reward.txt", "0.75")
     write(f"t/{name}", content)
     assert [row.reward for row in read(path)[1:]] == rewards
-    [(_, parser)] = runs_in(sources.identify(path))
+    [(_, parser)] = runs_in(File(sources.identify(path)))
     assert note in parser.note if note else parser.note is None
 
 
@@ -334,7 +335,7 @@ def test_only_the_last_part_of_the_agents_own_trajectory_is_rewarded(tmp_path):
         ".summary": {},
     }.items():
         path = write(tmp_path / f"t/steps/two/agent/trajectory{part}.json", atif(**more))
-        found[runs_in(sources.identify(path))[0][0].run] = read(path)[2].reward
+        found[runs_in(File(sources.identify(path)))[0][0].run] = read(path)[2].reward
     assert found == {"t/two": None, "t/two/cont-1": 1.0, "t/two/summary": None}
 
 
@@ -414,7 +415,7 @@ def test_a_table_is_not_guessed_at(tmp_path):
     path = write(tmp_path / "t.csv", "lr,score\n0.1,3\n")
     assert not is_result(str(path))
     with pytest.raises(TrajstoreError, match="no column 'rl'; its columns are lr, score"):
-        runs_in(sources.identify(path)._replace(options=Options("score", params=("rl",))))
+        runs_in(File(sources.identify(path)._replace(options=Options("score", params=("rl",)))))
     assert "its columns are lr, score" in (message := cli("ingest", "--dry-run", path, status=1).stderr)
     assert "--reward COLUMN" in message
     assert cli("ingest", "--dry-run", path, "--reward", "score").stdout == f"{path}: table-csv, run t, 1 row\n"

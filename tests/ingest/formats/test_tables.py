@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from tool_files import read
 
 from trajstore.errors import TrajstoreError
-from trajstore.ingest import dry_run
 from trajstore.ingest.formats.shared import parquet_rows
-from trajstore.ingest.options import Options
+from trajstore.ingest.job import dry_run
+from trajstore.ingest.options import Options, Request
 from trajstore.ingest.summary import IngestSummary
 from trajstore.text import csv_records
 from trajstore.text import lines as text
@@ -80,7 +80,7 @@ def test_records_are_those_of_the_csv_module_however_far_they_are_written(rows, 
     csv.writer(buffer).writerows([["p", "q", "r", "s", "t", "y"], *([f"<{a}", *"bcd", f"<{b}", 1] for a, b in rows)])
     content = buffer.getvalue()
     assert table(content, params=("p", "t")) == [({"p": f"<{a}", "t": f"<{b}"}, 1) for a, b in rows]
-    whole = b"".join(csv_records.read(Path("t.csv"), ",", 6))
+    whole = b"".join(csv_records.read(Path("t.csv"), None, ",", 6))
     assert whole.count(b"\n") == content.count("\n")
     cut = write("cut.csv", content[: data.draw(st.integers(0, len(content)))])
     assert whole.startswith(b"".join(csv_records.read(cut, ",", 6)))
@@ -140,7 +140,7 @@ def test_parquet_is_read_in_batches_and_damage_is_named():
 
 def test_a_dry_run_names_the_lines_that_would_be_rejected(tmp_path):
     summary, paths = IngestSummary(), [write(tmp_path / "t.csv", "x,y\n1,2\n3\n"), write(tmp_path / "empty.csv", "")]
-    [entry] = dry_run.plan(tmp_path / "store", paths, Options("y"), [], summary)
+    [entry] = dry_run(tmp_path / "store", Request(paths, options=Options("y")), summary)
     assert (entry.rows, entry.bad_lines) == (1, 1)
     assert [notice.message for notice in summary.first_bad_lines] == [
         "line 3: expected 2 cells as in the header, found 1"

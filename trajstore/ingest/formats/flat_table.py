@@ -6,11 +6,38 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from trajstore.errors import InvalidValueError
+from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
+from trajstore.text.lines import printable
 
 _SHOWN = 40
+
+
+class FlatTable(Format):
+    """It is asked last, so it also explains why a file cannot be read."""
+
+    name = "table"
+    suffixes = ()  # It is read only if the user names it.
+    priority = 100
+
+    def runs(self, file: File) -> list[Run]:
+        if parser := recognise(file.head, file.options):
+            return tables.runs(file.source, parser, parser.table)
+        error, cure = unknown_format(file.head), advice(file.head, file.options)
+        raise InvalidValueError(error if cure is None else cure if file.options.reward else f"{error}. {cure}")
+
+
+FORMATS = [FlatTable()]
+
+
+def unknown_format(head: list[bytes]) -> str:
+    number, first = next((number, line) for number, line in enumerate(head, 1) if line.strip())
+    return (
+        f"line {number}: expected the CSV header step,action,reward,observation or a JSON object with those keys, "
+        f"or a step log or state dump; found {printable(first[:80])!r}"
+    )
 
 
 def recognise(head: list[bytes], options: Options, container: str | None = None) -> TableParser | None:

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import re
 
 from trajstore.components import manifests, registration
 from trajstore.engine import Engine
-from trajstore.errors import InvalidValueError, reason
+from trajstore.ingest.formats.protocol import File, Importer
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.text.lines import printable
 
+_SIGNS = [
+    (rb"\bclass_name\W? *[:=]", rb"\bfile_path\W? *[:=]"),
+    (rb"(?m)^specs:", rb"type: *\W?(?:\w+repo|class|instance|filemodule)\b"),
+    (rb"(?m)^\[agent\]", rb"(?m)^class *[:=]"),
+]
 
-def load(engine: Engine, path: Path, summary: IngestSummary) -> None:
-    name = printable(path)
-    summary.files += 1
-    summary.manifests.append(name)
-    try:
-        drafts = manifests.read(path, lambda message: summary.warnings.append(Notice(name, message)))
+
+class Manifest(Importer):
+    name = "manifest"
+    suffixes = (".ini", ".yaml", ".yml")
+
+    def recognises(self, file: File) -> bool:
+        if not file.path.name.lower().removesuffix(".gz").endswith(self.suffixes):
+            return False
+        return file.path.stem == "agentos" or any(
+            all(re.search(sign, file.start.lower()) for sign in signs) for signs in _SIGNS
+        )
+
+    def load(self, file: File, engine: Engine, summary: IngestSummary) -> None:
+        name = printable(file.path)
+        summary.manifests.append(name)
+        drafts = manifests.read(file.path, lambda message: summary.warnings.append(Notice(name, message)))
         _, new = registration.register(engine, drafts)
-    except (OSError, InvalidValueError) as error:
-        summary.problems.append(Notice(name, reason(error)))
-    else:
         summary.new_components += new
         summary.unchanged_files += not new
+
+
+FORMATS = [Manifest()]

@@ -1,77 +1,148 @@
-"""What a format offers. Offsets, repeats, torn tails and overwrites are handled outside it."""
+"""What a format offers. Compression, encodings, offsets, repeats, torn lines and overwrites are handled outside it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from trajstore.events import Rows
+from trajstore.events import Event, Rows, Trait
+from trajstore.ingest.sources import Source
+from trajstore.log.clock import Status
+from trajstore.text import lines as text
+
+if TYPE_CHECKING:
+    from trajstore.engine import Engine
+    from trajstore.ingest.resume.versions import Reading
+    from trajstore.ingest.summary import IngestSummary, Notice
+
+OnError = Callable[[Path, Exception], None]
+TEXT_SUFFIXES = (".csv", ".tsv", ".log", ".journal", ".json", ".jsonl", ".ndjson", "trajectory.txt")
 
 
-class Parser(Protocol):
-    """A format with one record per line.
+class Parser:
+    """Turns the lines of one run into rows. A subclass sets `format` and implements `parse`."""
 
-    One whose files get rewritten may also have `fingerprint(line)`: the bytes by which a line is known again. Its
-    `is_filler` is asked about every line. Any may have a `note`, which is said to the user as a warning. One with
-    a header may have `agrees_with(filler)`, which is false for a later header under which it would misread the lines.
-    """
-
-    @property
-    def format(self) -> str:
-        """The name shown in `sources`."""
-
-    @property
-    def kind(self) -> str:
-        """What the records are, which decides the views that show them: "trials", "steps" or "episodes"."""
-
-    @property
-    def header(self) -> bytes:
-        """Whatever gives the lines their meaning. Equal lines under different headers are different rows."""
-
-    def is_filler(self, line: bytes) -> bool:
-        """Whether a line without `{` holds no record: it is blank, a title or a header."""
+    format: str  # The name that the view `sources` shows.
+    kind = "trials"  # Or "steps" or "episodes". It decides which views show the rows.
+    traits: tuple[Trait, ...] = ()
+    header = b""  # Whatever gives the lines their meaning. Equal lines under different headers are different rows.
+    note: str | None = None  # A warning for the user, such as an assumption that was made.
+    direction: str | None = None  # "maximize" or "minimize", if the file says.
+    uses_options = False  # Whether --reward, --step and --param change its rows.
+    # For a file that gets rewritten in other bytes: what a line is recognised by, in place of its bytes.
+    fingerprint: Callable[[bytes], bytes] | None = None
+    # For joined files: whether a later header has the same columns as the first. None if the line is no header.
+    agrees_with: Callable[[bytes], bool | None] | None = None
 
     def parse(self, lines: list[bytes]) -> Rows:
-        """One row or one rejection per line. No line affects another."""
+        """One row or one rejection for each line. No line may affect another."""
+        raise NotImplementedError
+
+    def is_filler(self, line: bytes) -> bool:
+        """Whether a line is blank, a title or a header. Without a `fingerprint`, lines with `{` are not asked about."""
+        return not line.removeprefix(text.BOM).strip()
 
     def is_whole(self, line: bytes) -> bool:
-        """Whether a readable line could not have been the beginning of another readable line."""
+        """Whether a readable last line that has no newline is certainly complete, as a JSON object is."""
+        return True
 
 
-class Record(NamedTuple):
-    """A row of the table `lines`, as plain values. The views of its kind say what `extra` holds."""
+class Run(NamedTuple):
+    """One run in a file: where its lines come from, and what reads them."""
 
-    step: int | None = None
-    reward: float | None = None
-    action: Any = None
-    observation: Any = None
-    extra: dict[str, Any] | None = None
+    source: Source
+    parser: Parser
 
 
-class Document(NamedTuple):
-    """What a whole-document file holds. `run` is the name of the recorded run that it says it belongs to.
+class File:
+    """A file that a format is asked about. What is read of it is read once, for all formats."""
 
-    `name` replaces the name that its run would get from the file's. With another `stamp`, equal records count as new.
-    """
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.path = source.path
+        self.options = source.options
 
-    records: list[Record]
-    run: str | None = None
-    name: str | None = None
-    note: str | None = None
-    stamp: bytes = b""
+    def open(self) -> AbstractContextManager[Iterator[bytes]]:
+        return text.open_text(self.path, self.source.encoding)
+
+    @cached_property
+    def start(self) -> bytes:
+        """Up to the first 64 KiB, unpacked. Test this first: it is the cheapest thing to read."""
+        with self.open() as pieces:
+            return next(pieces)
+
+    @cached_property
+    def head(self) -> list[bytes]:
+        """At least the first 100 lines, without their line ends."""
+        with self.open() as pieces:
+            first = list(islice(pieces, 2))
+            if len(first) == 1:  # That was the whole file, so it need not be opened again.
+                self.source = self.source._replace(text=first[0])
+            return text.head_of(chain(first, pieces))
+
+    def text(self) -> str:
+        """The whole text, of at most 64 MiB."""
+        return text.read_document(self.path, self.source.encoding)
+
+    def run(self, parser: Parser) -> list[Run]:
+        """The usual answer of `Format.runs`: the file is one run, whose lines this parser reads."""
+        return [Run(self.source, parser)]
 
 
-class DocumentFormat(NamedTuple):
-    """A format whose file is one value. It is read whole or not at all, and each new content is a new version.
+class Sidecars(Protocol):
+    """Files that say more about the rows of a file, and may arrive before or after them."""
 
-    `resembles` judges the file's name and first bytes, cheaply. `read` gets all its text, and returns None if it is
-    something else after all, or raises `InvalidValueError` if it is of this format and unreadable. `complete` adds
-    what the file's place and the files beside it say.
-    """
+    @property
+    def statuses(self) -> dict[str, Status]:
+        """The status of each file and folder, by name. There are none if there is nothing to add."""
 
-    format: str
-    kind: str
-    resembles: Callable[[str, bytes], bool]
-    read: Callable[[str], Document | None]
-    complete: Callable[[Document, Path], Document] | None = None
+    def events(self, reading: Reading, *, is_new: bool) -> Iterator[Event]:
+        """What they add to the store's facts about the file that has just been read."""
+
+
+class Format:
+    """A kind of result file. A subclass sets `name` and implements `runs`."""
+
+    name: str
+    suffixes: tuple[str, ...] = TEXT_SUFFIXES  # In a folder, only files whose names end so are looked at.
+    priority = 50  # Formats are asked in this order, lowest first.
+
+    def runs(self, file: File) -> list[Run] | None:
+        """The runs in the file, or None if it is not of this format. Raise `InvalidValueError` if it is, but broken."""
+        raise NotImplementedError
+
+    def is_found_in_folder(self, file: File) -> bool:
+        """Whether to load a file that the user did not name. Override it if `runs` is slow, or accepts too much."""
+        return self.runs(file) is not None
+
+    def companions(self, path: Path) -> list[Path]:
+        """Other files that `runs` reads for this one. It is read again when one of them arrives or changes."""
+        return []
+
+    def sidecars(self, source: Source, on_error: OnError) -> Sidecars | None:
+        return None
+
+
+class Importer(Format):
+    """A format that has no lines, and appends events of its own."""
+
+    def recognises(self, file: File) -> bool:
+        raise NotImplementedError
+
+    def load(self, file: File, engine: Engine, summary: IngestSummary) -> None:
+        """Append what the store lacks, and count it in the summary."""
+        raise NotImplementedError
+
+    def stored_bad_lines(self, engine: Engine, path: Path) -> list[Notice]:
+        """The records of the file that were rejected, by this ingest or an earlier one."""
+        return []
+
+    def runs(self, file: File) -> None:
+        return None
+
+    def is_found_in_folder(self, file: File) -> bool:
+        return self.recognises(file)

@@ -11,6 +11,8 @@ from typing import Any
 
 from trajstore import identity
 from trajstore.errors import InvalidValueError
+from trajstore.events import Trait
+from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.formats.shared.trial_rows import wrong
@@ -33,9 +35,29 @@ _BOOKKEEPING = frozenset(
 )
 
 
-def resembles(start: bytes, path: Path) -> bool:
-    """RLlib's histories can make one result longer than the start of the file."""
-    return b"training_iteration" in start or (path.name in FILES and b"\n" not in start)
+class RayTune(Format):
+    name = "ray"
+    priority = 30  # Before SB3's progress, because a Ray trial may report what SB3 logs.
+
+    def runs(self, file: File) -> list[Run] | None:
+        # RLlib's histories can make one result longer than the start of the file.
+        resembles = b"training_iteration" in file.start.lower() or (file.path.name in FILES and b"\n" not in file.start)
+        parser = recognise(file.head, file.options, file.path) if resembles else None
+        if parser is None:
+            return None
+        source, folder = file.source, lines.printable(file.path.parent)
+        if file.path.name.removesuffix(".gz") in FILES:  # The two files are one run, so only one of them is used.
+            source = source._replace(run_id=identity.run_id("ray", folder), run=Path(folder).name)
+        return tables.runs(source, parser, parser.table)
+
+    def is_found_in_folder(self, file: File) -> bool:
+        return not has_result_json(file.path) and super().is_found_in_folder(file)
+
+    def companions(self, path: Path) -> list[Path]:
+        return [path.with_name(PARAMS)] if path.name in FILES else []
+
+
+FORMATS = [RayTune()]
 
 
 def has_result_json(path: Path) -> bool:
@@ -119,4 +141,5 @@ def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | 
         )
 
     meaning = (reward, params is not None and identity.digest(params))
-    return TableParser(f"ray-{table.container}", table, trial, meaning, direction=direction, note=note)
+    traits = (Trait.OVER_TIME,) if isinstance(table, tables.Csv) else (Trait.OVER_TIME, Trait.PREFERRED)
+    return TableParser(f"ray-{table.container}", table, trial, meaning, direction=direction, note=note, traits=traits)

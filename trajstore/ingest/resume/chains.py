@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -11,13 +10,16 @@ from typing import TypeVar
 
 from xxhash import xxh3_128
 
-from trajstore.events import Cursor
+from trajstore import credentials, values
+from trajstore.events import Cursor, Rows
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.sources import Source
 from trajstore.text import lines as text
 from trajstore.text.encodings import Utf8Witness
 
 CHAIN_SIZE = 8
+# For an event that ends where no cursor can be taken. Reading never resumes from it.
+NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0, chain=b"")
 _T = TypeVar("_T")
 _BRACE = ord("{")
 _BLANK = blake2b(digest_size=CHAIN_SIZE)  # A copy of it is cheaper than a new one.
@@ -36,12 +38,30 @@ class Block:
     previous: bytes = b""  # The chain before the first line.
     fingerprint: Callable[[bytes], bytes] | None = None
     damaged: dict[bytes, str] | None = None  # Lines that no parser may read, with the reason.
+    cursor: Cursor = NO_CURSOR  # The point just past its finished lines.
+    rows: Rows | None = None  # If a worker has parsed the lines already.
 
     def chain_with(self, index: int, line: bytes) -> int:
         """The chain that `line` would have in the place of the line at `index`."""
         before = self.chains[index - 1] if index else self.previous
         line = self.fingerprint(line) if self.fingerprint else line
         return chain_id(_chains(before, [line])[0])
+
+
+def parse_block(parser: Parser, block: Block, start: int = 0, end: int | None = None) -> Rows:
+    if block.oversized:
+        return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, shown(block.lines[0]))})
+    lines, damaged = block.lines[start:end], block.damaged
+    if not damaged:
+        return block.rows if block.rows is not None and len(lines) == len(block.lines) else parser.parse(lines)
+    rows = parser.parse([b"\xff" if line in damaged else line for line in lines])  # Every parser rejects this byte.
+    rows.bad.update({index: (damaged[line], shown(line)) for index, line in enumerate(lines) if line in damaged})
+    return rows
+
+
+def shown(line: bytes) -> str:
+    """A line as a message or the store may show it."""
+    return credentials.mask_text(text.printable(line))
 
 
 def _chains(link: bytes, lines: Iterable[bytes]) -> list[bytes]:
@@ -54,18 +74,18 @@ def _chains(link: bytes, lines: Iterable[bytes]) -> list[bytes]:
     return chains
 
 
-def filler_in(lines: list[bytes], parser: Parser) -> set[int]:
+def _filler_in(lines: list[bytes], parser: Parser) -> set[int]:
     """The indexes of the lines that hold no record."""
-    if hasattr(parser, "fingerprint"):
+    if parser.fingerprint:
         return {index for index, line in enumerate(lines) if parser.is_filler(line)}
     return {index for index, line in enumerate(lines) if _BRACE not in line and parser.is_filler(line)}
 
 
 def _begins(header: bytes, line: bytes) -> bool:
-    return header.lower().startswith(line.removeprefix(codecs.BOM_UTF8).lower()) or codecs.BOM_UTF8.startswith(line)
+    return header.lower().startswith(line.removeprefix(text.BOM).lower()) or text.BOM.startswith(line)
 
 
-def without(items: list[_T], indexes: set[int]) -> list[_T]:
+def _without(items: list[_T], indexes: set[int]) -> list[_T]:
     if max(indexes, default=-1) < len(indexes):  # None, or only the first ones, as a header is.
         return items[len(indexes) :]
     return [item for index, item in enumerate(items) if index not in indexes]
@@ -109,8 +129,7 @@ class BlockReader:
         self._start = start
         self._witness = Utf8Witness()
         self._hasher = xxh3_128(source.salt)
-        self._fingerprint: Callable[[bytes], bytes] | None = getattr(parser, "fingerprint", None)
-        self._agrees_with: Callable[[bytes], bool | None] | None = getattr(parser, "agrees_with", None)
+        self._fingerprint = parser.fingerprint
         self._other_header = 0  # The number of the line, while the lines are under it.
         self.size = self.offset = start.offset if start else 0
         self.line = start.line if start else 0
@@ -143,12 +162,12 @@ class BlockReader:
     def _block(self, chunk: text.Chunk) -> Block:
         lines = chunk.lines
         numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
-        filler = filler_in(lines, self._parser)
+        filler = _filler_in(lines, self._parser)
         foreign = self._under_other_headers(lines, filler)
         if not chunk.finished and not self._fingerprint and _begins(self._parser.header, lines[0]):
             filler = {0}  # A repeated header that is still being written must not take a row's place.
         if not chunk.oversized:
-            numbers, lines = without(numbers, filler), without(lines, filler)
+            numbers, lines = _without(numbers, filler), _without(lines, filler)
         chains = _chains(self.chain, map(self._fingerprint, lines) if self._fingerprint else lines)
         block = Block(
             lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain, self._fingerprint
@@ -160,12 +179,13 @@ class BlockReader:
             self.ordinal += len(lines)
             self.chain = chains[-1] if chains else self.chain
         block.damaged = self._witness.damaged(chunk.lines) | foreign
+        block.cursor = self._cursor()
         return block
 
     def _under_other_headers(self, lines: list[bytes], filler: set[int]) -> dict[bytes, str]:
         """The lines that follow a header with other columns, as in files that were joined, each with the reason."""
         found: dict[bytes, str] = {}
-        agrees_with = self._agrees_with
+        agrees_with = self._parser.agrees_with
         if not agrees_with or not (self._other_header or any(agrees_with(lines[at]) is False for at in filler)):
             return found
         for index, line in enumerate(lines):
@@ -183,13 +203,13 @@ class BlockReader:
     def warnings(self) -> list[str]:
         return self._witness.warnings
 
-    def cursor(self, position: int) -> Cursor:
+    def _cursor(self) -> Cursor:
         return Cursor(
             size=self.size,
             digest=b"" if self._other_header else self._hasher.digest(),  # Resuming here would miss that header.
             offset=self.offset,
             line=self.line,
             ordinal=self.ordinal,
-            position=position,
+            position=0,  # It counts good lines, so it is known only after parsing.
             chain=self.chain,
         )

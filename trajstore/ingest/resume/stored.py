@@ -107,9 +107,9 @@ class Ledger:
 
     @cached_property
     def settings(self) -> dict[tuple[str, str], str]:
-        """The `direction` and `read_options` that hold, by run id and name."""
-        rows = self._query("SELECT run_id, direction, read_options FROM internal.run_configs", [])
-        names = ("direction", "read_options")
+        """What the user said about how to read each run's files, by run id and name."""
+        names = ("direction", "read_options", "encoding")
+        rows = self._query(f"SELECT run_id, {', '.join(names)} FROM internal.run_configs", [])
         return {(row[0], name): value for row in rows for name, value in zip(names, row[1:], strict=True) if value}
 
     def include(self, sources: Iterable[int]) -> None:

@@ -8,40 +8,26 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from trajstore import credentials, identity, values
-from trajstore.events import Cursor, LinesRead, Rows
+from msgspec.structs import replace
+
+from trajstore import credentials, identity
+from trajstore.events import Cursor, LinesRead, Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.resume.chains import Block, BlockReader, chain_id, fitting_cursor
+from trajstore.ingest.resume.chains import NO_CURSOR, Block, BlockReader, chain_id, fitting_cursor, parse_block, shown
 from trajstore.ingest.resume.stored import Ledger, StoredLine, Version
 from trajstore.ingest.sources import Source
 from trajstore.text.lines import printable
 
-# For an event that ends where no cursor can be taken. Reading never resumes from it.
-_NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0, chain=b"")
-
-
-def parse_block(parser: Parser, block: Block, start: int = 0, end: int | None = None) -> Rows:
-    if block.oversized:
-        return Rows(step=[None], reward=[None], bad={0: (values.TOO_LARGE, _shown(block.lines[0]))})
-    lines, damaged = block.lines[start:end], block.damaged
-    if not damaged:
-        return parser.parse(lines)
-    rows = parser.parse([b"\xff" if line in damaged else line for line in lines])  # Every parser rejects this byte.
-    rows.bad.update({index: (damaged[line], _shown(line)) for index, line in enumerate(lines) if line in damaged})
-    return rows
-
-
-def _shown(line: bytes) -> str:
-    return credentials.mask_text(printable(line))
+ParseAhead = Callable[[Parser, Iterable[Block]], Iterable[Block]]
 
 
 def _kept_tail(line: bytes, rows: Rows) -> bytes:
     """An unfinished line as it is stored. One with a credential keeps only its length, enough to check its chain."""
-    masked = credentials.is_stand_in(_shown(line) + (rows.action + rows.env_params + rows.extra).decode())
+    masked = credentials.is_stand_in(shown(line) + (rows.action + rows.env_params + rows.extra).decode())
     return b"*" * len(line) if masked else line
 
 
@@ -65,7 +51,7 @@ class Reading:
     _newest: int = 0
     _parents: dict[int, int] = field(default_factory=dict)  # By generation.
 
-    def run(self) -> None:
+    def run(self, parse_ahead: ParseAhead | None = None) -> None:
         heads = dict(self.ledger.heads(self.source.id))
         extent = self.ledger.extent(self.source.id)
         self._newest = max((version.generation for version in heads), default=1)
@@ -75,25 +61,25 @@ class Reading:
             self.version, self._position = cursors[start], start.position
         reader = BlockReader(self.source, self.parser, start)
         announced = bool(heads)
-        for block in reader:
-            if start is not None and reader.size == start.size:
+        for block in parse_ahead(self.parser, reader) if parse_ahead else reader:
+            if start is not None and block.cursor.size == start.size:
                 break
             self.held_tail = self.hold_tail and not block.finished and bool(block.lines) and not self._is_whole(block)
             if block.lines and not self.held_tail:
                 # Even past a cursor, another version or another copy of the file may have gone further.
                 overlaps = block.ordinal < extent
                 stored = self.ledger.lines(self.source.id, block.ordinal, len(block.lines)) if overlaps else []
-                self._take(block, reader, stored)
+                self._take(block, stored)
                 announced = True
         self.warnings += reader.warnings
         self.end = (reader.ordinal, reader.chain)
         if not announced:  # A header and no rows yet: the run exists all the same.
-            self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), _NO_CURSOR)
+            self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
 
     def _is_whole(self, block: Block) -> bool:
         return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
 
-    def _take(self, block: Block, reader: BlockReader, stored: list[StoredLine]) -> None:
+    def _take(self, block: Block, stored: list[StoredLine]) -> None:
         newest = self._newest
         if stored:
             runs = [(key, len(list(group))) for key, group in groupby(self._place(block, stored))]
@@ -107,12 +93,12 @@ class Reading:
             self.passed.add(version)
             rows = parse_block(self.parser, block, start, end)
             good = count - len(rows.bad)
-            if is_new and version.generation > newest and self.parser.format.startswith("cloudai-"):
+            if is_new and version.generation > newest and Trait.JOBS in self.parser.traits:
                 newest = version.generation
                 self._warn_if_saved_again(block, start, rows)
             if is_new:
-                position = self._position + good * block.finished
-                self._emit(block, start, end, rows, reader.cursor(position) if end == len(block.lines) else _NO_CURSOR)
+                cursor = replace(block.cursor, position=self._position + good * block.finished)
+                self._emit(block, start, end, rows, cursor if end == len(block.lines) else NO_CURSOR)
                 superseded = sum(
                     line.good
                     for line in stored
@@ -186,6 +172,7 @@ class Reading:
             path=printable(self.source.path),
             format=self.parser.format,
             kind=self.parser.kind,
+            traits=" ".join(sorted(self.parser.traits)),
             started_at=self.source.started_at,
             generation=self.version.generation,
             root=self.version.root,

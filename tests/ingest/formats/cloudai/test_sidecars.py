@@ -163,8 +163,8 @@ def test_rows_shared_with_an_undescribed_attempt_get_their_status_but_no_scope(s
 def test_a_rewrite_between_reading_and_annotating_does_not_lend_the_new_scope_to_old_rows(store, monkeypatch):
     sweep, read = Sweep("results").add({"x": 1}, 0.5), Reading.run
 
-    def read_then_rewrite(reading):
-        read(reading)
+    def read_then_rewrite(*arguments):
+        read(*arguments)
         monkeypatch.setattr(Reading, "run", read)
         os.remove(sweep.trajectory)
         Sweep("results", nodes=4).add({"x": 2}, 0.5)

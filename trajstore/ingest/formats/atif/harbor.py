@@ -8,7 +8,7 @@ from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError, reason
-from trajstore.ingest.formats.protocol import Document
+from trajstore.ingest.formats.shared.documents import Document
 from trajstore.ingest.formats.shared.trial_rows import number, wrong
 from trajstore.text import lines
 from trajstore.text.literals import parse_json

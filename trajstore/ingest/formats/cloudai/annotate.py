@@ -18,15 +18,31 @@ from trajstore.ingest.formats.cloudai.describe import OVERWRITTEN, describe
 from trajstore.ingest.formats.cloudai.folder import Folder
 from trajstore.ingest.formats.cloudai.join import Join
 from trajstore.ingest.formats.cloudai.rows import Row
-from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id
+from trajstore.ingest.formats.protocol import OnError
+from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id, parse_block
 from trajstore.ingest.resume.stored import AnnotatedRow, Version
-from trajstore.ingest.resume.versions import Reading, parse_block
+from trajstore.ingest.resume.versions import Reading
+from trajstore.ingest.sources import Source
 from trajstore.log import clock
 
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
+_READ = "with job scripts"  # Change it when more is taken from sidecars, so that stored trees are read again.
 
 
-def annotate(
+class FolderSidecars:
+    def __init__(self, source: Source, on_error: OnError) -> None:
+        self._folder = folder = Folder(source.path.parent, on_error)
+        marks = [_READ, *folder.steps.values()] if folder.has_sidecars else []
+        self.statuses = folder.files | dict.fromkeys(marks, (0, 0, 0, 0))
+
+    def events(self, reading: Reading, *, is_new: bool) -> Iterator[RowAnnotated | SourceDescribed]:
+        if is_new:
+            return _annotate(reading, self._folder, [], {})
+        source, ledger = reading.source.id, reading.ledger
+        return _annotate(reading, self._folder, ledger.annotations(source), ledger.descriptions(source))
+
+
+def _annotate(
     reading: Reading, folder: Folder, stored: list[AnnotatedRow], descriptions: Mapping[Version, SourceDescribed]
 ) -> Iterator[RowAnnotated | SourceDescribed]:
     """The events that the sidecars add to the `stored` annotations and the `descriptions` of a file just read."""

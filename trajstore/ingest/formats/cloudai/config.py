@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from trajstore import credentials, values
 from trajstore.errors import InvalidValueError, TrajstoreError, reason
 from trajstore.ingest.formats.cloudai.job_settings import job_settings
+from trajstore.ingest.options import Request
 from trajstore.jobs import flatten
 from trajstore.text.toml_files import count, get, read_toml
 
@@ -50,23 +51,13 @@ class Config:
     warnings: list[tuple[Path, str]] = field(default_factory=list)
 
 
-class ConfigOptions(NamedTuple):
-    """`--config`, `--system`, `--label` and `--relabel`."""
-
-    folder: Path | None = None
-    system: str | None = None
-    labels: str = ""
-    relabel: bool = False
-
-    def read(self) -> Config | None:
-        """What they say, if any was given."""
-        if not any(self):
-            return None
-        config = read_config(self.folder, self.system) if self.folder else Config(self.system, self.system)
-        return replace(config, labels=self.labels, relabel=self.relabel)
-
-
-NO_CONFIG = ConfigOptions()
+def read_request(request: Request) -> Config | None:
+    """What `--config`, `--system`, `--label` and `--relabel` say, if any was given."""
+    folder, system = request.config, request.system
+    if not (folder or system or request.labels or request.relabel):
+        return None
+    config = read_config(folder, system) if folder else Config(system, system)
+    return replace(config, labels=request.labels, relabel=request.relabel)
 
 
 def read_config(folder: Path, system: str | None) -> Config:

@@ -14,7 +14,7 @@ from trajstore.log import clock
 _FIELDS = ("system", "gpus_per_node", "space", "space_size", "env_declared", "job_settings", "labels")
 _RUNS = f"""
     SELECT r.run_id, r.run, r.workload, t.action, c.time_ns,
-        r.run_id IN (SELECT run_id FROM internal.files WHERE format LIKE 'cloudai-%'),
+        r.run_id IN (SELECT run_id FROM internal.files WHERE contains(traits, 'jobs')),
         {", ".join(f"c.{name}" for name in _FIELDS)}
     FROM runs r
     LEFT JOIN (SELECT run_id, arg_max(action, attempt) AS action FROM internal.ingested_trials GROUP BY run_id) t

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.jobs import flatten
-from trajstore.text import cells
+from trajstore.text import cells, csv_header
 from trajstore.text import lines as text
 from trajstore.text.literals import parse_literal
 
@@ -162,12 +163,14 @@ def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[_Heade
 
 
 def _header(number: int, line: bytes) -> _Header | None:
-    for delimiter in cells.DELIMITERS if b"step" in line.lower() else ():
-        names = cells.header_names(line, delimiter, ("step", "env", "env_params"))
-        if "step" in names and len(names) > 1:
-            cells.refuse_repeats(names, number)
-            return _Header(names, delimiter, cells.is_padded(line, delimiter))
-    return None
+    names_of = partial(csv_header.dotted_names, known=("step", "env", "env_params"))
+    found = b"step" in line.lower() and csv_header.read(
+        [line], names_of, lambda names: "step" in names and len(names) > 1
+    )
+    if not found:
+        return None
+    found.refuse_repeats(number)
+    return _Header(found.names, found.delimiter, found.is_padded)
 
 
 def _as_declared(row: dict[str, str], declared: set[str]) -> dict[str, str]:
@@ -197,13 +200,9 @@ def _spells(cell: str, value: Any) -> bool:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes, bool, bool]]:
-    number = 0
-    with text.open_text(path) as pieces:
-        for chunk in text.chunks(pieces):
-            for line in chunk.lines:
-                number += 1
-                if line.strip():
-                    yield number, line, chunk.finished, chunk.oversized
+    for number, (line, chunk) in enumerate(text.read_lines(path), 1):
+        if line.strip():
+            yield number, line, chunk.finished, chunk.oversized
 
 
 class _Types:

@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import copy
 import re
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from typing import Any
 
 import msgspec
 
 from trajstore.errors import InvalidValueError
-from trajstore.events import Rows
+from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES, build_rows, decode_each
-from trajstore.text import cells
+from trajstore.text import cells, csv_header
 from trajstore.text import lines as text
 from trajstore.text.literals import parse_literal
 
@@ -112,20 +112,19 @@ def _rewrite_everywhere(data: bytes) -> bytes:
 _bulk = cache(_Bulk)
 
 
-class CsvParser:
+class CsvParser(Parser):
     format = "cloudai-csv"
-    kind = "trials"
-    note: str | None = None
+    traits = (Trait.JOBS,)
 
-    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes]) -> None:
-        self.header = preamble[-1]
-        self._names = names
+    def __init__(self, header: csv_header.Header, titles: list[bytes]) -> None:
+        self.header = header.line
+        self._names = names = header.names
         groups = set(_FLAT_GROUPS).difference(names)
         self._flat = {name: name.partition(".")[::2] for name in names if name.partition(".")[0] in groups}
-        self._delimiter = delimiter
-        self._preamble = set(preamble)
-        self._padded = cells.is_padded(self.header, delimiter)
-        self._bulk = _bulk(tuple(names)) if delimiter == "," and set(names) <= set(FIELD_TYPES) else None
+        self._delimiter = header.delimiter
+        self._preamble = {*titles, header.line}
+        self._padded = header.is_padded
+        self._is_plain = header.delimiter == "," and set(names) <= set(FIELD_TYPES)
 
     def is_filler(self, line: bytes) -> bool:
         if line[:1].isdigit():
@@ -137,7 +136,7 @@ class CsvParser:
         if filler == self.header:
             return True
         found = _columns(filler)
-        return None if found is None else found == (self._names, self._delimiter)
+        return None if found is None else (found.names, found.delimiter) == (self._names, self._delimiter)
 
     def for_head(self, lines: list[bytes]) -> CsvParser:
         """This parser, with a note if the first rows of flat columns look changed in a way that cannot be undone."""
@@ -151,7 +150,8 @@ class CsvParser:
         return noted
 
     def parse(self, lines: list[bytes]) -> Rows:
-        return build_rows(lines, self._bulk.decode(lines) if self._bulk else [None] * len(lines), self.fields)
+        records = _bulk(tuple(self._names)).decode(lines) if self._is_plain else [None] * len(lines)
+        return build_rows(lines, records, self.fields)
 
     def fields(self, line: bytes) -> dict[str, Any]:
         row = cells.split_row(text.decode(line), self._delimiter, len(self._names))
@@ -188,13 +188,12 @@ def _may_be_header(line: bytes) -> bool:
     return b"{" not in line and b"reward" in line.lower()
 
 
-def _columns(line: bytes) -> tuple[list[str], str] | None:
-    """The names and the delimiter, if the line is a header."""
-    for delimiter in cells.DELIMITERS if _may_be_header(line) else ():
-        names = cells.header_names(line, delimiter, FIELD_TYPES)
-        if {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names):
-            return names, delimiter
-    return None
+def _columns(line: bytes) -> csv_header.Header | None:
+    def fits(names: list[str]) -> bool:
+        return {"step", "reward"} <= set(names) and any(name.partition(".")[0] == "action" for name in names)
+
+    names_of = partial(csv_header.dotted_names, known=FIELD_TYPES)
+    return csv_header.read([line], names_of, fits) if _may_be_header(line) else None
 
 
 @lru_cache(4)  # The files of a tree begin alike.
@@ -204,7 +203,7 @@ def _parser_after(*lines: bytes) -> CsvParser | None:
     found = _columns(header)
     if found is None:
         return None
-    cells.refuse_repeats(found[0], len(lines))
+    found.refuse_repeats(len(lines))
     # A line above the header is a title only if it could not be a row or the torn start of one.
     titles = [line for line in above if not re.match(rb"\s*\d+(?:$|[,;\t|].*[^\s,;|])", line)]
-    return CsvParser(*found, [*titles, header])
+    return CsvParser(found, titles)

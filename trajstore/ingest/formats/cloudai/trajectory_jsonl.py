@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 from typing import Any
 
 import msgspec
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.events import Rows
+from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES, build_rows, decode_each
 from trajstore.text import lines as text
@@ -27,13 +26,9 @@ _Record = msgspec.defstruct(
 _decode = msgspec.json.Decoder(_Record).decode
 
 
-class JsonlParser:
+class JsonlParser(Parser):
     format = "cloudai-jsonl"
-    kind = "trials"
-    header = b""
-
-    def is_filler(self, line: bytes) -> bool:
-        return not line.removeprefix(codecs.BOM_UTF8).strip()
+    traits = (Trait.JOBS, Trait.PREFERRED)
 
     def parse(self, lines: list[bytes]) -> Rows:
         return build_rows(lines, decode_each(_decode, lines), self.fields)
@@ -47,9 +42,6 @@ class JsonlParser:
         if line.count(b"[") + line.count(b"{") >= values.MAX_DEPTH:
             return {name: values.plain(value, name) for name, value in record.items()}
         return record
-
-    def is_whole(self, line: bytes) -> bool:
-        return True
 
 
 def _read_cells(record: dict[str, Any]) -> None:

@@ -6,7 +6,6 @@ A trial is placed at the line that ends it, so a journal that grows only adds to
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from re import findall
@@ -124,20 +123,14 @@ def resembles(start: bytes) -> bool:
     return first.startswith(b"{") and all(key in first for key in (b'"op_code"', b'"worker_id"', b'"study_name"'))
 
 
-def _lines(path: Path) -> Iterator[tuple[bytes, bool]]:
-    with lines.open_text(path) as pieces:
-        for chunk in lines.chunks(pieces):
-            yield from ((line, chunk.finished) for line in chunk.lines)
-
-
-def read(path: Path) -> list[Part]:
+def read(path: Path, encoding: str | None = None) -> list[Part]:
     replay, number = _Replay(), 0
-    for number, (line, finished) in enumerate(_lines(path), 1):
+    for number, (line, chunk) in enumerate(lines.read_lines(path, encoding), 1):
         try:
             if line.strip():
                 replay.apply(json_object(line), number)
         except (InvalidValueError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            if not finished:
+            if not chunk.finished:
                 break
             cause = str(error) if isinstance(error, InvalidValueError) else "not an operation that Optuna writes"
             if not replay.studies:

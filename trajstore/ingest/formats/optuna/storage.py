@@ -7,29 +7,25 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.optuna import optuna_trials
+from trajstore.ingest.formats.shared import sqlite
 from trajstore.ingest.formats.shared.tables import Part, Row
-
-
-def _uri(path: Path) -> str:
-    return f"file:{quote(bytes(path))}?mode=ro"
 
 
 def is_sqlite_storage(path: Path) -> bool:
     query = "SELECT count(*) FROM sqlite_master WHERE name IN ('studies', 'trials', 'trial_params')"
     try:
-        with closing(sqlite3.connect(_uri(path), uri=True)) as connection:
+        with closing(sqlite.connect(path)) as connection:
             return bool(connection.execute(query).fetchone() == (3,))
     except sqlite3.Error:
         return False
 
 
 def read_sqlite(path: Path) -> list[Part]:
-    return read("sqlite://", creator=lambda: sqlite3.connect(_uri(path), uri=True))
+    return read("sqlite://", creator=lambda: sqlite.connect(path))
 
 
 def read(url: str, **engine: Any) -> list[Part]:

@@ -10,7 +10,6 @@ import contextlib
 import json
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from pathlib import Path
@@ -19,20 +18,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from trajstore import identity, values
-from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
 from trajstore.events import RolloutWritten
-from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
 from trajstore.ingest.formats.safactory.rows import item_of
-from trajstore.ingest.sources import DATABASE_SUFFIXES, Source
-from trajstore.ingest.summary import BAD_LINES_SHOWN, IngestSummary, Notice
+from trajstore.ingest.formats.shared import sqlite
 from trajstore.log import clock
-from trajstore.log.clock import Status
 from trajstore.record.rollouts import rollout_items
 from trajstore.record.rollouts.key_index import KeyIndex
 from trajstore.text.lines import printable
 
-_MAGIC = b"SQLite format 3\0"
 _NEEDED = ("id", "session_id", "step_id", "messages", "response")
 _USED = (
     *_NEEDED,
@@ -43,36 +37,11 @@ _KNOWN = """
     SELECT key, arg_max(digest, time_ns), max(time_ns) FROM internal.rollout_writes
     WHERE run_id = ? AND digest IS NOT NULL GROUP BY key ORDER BY key
 """
-_UNREADABLE = """
-    SELECT source, problem FROM internal.rollout_items
-    WHERE problem IS NOT NULL AND list_contains(?, run_id) ORDER BY source, time_ns
-"""
 _PAGE_ROWS = 500
 _PAGE_BYTES = 4 << 20
 _SHOWN_CHARACTERS = 2000
 
 Query = Callable[[str, Sequence[object]], Iterable[Sequence[Any]]]
-
-
-def is_database(source: Source) -> bool:
-    if source.in_iteration_folder or not source.path.is_file():
-        return False
-    try:
-        with open(source.path, "rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC and not is_sqlite_storage(source.path)
-    except OSError:
-        return False
-
-
-def with_journal(path: str, status: Status, *, always: bool = False) -> Status:
-    """A file's status, changed also by what a database writes to its journal, where new rows stay for long."""
-    if always or path.lower().endswith(DATABASE_SUFFIXES):
-        with contextlib.suppress(OSError):
-            journal = os.stat(f"{path}-wal")
-            if journal.st_size:  # Merely reading makes an empty one, and may change its ctime.
-                changed = journal.st_mtime_ns
-                return status[0], status[1] + journal.st_size, status[2] + changed, max(status[3], changed)
-    return status
 
 
 def has_steps(path: Path) -> bool:
@@ -87,30 +56,6 @@ def run_of(path: Path) -> tuple[str, str]:
     """The id and name of the run that a database's rows belong to, whichever command reads them."""
     real = Path(os.path.realpath(path))
     return identity.run_id("rollout database", printable(real)), printable(Path(real.stem))
-
-
-def load(engine: Engine, path: Path, summary: IngestSummary) -> None:
-    """Store the new and changed rows of a database, as `ingest` and `watch` do."""
-    summary.files += 1
-    run_id, run = run_of(path)
-    with contextlib.closing(StepReader(path, run_id, engine.sql)) as reader:
-        first = [rollout_items.opening(run_id, run, time.time_ns())] if reader.is_new else []
-        try:
-            for page in reader.changes():
-                engine.writer.append([*first, *page])
-                first = []
-                bad = [Notice(printable(path), event.problem) for event in page if event.problem]
-                summary.new_rows += len(page) - len(bad)
-                summary.bad_lines += len(bad)
-                summary.first_bad_lines += bad[: max(BAD_LINES_SHOWN - len(summary.first_bad_lines), 0)]
-        except InvalidValueError as error:
-            summary.problems.append(Notice(printable(path), str(error)))
-
-
-def unreadable_rows(engine: Engine, paths: Sequence[Path]) -> list[Notice]:
-    """All that the store has of these databases, including those that an earlier ingest found."""
-    run_ids = [run_of(path)[0] for path in paths]
-    return [Notice(*row) for row in engine.rows(_UNREADABLE, [run_ids])] if paths else []
 
 
 class StepReader:
@@ -193,10 +138,7 @@ class StepReader:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    """Reading in WAL mode needs a shared-memory file, which a finished database in a read-only folder cannot get."""
-    frozen = not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal")
-    uri = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
-    connection = sqlite3.connect(uri, uri=True, timeout=5, check_same_thread=False)
+    connection = sqlite.connect(path)
     connection.text_factory = lambda data: data.decode(errors="surrogateescape")
     return connection
 

@@ -1,28 +1,66 @@
-"""Whole-document files. Their records become lines of text in memory, which are then read like any file's."""
+"""Files that are one JSON value. Their records become lines of text in memory, which are then read like any file's."""
 
 from __future__ import annotations
 
 from hashlib import blake2b
+from typing import NamedTuple
 
 from trajstore import values
-from trajstore.events import Rows
-from trajstore.ingest.formats.protocol import Document, DocumentFormat, Parser, Record
-from trajstore.ingest.formats.shared.step_rows import build_rows
-from trajstore.ingest.sources import Source, of_episode
+from trajstore.errors import InvalidValueError
+from trajstore.events import Rows, Trait
+from trajstore.ingest.formats.protocol import File, Format, Parser, Run
+from trajstore.ingest.formats.shared.step_rows import Record, build_rows
+from trajstore.ingest.sources import of_episode
+from trajstore.text.literals import is_json
 
 
-def as_source(file: Source, kind: DocumentFormat, document: Document) -> tuple[Source, Parser]:
-    if kind.complete:
-        document = kind.complete(document, file.path)
-    parser, named = _DocumentParser(kind, document), of_episode(file, document.run)
-    return named._replace(run=document.name or named.run, text=parser.text), parser
+class Document(NamedTuple):
+    """What such a file holds. `run` is the name of the recorded run that it says it belongs to.
+
+    `name` replaces the name that its run would get from the file's. If `stamp` changes, the records are stored again.
+    """
+
+    records: list[Record]
+    run: str | None = None
+    name: str | None = None
+    note: str | None = None
+    stamp: bytes = b""
 
 
-class _DocumentParser:
+class DocumentFormat(Format):
+    """A file is read whole or not at all, and each new content is a new version."""
+
+    priority = 40
+    traits: tuple[Trait, ...] = ()
+
+    def resembles(self, file: File) -> bool:
+        """Whether the file is worth reading, judged by its name and `start`."""
+        raise NotImplementedError
+
+    def read(self, file: File) -> Document | None:
+        """None if the file is something else after all."""
+        raise NotImplementedError
+
+    def runs(self, file: File) -> list[Run] | None:
+        try:
+            document = self.read(file) if file.start.strip() and self.resembles(file) else None
+        except InvalidValueError:
+            if any(line.startswith(b"{") and is_json(line) for line in file.head):
+                return None  # These are JSON lines that only mention such a document.
+            raise
+        if document is None:
+            return None
+        parser, source = _DocumentParser(self, document), of_episode(file.source, document.run)
+        return [Run(source._replace(run=document.name or source.run, text=parser.text), parser)]
+
+
+class _DocumentParser(Parser):
     """The header is a hash of all records, so two versions of a document share no line and each is whole."""
 
-    def __init__(self, kind: DocumentFormat, document: Document) -> None:
-        self.format, self.kind, self.note = kind.format, kind.kind, document.note
+    kind = "steps"
+
+    def __init__(self, format: DocumentFormat, document: Document) -> None:
+        self.format, self.traits, self.note = format.name, format.traits, document.note
         write = values.JsonWriter().write
         lines = b"".join(write(list(record)) + b"\n" for record in document.records)
         self.header = blake2b(lines + document.stamp, digest_size=16).hexdigest().encode()
@@ -33,6 +71,3 @@ class _DocumentParser:
 
     def parse(self, lines: list[bytes]) -> Rows:
         return build_rows(lines, lambda line: Record(*values.from_json(line)))
-
-    def is_whole(self, line: bytes) -> bool:
-        return True

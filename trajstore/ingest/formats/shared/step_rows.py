@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
-from trajstore.ingest.formats.protocol import Record
 from trajstore.ingest.formats.shared.trial_rows import wrong
 from trajstore.text.lines import printable
+
+
+class Record(NamedTuple):
+    """A row of the table `lines`, as plain values. The views of its kind say what `extra` holds."""
+
+    step: int | None = None
+    reward: float | None = None
+    action: Any = None
+    observation: Any = None
+    extra: dict[str, Any] | None = None
 
 
 class Call(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -6,9 +6,9 @@ and not by its bytes, and each trial has a key under which a later record replac
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import blake2b
 from math import inf, nan
 from typing import Any, NamedTuple
@@ -17,14 +17,15 @@ import msgspec
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.events import Rows
+from trajstore.events import Rows, Trait
+from trajstore.ingest.formats.protocol import Parser, Run
 from trajstore.ingest.formats.shared import trial_rows
-from trajstore.text import cells, csv_records
+from trajstore.ingest.sources import Source
+from trajstore.text import cells, csv_header, csv_records
 from trajstore.text import lines as text
 from trajstore.text.literals import parse_json
 
 Row = dict[str, Any]
-_NO_COLUMN = re.compile(r"|unnamed: \d+", re.IGNORECASE)
 # As spreadsheets, R and databases write them.
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL"})
@@ -132,30 +133,32 @@ def find(
             if (names := [name for row in objects([line]) for name in row]) and fits(names):
                 return JsonLines(names)
             continue
-        for delimiter in sorted(cells.DELIMITERS, key=lambda mark: -line.count(mark.encode())):
-            header = csv_records.first(head[index:], delimiter) if line.count(b'"') % 2 else line
-            try:
-                written = cells.split_cells(text.decode(header).replace(csv_records.BREAK, " "), delimiter)
-            except InvalidValueError:
-                continue
-            if fits(names := _names(written, known)):
-                cells.refuse_repeats(names, index + 1)
-                # A line above the header is a title only if it is too narrow to be a row.
-                mark = delimiter.encode()
-                titles = [above for above in head[:index] if above.strip(mark).count(mark) < max(len(names) - 1, 1)]
-                padded = any(name != name.strip() for name in written)
-                return Csv(names, delimiter, [*titles, header], padded=padded)
+        if header := csv_header.read(head[index:], partial(_names, known=known), fits):
+            header.refuse_repeats(index + 1)
+            # A line above the header is a title only if it is too narrow to be a row.
+            mark, most = header.delimiter.encode(), max(len(header.names) - 1, 1)
+            titles = [above for above in head[:index] if above.strip(mark).count(mark) < most]
+            padded = any(name != name.strip() for name in header.written)
+            return Csv(header.names, header.delimiter, [*titles, header.line], padded=padded)
     return None
+
+
+def runs(source: Source, parser: Parser, table: Table) -> list[Run]:
+    """The one run of a file that holds this table. A CSV record may span several lines."""
+    if isinstance(table, Csv):
+        records = partial(csv_records.read, source.path, source.encoding, table.delimiter, len(table.names))
+        source = source._replace(text=records)
+    return [Run(source, parser)]
 
 
 def _names(written: list[str], known: Callable[[str], bool] | None) -> list[str]:
     """An index column's name is empty. A nameless column between others may be a parameter, so it gets a name."""
     names = list(map(str.strip, written))
     if known is not None:
-        names = [usual if known(usual := re.sub(r"[\s-]+", "_", name.lower())) else name for name in names]
-    named = [index for index, name in enumerate(names) if not _NO_COLUMN.fullmatch(name)]
+        names = [usual if known(usual := csv_header.usual_spelling(name)) else name for name in names]
+    named = [index for index, name in enumerate(names) if not csv_header.INDEX_COLUMN.fullmatch(name)]
     return [
-        "" if index < named[0] or (name and _NO_COLUMN.fullmatch(name)) else name or f"column{index + 1}"
+        "" if index < named[0] or (name and csv_header.INDEX_COLUMN.fullmatch(name)) else name or f"column{index + 1}"
         for index, name in enumerate(names[: named[-1] + 1] if named else [])
     ]
 
@@ -194,10 +197,10 @@ class Trial:
     ended_at: int | None = None
 
 
-class TableParser:
+class TableParser(Parser):
     """`header` holds whatever, besides its own values, decides what a row means. A line to `skip` is no trial yet."""
 
-    kind = "trials"
+    uses_options = True
 
     def __init__(
         self,
@@ -209,14 +212,18 @@ class TableParser:
         direction: str | None = None,
         note: str | None = None,
         skip: Callable[[bytes], bool] | None = None,
+        traits: tuple[Trait, ...] = (),
     ) -> None:
-        self.format, self.direction, self.note = format, direction, note
+        self.format, self.direction, self.note, self.traits = format, direction, note, traits
         self.header = repr((format, header)).encode()
-        self.is_whole, self.fingerprint = table.is_whole, table.fingerprint
+        self.fingerprint = table.fingerprint
         self.table, self._trial, self._skip = table, trial, skip
 
     def is_filler(self, line: bytes) -> bool:
         return self.table.is_filler(line) or (self._skip is not None and self._skip(line))
+
+    def is_whole(self, line: bytes) -> bool:
+        return self.table.is_whole(line)
 
     def parse(self, lines: list[bytes]) -> Rows:
         trials: dict[bytes, Trial] = {}
@@ -241,7 +248,7 @@ class TableParser:
     def _facts(self, trial: Trial | None, line: bytes) -> bytes:
         if trial is None:
             return b""
-        key = self.fingerprint(line) if trial.key is None else trial.key.encode(errors="replace")
+        key = self.table.fingerprint(line) if trial.key is None else trial.key.encode(errors="replace")
         facts = {name: getattr(trial, name) for name in ("status", "final", "elapsed_s", "ended_at")}
         facts["final"] &= trial.reward is not None or trial.status != "ok"
         return msgspec.json.encode(

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from trajstore import values
-from trajstore.ingest.formats.protocol import Document, DocumentFormat
+from trajstore.events import Trait
+from trajstore.ingest.formats.protocol import File
+from trajstore.ingest.formats.shared.documents import Document, DocumentFormat
 from trajstore.ingest.formats.shared.step_rows import Call
 from trajstore.text.literals import parse_json
 
 
-def _resembles(name: str, head: bytes) -> bool:
-    return name.lower().removesuffix(".gz").endswith(".reset.json")
+class ResetObservation(DocumentFormat):
+    name = "reset-observation"
+    traits = (Trait.SUPPLEMENT,)
 
+    def resembles(self, file: File) -> bool:
+        return file.path.name.lower().removesuffix(".gz").endswith(".reset.json")
 
-def _read(text: str) -> Document:
-    return Document([Call(step=0, observation=values.plain(parse_json(text), "the observation")).record(start=True)])
-
-
-FORMAT = DocumentFormat("reset-observation", "steps", _resembles, _read)
+    def read(self, file: File) -> Document:
+        observation = values.plain(parse_json(file.text()), "the observation")
+        return Document([Call(step=0, observation=observation).record(start=True)])

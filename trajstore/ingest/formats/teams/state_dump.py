@@ -7,7 +7,8 @@ from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.ingest.formats.protocol import Document, DocumentFormat
+from trajstore.ingest.formats.protocol import File
+from trajstore.ingest.formats.shared.documents import Document, DocumentFormat
 from trajstore.ingest.formats.shared.step_rows import Call, episode_records, flag
 from trajstore.ingest.formats.shared.trial_rows import number, whole_number, wrong
 from trajstore.text.literals import parse_json
@@ -16,9 +17,15 @@ _ACTIONS = re.compile(rb'_actions"\s*:\s*\[(\s*\{\s*"action)?')
 _EPISODE_ID = re.compile(r"[0-9a-f]{16}")
 
 
-def _resembles(name: str, head: bytes) -> bool:
-    found = _ACTIONS.search(head)  # With sorted keys, the joint reward may lie beyond the head.
-    return found is not None and (b'"joint_reward"' in head or found[1] is not None)
+class StateDump(DocumentFormat):
+    name = "state-dump"
+
+    def resembles(self, file: File) -> bool:
+        found = _ACTIONS.search(file.start)  # With sorted keys, the joint reward may lie beyond the start.
+        return found is not None and (b'"joint_reward"' in file.start or found[1] is not None)
+
+    def read(self, file: File) -> Document | None:
+        return _read(file.text())
 
 
 def _read(text: str) -> Document | None:
@@ -73,6 +80,3 @@ def _call(role: str, entry: Any, path: str) -> Call:
     fields = {key: value for key, value in entry.items() if value is not None}
     action = entry["action"] if entry.keys() == {"action"} else fields
     return Call(step=step, agent=role, action=action, reward=raw, credited=credited)
-
-
-FORMAT = DocumentFormat("state-dump", "steps", _resembles, _read)

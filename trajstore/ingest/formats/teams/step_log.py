@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 from contextlib import suppress
 from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
-from trajstore.events import Rows
-from trajstore.ingest.formats.protocol import Parser, Record
-from trajstore.ingest.formats.shared.step_rows import Call, build_rows, flag
+from trajstore.events import Rows, Trait
+from trajstore.ingest.formats.protocol import File, Format, Parser, Run
+from trajstore.ingest.formats.shared.step_rows import Call, Record, build_rows, flag
 from trajstore.ingest.formats.shared.trial_rows import number, whole_number, wrong
+from trajstore.ingest.sources import of_episode
 from trajstore.record.outcome import was_cut_off
 from trajstore.text import lines as text
 from trajstore.text.literals import is_json, parse_json
@@ -19,19 +19,24 @@ from trajstore.text.literals import is_json, parse_json
 _REWARDS = ("raw_reward", "credited_reward")
 
 
-class StepLogParser:
+class StepLog(Format):
+    name = "step-log"
+    priority = 60
+
+    def runs(self, file: File) -> list[Run] | None:
+        return [Run(of_episode(file.source), _StepLogParser())] if _is_step_log(file.head) else None
+
+    def is_found_in_folder(self, file: File) -> bool:
+        return _resembles(file.start) and _is_step_log(file.head)
+
+
+class _StepLogParser(Parser):
     format = "step-log"
     kind = "steps"
-    header = b""
-
-    def is_filler(self, line: bytes) -> bool:
-        return not line.removeprefix(codecs.BOM_UTF8).strip()
+    traits = (Trait.PREFERRED,)
 
     def parse(self, lines: list[bytes]) -> Rows:
         return build_rows(lines, _record)
-
-    def is_whole(self, line: bytes) -> bool:
-        return True
 
 
 def _fields(line: bytes) -> dict[str, Any]:
@@ -75,14 +80,14 @@ def _record(line: bytes) -> Record:
     return call.record()
 
 
-def resembles(head: bytes) -> bool:
+def _resembles(head: bytes) -> bool:
     return b'"action"' in head and (b'"raw_reward"' in head or b'"credited_reward"' in head)
 
 
-def recognise(head: list[bytes]) -> Parser | None:
-    for line in filter(resembles, head):
+def _is_step_log(head: list[bytes]) -> bool:
+    for line in filter(_resembles, head):
         with suppress(InvalidValueError):
             _fields(line)
-            return StepLogParser()
+            return True
     # A first line that is still being written must not be taken for a trial.
-    return StepLogParser() if len(head) == 1 and head[0].startswith(b'{"call"') and not is_json(head[0]) else None
+    return len(head) == 1 and head[0].startswith(b'{"call"') and not is_json(head[0])

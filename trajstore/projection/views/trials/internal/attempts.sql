@@ -24,7 +24,7 @@ SELECT
         'run:' || v.run_id
     ) AS scope,
     CASE
-        WHEN regexp_matches(v.format, '^(optuna|ray|sb3|table)-') THEN 'the file does not say what was measured, or where'
+        WHEN NOT contains(v.traits, 'jobs') THEN 'the file does not say what was measured, or where'
         WHEN d.settings_digest IS NULL
             THEN coalesce(d.note, 'no test-run.toml gives the workload and its fixed arguments')
         WHEN d.job_source IS NULL

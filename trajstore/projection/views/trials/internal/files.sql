@@ -1,10 +1,11 @@
--- One row per source file. Where a run has trials in trajectory.jsonl, its trajectory.csv is not used.
+-- One row per source file. Of a run's files with trials only one is used: trajectory.jsonl, say, and not trajectory.csv.
 WITH grouped AS (
     SELECT
         source,
         arg_max(run_id, (kind = 'trials' AND row_count > 0, attempt)) AS run_id,
         arg_max(run, (kind = 'trials' AND row_count > 0, attempt)) AS run,
         arg_max(format, attempt) AS format,
+        arg_max(traits, attempt) AS traits,
         bool_or(kind = 'trials' AND row_count > 0) OR bool_and(kind = 'trials') AS has_trials,
         arg_max(path, attempt) AS path,
         min(started_at) AS started_at,
@@ -16,6 +17,7 @@ WITH grouped AS (
 )
 SELECT
     *,
-    NOT has_trials
-        OR row_number() OVER (PARTITION BY run_id ORDER BY row_count > 0 DESC, format LIKE '%jsonl' DESC, source) = 1 AS used
+    NOT has_trials OR row_number() OVER (
+        PARTITION BY run_id ORDER BY row_count > 0 DESC, contains(traits, 'preferred') DESC, source
+    ) = 1 AS used
 FROM grouped

@@ -11,7 +11,7 @@ WHERE f.used AND f.has_trials AND (
 )
 UNION ALL BY NAME
 -- And one per run of episodes, whose source is its log if it has one. A first observation alone is no run yet.
-SELECT run_id, any_value(run) AS run, arg_max(path, (format = 'step-log', path)) AS path, 'episodes' AS kind
+SELECT run_id, any_value(run) AS run, arg_max(path, (contains(traits, 'preferred'), path)) AS path, 'episodes' AS kind
 FROM internal.reads
-WHERE kind IN ('steps', 'episodes') AND format <> 'reset-observation'
+WHERE kind IN ('steps', 'episodes') AND NOT contains(traits, 'supplement')
 GROUP BY run_id

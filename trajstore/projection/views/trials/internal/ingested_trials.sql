@@ -46,7 +46,7 @@ SELECT
     a.node_info,
     l.whole
         AND l.final IS NOT FALSE
-        AND (l.concludes IS NOT FALSE OR f.format NOT LIKE 'ray-%')
+        AND (l.concludes IS NOT FALSE OR NOT contains(f.traits, 'over-time'))
         AND a.disputed IS NOT TRUE
         AND a.unproven IS NOT TRUE
         AND (v.described IS TRUE OR NOT l.has_sidecars)

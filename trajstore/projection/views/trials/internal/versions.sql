@@ -7,6 +7,7 @@ WITH grouped AS (
         any_value(run_id) AS run_id,
         any_value(run) AS run,
         any_value(format) AS format,
+        any_value(traits) AS traits,
         any_value(kind) AS kind,
         min(started_at) AS started_at,
         min(time_ns) AS first_seen,

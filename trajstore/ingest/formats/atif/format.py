@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.atif import harbor
-from trajstore.ingest.formats.protocol import Document, DocumentFormat
+from trajstore.ingest.formats.protocol import File
+from trajstore.ingest.formats.shared.documents import Document, DocumentFormat
 from trajstore.ingest.formats.shared.step_rows import Call, episode_records
 from trajstore.ingest.formats.shared.trial_rows import whole_number, wrong
 from trajstore.text import lines
 from trajstore.text.literals import parse_json
 
 
-def _resembles(name: str, head: bytes) -> bool:
-    has_steps = b'"steps"' in head and b'"step_id"' in head and b'"agent"' in head
-    # With sorted keys, the agent's tool definitions may fill the head.
-    has_tools = len(head) >= lines.HEAD_BYTES // 2 and b'"agent"' in head and b'"tool_definitions"' in head
-    return head.lstrip().startswith(b"{") and (b'"ATIF-v' in head or has_steps or has_tools)
+class Atif(DocumentFormat):
+    name = "atif"
+
+    def resembles(self, file: File) -> bool:
+        start = file.start
+        has_steps = b'"steps"' in start and b'"step_id"' in start and b'"agent"' in start
+        # With sorted keys, the agent's tool definitions may fill the start.
+        has_tools = len(start) >= lines.HEAD_BYTES // 2 and b'"agent"' in start and b'"tool_definitions"' in start
+        return start.lstrip().startswith(b"{") and (b'"ATIF-v' in start or has_steps or has_tools)
+
+    def read(self, file: File) -> Document | None:
+        document = _read(file.text())
+        return None if document is None else harbor.complete(document, file.path)
+
+    def companions(self, path: Path) -> list[Path]:
+        return harbor.reward_files(path)
 
 
 def _read(content: str) -> Document | None:
@@ -53,4 +66,4 @@ def _call(step: Any, path: str, model: Any) -> Call:
     )
 
 
-FORMAT = DocumentFormat("atif", "steps", _resembles, _read, harbor.complete)
+FORMATS = [Atif()]

@@ -1,0 +1,80 @@
+"""Optuna's three kinds of file. A journal or a database has one run for each study."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from trajstore import identity
+from trajstore.ingest.formats.optuna import dataframe, journal, storage
+from trajstore.ingest.formats.protocol import File, Format, Run
+from trajstore.ingest.formats.shared import sqlite, tables
+from trajstore.ingest.formats.shared.tables import Part
+from trajstore.ingest.sources import Source
+
+
+class Storage(Format):
+    name = "optuna-storage"
+    suffixes = sqlite.SUFFIXES
+    priority = 0  # It goes first, because a storage on a server has no file for other formats to read.
+
+    def runs(self, file: File) -> list[Run] | None:
+        if file.source.url:
+            return _studies(file, storage.read(file.source.url))
+        is_storage = not file.source.in_iteration_folder and self.is_found_in_folder(file)
+        return _studies(file, storage.read_sqlite(file.path)) if is_storage else None
+
+    def is_found_in_folder(self, file: File) -> bool:
+        return file.start.startswith(sqlite.MAGIC) and storage.is_sqlite_storage(file.path)
+
+    def companions(self, path: Path) -> list[Path]:
+        return sqlite.companions(path)
+
+
+class Journal(Format):
+    name = "optuna-journal"
+    priority = 10
+
+    def runs(self, file: File) -> list[Run] | None:
+        return _studies(file, journal.read(file.path, file.source.encoding)) if self.is_found_in_folder(file) else None
+
+    def is_found_in_folder(self, file: File) -> bool:
+        return journal.resembles(file.start)
+
+
+class Dataframe(Format):
+    name = "optuna-table"
+    priority = 25
+
+    def runs(self, file: File) -> list[Run] | None:
+        parser = dataframe.recognise(file.head, file.options) if dataframe.resembles(file.start.lower()) else None
+        return None if parser is None else tables.runs(file.source, parser, parser.table)
+
+
+def _studies(file: File, parts: list[Part]) -> list[Run]:
+    runs = []
+    for part in parts:
+        name = part.name.encode(errors="backslashreplace").decode()
+        key = ("study", file.source.run_id, name)
+        study = file.source._replace(id=identity.short_id(*key), run_id=identity.run_id(*key), run=name, text=part.text)
+        runs.append(Run(study, part.parser))
+    return runs
+
+
+def split_storages(urls: Sequence[str]) -> tuple[list[Path], list[Source]]:
+    """Storage URLs as SQLite files, and as sources on servers, which are named without user or password."""
+    files, remote = [], []
+    for url in urls:
+        scheme, mark, rest = url.partition("://")
+        if not mark:
+            files.append(Path(url))
+        elif scheme.startswith("sqlite"):
+            files.append(Path(rest[1:].partition("?")[0]))
+        else:
+            name = f"{scheme.partition('+')[0]}:{rest.rpartition('@')[2].partition('?')[0]}"
+            key = ("storage", name)
+            remote.append(Source(Path(name), identity.short_id(*key), identity.run_id(*key), name, None, url=url))
+    return files, remote
+
+
+FORMATS = [Storage(), Journal(), Dataframe()]

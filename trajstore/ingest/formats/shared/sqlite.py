@@ -1,0 +1,26 @@
+"""Opening another tool's SQLite database without ever writing to it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from pathlib import Path
+
+MAGIC = b"SQLite format 3\0"
+SUFFIXES = (".db", ".sqlite", ".sqlite3")
+
+
+def journal_of(path: Path) -> Path:
+    """The write-ahead log, where new rows may stay for a long time while the database file does not change."""
+    return path.with_name(f"{path.name}-wal")
+
+
+def companions(path: Path) -> list[Path]:
+    return [journal_of(path)] if path.name.lower().endswith(SUFFIXES) else []
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Reading in WAL mode needs a shared-memory file, which a finished database in a read-only folder cannot get."""
+    frozen = not os.access(path.parent, os.W_OK) and not journal_of(path).exists()
+    uri = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
+    return sqlite3.connect(uri, uri=True, timeout=5, check_same_thread=False)
