@@ -83,7 +83,7 @@ def test_records_are_those_of_the_csv_module_however_far_they_are_written(rows, 
     whole = b"".join(csv_records.read(Path("t.csv"), None, ",", 6))
     assert whole.count(b"\n") == content.count("\n")
     cut = write("cut.csv", content[: data.draw(st.integers(0, len(content)))])
-    assert whole.startswith(b"".join(csv_records.read(cut, ",", 6)))
+    assert whole.startswith(b"".join(csv_records.read(cut, None, ",", 6)))
 
 
 def test_text_that_differs_stays_different():
