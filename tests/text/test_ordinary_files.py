@@ -239,10 +239,11 @@ def test_the_size_of_the_pieces_changes_no_line(monkeypatch, size):
 def test_a_named_encoding_is_used_and_remembered(store, encoding, word):
     path = write("results/trajectory.csv", (HEADER + row(1, x=word)).encode(encoding))
     write("results/marked/trajectory.csv", (HEADER + row(1, x=word)).encode("utf-8-sig"))
+    write("results/unmarked/trajectory.csv", HEADER + row(1, x=word))
     assert store.ingest("results", encoding=encoding).warnings == []
     write(path, row(2, x=word).encode(encoding), "a")
     assert store.ingest("results").new_rows == 1
-    assert column(store, "SELECT action ->> 'x' FROM trials") == [word] * 3
+    assert column(store, "SELECT action ->> 'x' FROM trials") == [word] * 4
 
 
 @pytest.mark.parametrize(("saved", "named"), [("cp1252", "windows-1252"), ("cp1252", "latin-1"), ("utf-16", "utf-16")])
@@ -255,7 +256,18 @@ def test_naming_the_encoding_of_a_stored_file_adds_nothing(store, saved, named):
 
 def test_a_byte_outside_the_named_encoding_costs_its_line_and_a_wrong_name_is_refused(store):
     write("trajectory.csv", (HEADER + row(1, x="a?") + row(2, x="я")).encode("cp1251").replace(b"?", b"\x98"))
-    assert "line 2: byte" in cli("ingest", "trajectory.csv", "--encoding", "cp1251").stderr
+    assert "line 2: a byte does not fit" in cli("ingest", "trajectory.csv", "--encoding", "cp1251").stderr
     assert column(store, "SELECT action ->> 'x' FROM trials") == ["я"]
     for name in ("klingon", "base64"):
         assert "expected a name such as" in cli("ingest", "trajectory.csv", "--encoding", name, status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["trajectory.csv", "table.csv"])
+def test_naming_the_encoding_afterwards_retracts_what_was_misread(store, name):
+    words = ["a", "диск", "b", "я"]
+    lines = [row(step, x=word) if name == "trajectory.csv" else f"{word},{step}\n" for step, word in enumerate(words)]
+    path = write(name, "".join([HEADER if name == "trajectory.csv" else "x,reward\n", *lines]).encode("cp1251"))
+    store.ingest(path, reward="reward")
+    assert "now retracted" in str(store.ingest(path, encoding="cp1251").warnings)
+    assert store.ingest(write(path, "\n", "a")).new_rows == 0
+    assert column(store, "SELECT action ->> 'x' FROM trials WHERE NOT retracted ORDER BY reward") == words

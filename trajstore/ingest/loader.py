@@ -13,7 +13,7 @@ from typing import Any
 
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
-from trajstore.events import Event, FileChecked, LinesRead, RunConfigured, SourceDescribed
+from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.complete import completions
@@ -22,7 +22,7 @@ from trajstore.ingest.formats.cloudai.configure import configure
 from trajstore.ingest.formats.protocol import File, Run, Sidecars
 from trajstore.ingest.formats.teams.roles import assign, misfits
 from trajstore.ingest.options import Options
-from trajstore.ingest.resume.chains import FileChangedError
+from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id
 from trajstore.ingest.resume.stored import Ledger
 from trajstore.ingest.resume.versions import ParseAhead, Reading
 from trajstore.ingest.sources import Source
@@ -140,9 +140,13 @@ class Loader:
             self._summary.unchanged_files += 1
             return
 
-        if source.encoding:
+        was_stored, before = self.has_lines(source), self._ledger.settings.get((source.run_id, "encoding"))
+        if source.encoding and not was_stored:
             self._set(source.run_id, "encoding", source.encoding)
         read_all = self._read_runs(File(source), sidecars if sidecars and sidecars.statuses else None)
+        if source.encoding and was_stored and source.encoding != before:
+            self._retract_misread(source._replace(encoding=before), source)
+            self._set(source.run_id, "encoding", source.encoding)
         if read_all and len(self._summary.problems) == problems and not racy:
             self._emit(FileChecked(time_ns=time.time_ns(), path=path, source=source.id, signature=signature))
             self._ledger.signatures[path] = signature
@@ -155,6 +159,22 @@ class Loader:
         ):
             return stored
         return source.encoding
+
+    def _retract_misread(self, before: Source, now: Source) -> None:
+        """The file has been read again in another encoding, so the trials of its first reading must not count too."""
+
+        def chains(file: Source) -> set[int]:
+            runs = (self._with_options(file, run) for run in registry.runs_in(File(file)))
+            return {chain_id(chain) for run in runs for block in BlockReader(*run) for chain in block.chains}
+
+        gone, reason = chains(before) - chains(now), f"its file was read again as {now.encoding}"
+        query = "SELECT chain, trial FROM internal.current_lines WHERE source = ? AND reason IS NULL AND NOT superseded"
+        trials = [trial for chain, trial in self._query(query, [now.id]) if chain in gone]
+        for trial in trials:
+            self._emit(Retracted(time_ns=time.time_ns(), run_id=now.run_id, trial=trial, reason=reason))
+        if trials:
+            message = f"the {len(trials):,} of its trials that were stored in another encoding are now retracted"
+            self._summary.warnings.append(Notice(printable(now.path), message))
 
     def _read_runs(self, file: File, sidecars: Sidecars | None) -> bool:
         """Returns whether the file was read to its end."""

@@ -43,10 +43,15 @@ def as_utf8(head: bytes, rest: Iterator[bytes], named: str | None) -> Iterator[b
     shown = json.detect_encoding(head)
     is_damage = shown.endswith(("-le", "-be")) and head[:8].count(0) != 4  # These NULs are not those of UTF-16.
     encoding = named if shown == "utf-8" or is_damage else shown
-    if encoding in (None, "utf-8", "utf-8-sig"):
+    if encoding is None or encoding == "utf-8-sig" or (encoding == named and _has_utf8(head)):
         return chain([head], rest)
-    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass" if "utf" in encoding else "surrogateescape")
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass" if "utf-16" in encoding else "surrogateescape")
     return (decoder.decode(piece).encode(errors="surrogatepass") for piece in chain([head], rest))
+
+
+def _has_utf8(head: bytes) -> bool:
+    """Whether it is UTF-8 beyond ASCII. The last character may be cut."""
+    return not head.isascii() and "\ufffd" not in head.decode(errors="replace")[:-1]
 
 
 def decode(line: bytes) -> str:
@@ -60,6 +65,8 @@ def decode(line: bytes) -> str:
 
 
 def _fault(error: UnicodeDecodeError) -> str:
+    if error.object.startswith((b"\xed\xb2", b"\xed\xb3"), error.start):  # See `as_utf8`.
+        return "a byte does not fit the file's encoding"
     return f"byte {error.start + 1} (0x{error.object[error.start]:02x}) is not UTF-8"
 
 

@@ -76,7 +76,7 @@ def test_a_broken_plug_in_gives_a_warning_and_stops_nothing_else(store, monkeypa
     assert "plug-in absent: it could not be loaded: ModuleNotFoundError" in told
     assert "plug-in nameless: it could not be loaded" in told
     assert re.search("plug-in picky: it failed on .*ZeroDivisionError", told)
-    assert "new.bug: the format plug-in buggy failed: AttributeError" in told
+    assert re.search(r"new.bug: the format plug-in buggy failed: AttributeError.*broken.py, line \d+", told)
     assert "game.csv: line 3: expected 2 cells" in told
     assert column(store, "SELECT reward FROM trials ORDER BY ALL") == [1, 2.5]
 

@@ -10,6 +10,7 @@ import copy
 import importlib
 import os
 import pkgutil
+import traceback
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from trajstore.ingest.formats.protocol import File, Format, Importer, OnError, R
 from trajstore.ingest.summary import Notice
 
 ENTRY_POINTS = "trajstore.formats"
+_PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 _T = TypeVar("_T")
 _plug_in_failures: dict[str, Notice] = {}
 
@@ -43,7 +45,9 @@ def _plug_ins() -> Iterator[Format]:
             format = entry.load()()
             if not (isinstance(format, Format) and isinstance(format.name, str) and isinstance(format.priority, int)):
                 raise TypeError("it is not a subclass of Format with a name")
-            if not isinstance(format.suffixes, tuple) or not all(isinstance(end, str) for end in format.suffixes):
+            if not isinstance(format.suffixes, tuple | list) or not all(
+                isinstance(end, str) for end in format.suffixes
+            ):
                 raise TypeError("its suffixes are not a tuple of texts")
         except (Exception, SystemExit) as error:
             _note_failure(entry.name, "could not be loaded", error)
@@ -56,7 +60,10 @@ def _note_failure(name: str, what: str, error: BaseException) -> None:
 
 
 def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    """The error, with the last place outside trajstore that it passed."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_PACKAGE)]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def plug_in_failures() -> list[Notice]:
@@ -119,6 +126,9 @@ def _guarded_runs(file: File, format: Format) -> list[Run] | None:
     runs = format.runs(file)
     if runs is None or _is_built_in(format):
         return runs
+
+    if not isinstance(runs, list) or not all(isinstance(run, Run) for run in runs):
+        raise TypeError("runs must return None, or what read_lines or read_table returns")
 
     def guarded(method: Callable[[Any], Any], argument: object) -> Any:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
@@ -10,6 +11,9 @@ from trajstore.ingest.formats.protocol import File, Run
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.text.lines import decode
+
+_STATUSES = ("ok", "failed", "pruned", "rejected")
+_VALUES = ("step", "action", "reward", "observation", "extra")
 
 
 class _TextLines(tables.JsonLines):
@@ -62,12 +66,9 @@ def _runs(
             raise InvalidValueError(f"the record has no {error}") from None
         except (ValueError, IndexError) as error:
             raise InvalidValueError(str(error)) from None
-        found.action, found.reward = values.plain(found.action, "action"), values.plain(found.reward, "reward")
-        found.observation, found.extra = (
-            values.plain(found.observation, "observation"),
-            values.plain(found.extra, "extra"),
-        )
-        return found
+        if not isinstance(found, Trial) or found.status not in _STATUSES:
+            raise TypeError(f"expected a Trial whose status is {' or '.join(_STATUSES)}, found {found!r:.200}")
+        return replace(found, **{name: values.plain(getattr(found, name), name) for name in _VALUES})
 
     parser = TableParser(name, table, checked, direction=file.options.direction or direction, skip=skip)
     parser.uses_options = False
