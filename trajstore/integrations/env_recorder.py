@@ -39,6 +39,18 @@ class EnvRecorder:
         return episode
 
 
+class FlushOnClose:
+    """A wrapper's first base class. Closing the wrapper puts the buffered steps on disk."""
+
+    _recorder: EnvRecorder
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            self._recorder.store.flush()
+        finally:
+            super().close(**kwargs)  # type: ignore[misc]
+
+
 def kept(action: Any) -> Any:
     """Copy a mutable action, because an environment may clip it in place."""
     return copy.deepcopy(action) if hasattr(action, "__setitem__") or type(action) is tuple else action

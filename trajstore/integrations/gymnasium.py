@@ -16,15 +16,15 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 
 from trajstore.errors import InvalidTypeError, InvalidValueError
-from trajstore.integrations.env_recorder import EnvRecorder, kept, reset_options
-from trajstore.integrations.spaces import describe
+from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options
+from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
 
 __all__ = ["RecordEpisodes", "RecordVectorEpisodes"]
 
 
-class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
     """Each `reset` starts an episode of the run. `metadata` is kept with each; `infos=False` leaves info out."""
 
     def __init__(
@@ -39,7 +39,7 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         if isinstance(env, VectorEnv):
             raise InvalidTypeError("this is a vector environment; wrap it in RecordVectorEpisodes")
         super().__init__(env)
-        description = {"observation_space": describe(env.observation_space), "action_space": describe(env.action_space)}
+        description = describe_both(env.observation_space, env.action_space)
         spec, text = env.spec, None
         with contextlib.suppress(TypeError, ValueError):  # A spec with a callable in it has no JSON form.
             text = spec.to_json() if spec else None
@@ -75,17 +75,11 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._episode = episode
         return result
 
-    def close(self) -> None:
-        try:
-            self._recorder.store.flush()
-        finally:
-            super().close()
-
 
 _IMMUTABLE = {int, np.int64}
 
 
-class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
+class RecordVectorEpisodes(FlushOnClose, VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     """Records each sub-environment's episodes separately, in any autoreset mode. Arguments as for `RecordEpisodes`."""
 
     def __init__(
@@ -98,10 +92,7 @@ class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignor
             raise InvalidValueError('the vector environment must name its mode in metadata["autoreset_mode"]')
         self._mode = AutoresetMode(mode)
         self._has_sub_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        description = {
-            "observation_space": describe(env.single_observation_space),
-            "action_space": describe(env.single_action_space),
-        }
+        description = describe_both(env.single_observation_space, env.single_action_space)
         named = {"env_id": env.spec.id} if env.spec else {}
         common = {**named, "autoreset_mode": self._mode.value, **(metadata or {})}
         self._recorder = EnvRecorder(store, run, description, common)
@@ -161,12 +152,6 @@ class RecordVectorEpisodes(VectorWrapper):  # type: ignore[type-arg,unused-ignor
             return None
         own = _unbatch(info, slot, self.num_envs) if isinstance(info, Mapping) else info[slot]
         return {key: value for key, value in own.items() if key not in ("final_obs", "final_info")}
-
-    def close(self, **kwargs: Any) -> None:
-        try:
-            self._recorder.store.flush()
-        finally:
-            super().close(**kwargs)
 
 
 def _unbatch(info: Mapping[Any, Any], slot: int, count: int) -> dict[Any, Any]:

@@ -13,33 +13,47 @@ from pettingzoo.utils.env import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from trajstore.errors import InvalidTypeError
-from trajstore.integrations.env_recorder import EnvRecorder, kept, reset_options
-from trajstore.integrations.spaces import describe
+from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options
+from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
 
 __all__ = ["RecordAECEpisodes", "RecordParallelEpisodes"]
 
 
-class RecordAECEpisodes(BaseWrapper[Any, Any, Any]):
-    """For turn-based environments. An agent's observation is recorded when its turn comes, and when it finishes."""
+class _Recording(FlushOnClose):
+    _other_api: type
+    _refusal: str
 
     def __init__(
         self,
-        env: AECEnv[Any, Any, Any],
+        env: AECEnv[Any, Any, Any] | ParallelEnv[Any, Any, Any],
         store: Store,
         run: str,
         *,
         infos: bool = True,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        if isinstance(env, ParallelEnv):
-            raise InvalidTypeError("this is a parallel environment; wrap it in RecordParallelEpisodes")
-        super().__init__(env)
-        self._recorder = _recorder(env, store, run, metadata)
+        if isinstance(env, self._other_api):
+            raise InvalidTypeError(self._refusal)
+        super().__init__(env)  # type: ignore[call-arg]
+        agents = {
+            str(agent): describe_both(env.observation_space(agent), env.action_space(agent))
+            for agent in getattr(env, "possible_agents", ())
+        }
+        name = getattr(env, "metadata", {}).get("name")
+        named = {"env_id": name} if name else {}
+        self._recorder = EnvRecorder(store, run, {"agents": agents}, {**named, **(metadata or {}), "per_agent": True})
         self._infos = infos
         self._episode: Episode | None = None
-        self._finished: set[Any] = set()
+        self._finished: set[Any] = set()  # Only turn-based environments keep finished agents for another turn.
+
+
+class RecordAECEpisodes(_Recording, BaseWrapper[Any, Any, Any]):
+    """For turn-based environments. An agent's observation is recorded when its turn comes, and when it finishes."""
+
+    _other_api = ParallelEnv
+    _refusal = "this is a parallel environment; wrap it in RecordParallelEpisodes"
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self._episode, self._finished, given = None, set(), reset_options(options)
@@ -88,31 +102,12 @@ class RecordAECEpisodes(BaseWrapper[Any, Any, Any]):
                 )
         return rows
 
-    def close(self) -> None:
-        try:
-            self._recorder.store.flush()
-        finally:
-            super().close()
 
-
-class RecordParallelEpisodes(BaseParallelWrapper[Any, Any, Any]):
+class RecordParallelEpisodes(_Recording, BaseParallelWrapper[Any, Any, Any]):
     """For environments whose agents move together. An episode ends when no agent is left."""
 
-    def __init__(
-        self,
-        env: ParallelEnv[Any, Any, Any],
-        store: Store,
-        run: str,
-        *,
-        infos: bool = True,
-        metadata: Mapping[str, Any] | None = None,
-    ) -> None:
-        if isinstance(env, AECEnv):
-            raise InvalidTypeError("this is an AEC environment; wrap it in RecordAECEpisodes")
-        super().__init__(env)
-        self._recorder = _recorder(env, store, run, metadata)
-        self._infos = infos
-        self._episode: Episode | None = None
+    _other_api = AECEnv
+    _refusal = "this is an AEC environment; wrap it in RecordAECEpisodes"
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._episode, given = None, reset_options(options)
@@ -141,25 +136,6 @@ class RecordParallelEpisodes(BaseParallelWrapper[Any, Any, Any]):
             _record(episode, rows, over=not self.env.agents, new_step=True)
         self._episode = episode
         return result
-
-    def close(self) -> None:
-        try:
-            self._recorder.store.flush()
-        finally:
-            super().close()
-
-
-def _recorder(env: Any, store: Store, run: str, metadata: Mapping[str, Any] | None) -> EnvRecorder:
-    agents = {
-        str(agent): {
-            "observation_space": describe(env.observation_space(agent)),
-            "action_space": describe(env.action_space(agent)),
-        }
-        for agent in getattr(env, "possible_agents", ())
-    }
-    name = getattr(env, "metadata", {}).get("name")
-    named = {"env_id": name} if name else {}
-    return EnvRecorder(store, run, {"agents": agents}, {**named, **(metadata or {}), "per_agent": True})
 
 
 def _by_name(by_agent: Mapping[Any, Any]) -> dict[str, Any]:

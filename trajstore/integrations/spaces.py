@@ -10,6 +10,10 @@ from gymnasium import Space, spaces
 from trajstore.errors import InvalidValueError
 
 
+def describe_both(observations: Space[Any], actions: Space[Any]) -> dict[str, Any]:
+    return {"observation_space": describe(observations), "action_space": describe(actions)}
+
+
 def describe(space: Space[Any]) -> dict[str, Any]:
     """Describe a space as plain values. For an unsupported type, only the type's name is kept."""
     if isinstance(space, spaces.Box):
