@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from trajstore.errors import InvalidValueError
 from trajstore.text import cells, csv_records
@@ -14,16 +15,22 @@ from trajstore.text.encodings import decode
 INDEX_COLUMN = re.compile(r"|unnamed: \d+", re.IGNORECASE)  # As pandas writes it, and then saves it again.
 
 
-class Header(NamedTuple):
+@dataclass(frozen=True)
+class Header:
     line: bytes
     delimiter: str
     written: list[str]
     names: list[str]
 
-    @property
+    @cached_property
     def is_padded(self) -> bool:
         """Whether the names have spaces around them. If not, spaces around a cell's text are part of it."""
         return any(name != name.strip() for name in self.written if name.strip())
+
+    def row(self, line: bytes) -> list[str]:
+        """A line's cells, one for each name."""
+        row = cells.split_row(decode(line), self.delimiter, len(self.names))
+        return [cell.strip() for cell in row] if self.is_padded else row
 
     def refuse_repeats(self, line_number: int) -> None:
         repeated = [name for name, count in Counter(self.names).items() if name and count > 1]

@@ -50,16 +50,6 @@ class EnvFile:
     bad_lines: list[dict[str, Any]] = field(default_factory=list)
 
 
-class _Header(NamedTuple):
-    names: list[str]
-    delimiter: str
-    padded: bool
-
-    def row(self, line: bytes) -> dict[str, str]:
-        row = cells.split_row(text.decode(line), self.delimiter, len(self.names))
-        return dict(zip(self.names, map(str.strip, row) if self.padded else row, strict=True))
-
-
 class _Row(NamedTuple):
     step: int
     cells: dict[str, str]
@@ -100,7 +90,7 @@ def read_env_file(path: Path, applied: Applied) -> EnvFile:
             if not line[:1].isdigit() and (later := _header(number, line)):  # Files that were joined.
                 header = later
                 continue
-            row = header.row(line)
+            row = dict(zip(header.names, header.row(line), strict=True))
             commas = cells.has_decimal_commas(row.values(), header.delimiter)
             step = cells.parse_number(row.pop("step"), header.delimiter)
             if type(step) is float and step.is_integer():
@@ -147,7 +137,7 @@ def _equal(one: object, other: object) -> bool:
     return one == other or repr(one) == repr(other)  # By repr, NaN equals NaN.
 
 
-def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[_Header, set[bytes]] | None:
+def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[csv_header.Header, set[bytes]] | None:
     """The header and the titles above it. None if the first line is not finished."""
     head: list[tuple[int, bytes]] = []
     for number, line, finished, _ in islice(lines, text.HEAD_LINES):
@@ -162,7 +152,7 @@ def _find_header(lines: Iterator[tuple[int, bytes, bool, bool]]) -> tuple[_Heade
     raise InvalidValueError(f"line {number}: expected a header with a step column, found {text.printable(line[:80])!r}")
 
 
-def _header(number: int, line: bytes) -> _Header | None:
+def _header(number: int, line: bytes) -> csv_header.Header | None:
     names_of = partial(csv_header.dotted_names, known=("step", "env", "env_params"))
     found = b"step" in line.lower() and csv_header.read(
         [line], names_of, lambda names: "step" in names and len(names) > 1
@@ -170,7 +160,7 @@ def _header(number: int, line: bytes) -> _Header | None:
     if not found:
         return None
     found.refuse_repeats(number)
-    return _Header(found.names, found.delimiter, found.is_padded)
+    return found
 
 
 def _as_declared(row: dict[str, str], declared: set[str]) -> dict[str, str]:

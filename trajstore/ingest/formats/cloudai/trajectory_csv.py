@@ -20,7 +20,6 @@ from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES, build_rows, decode_each
 from trajstore.text import cells, csv_header
-from trajstore.text import lines as text
 from trajstore.text.literals import parse_literal
 
 _NOT_SKELETON = bytes(set(range(256)) - set(b"\"'{}[],\\\n"))
@@ -123,7 +122,7 @@ class CsvParser(Parser):
         self._flat = {name: name.partition(".")[::2] for name in names if name.partition(".")[0] in groups}
         self._delimiter = header.delimiter
         self._preamble = {*titles, header.line}
-        self._padded = header.is_padded
+        self._split = header.row
         self._is_plain = header.delimiter == "," and set(names) <= set(FIELD_TYPES)
 
     def is_filler(self, line: bytes) -> bool:
@@ -154,8 +153,7 @@ class CsvParser(Parser):
         return build_rows(lines, records, self.fields)
 
     def fields(self, line: bytes) -> dict[str, Any]:
-        row = cells.split_row(text.decode(line), self._delimiter, len(self._names))
-        row = [cell.strip() for cell in row] if self._padded else row
+        row = self._split(line)
         commas = cells.has_decimal_commas(row, self._delimiter)
         fields: dict[str, Any] = {}
         for name, cell in zip(self._names, row, strict=True):
