@@ -204,6 +204,11 @@ def _is_text(value: str) -> bool:
     return value.isascii() or not _SURROGATE.search(value)
 
 
+def storable(text: str) -> str:
+    """Escape lone surrogates, so that two texts which differ only in them remain distinct."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def _has_text_keys(value: dict[Any, Any]) -> bool:
     try:
         return _is_text("".join(value))

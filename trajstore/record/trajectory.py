@@ -93,7 +93,7 @@ class Trajectory(Sequence[Entry]):
             "status": status,
             "reward": None if reward is _ABSENT else values.number(reward, "reward"),
             "elapsed_s": None if elapsed_s is None else values.seconds(elapsed_s, "elapsed_s"),
-            "error": None if error is None else trial_values.storable(credentials.mask_text(str(error))),
+            "error": None if error is None else values.storable(credentials.mask_text(str(error))),
             **(_event or {}),
         }
         key = identity.key(trial["action_digest"], trial["env_digest"], trial.get("components_digest"))

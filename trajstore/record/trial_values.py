@@ -39,11 +39,7 @@ def label(value: object, name: str) -> str:
         raise InvalidTypeError(f"{name} must be text, got {type(value).__name__}")
     if not value.strip():
         raise InvalidValueError(f"{name} must not be empty")
-    return storable(value)
-
-
-def storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return values.storable(value)
 
 
 def encode_parts(action: Any, observation: Any, env_params: Any, extra: dict[str, Any]) -> dict[str, Any]:

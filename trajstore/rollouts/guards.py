@@ -9,11 +9,12 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trajstore.rollouts.settings import Settings, is_loopback
+from trajstore.values import storable
 
 
 def refusal(status: int, message: str) -> JSONResponse:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    message = message.encode(errors="backslashreplace").decode()
+    message = storable(message)
     return JSONResponse({"success": False, "message": message, "detail": message}, status, headers)
 
 

@@ -52,11 +52,11 @@ def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
         time_ns=time_ns,
         run_id=run_id,
         key=key_of(uid),
-        uid=_text(str(uid)),
+        uid=values.storable(str(uid)),
         instance=_instance(_identifier(item["instance_id"], "instance_id")),
         reward=_number(item["reward"], "reward"),
         weight_version=whole_number(version),
-        session=_text(str(session)) if type(session) in (str, int) and session != "" else None,
+        session=values.storable(str(session)) if type(session) in (str, int) and session != "" else None,
         step=whole_number(extra.get("steps")),
         completes=extra.get("is_session_completed") in (True, "true", "True", "1"),
         item=text,
@@ -93,12 +93,7 @@ def _identifier(value: Any, name: str) -> str | int:
 
 
 def _instance(value: str | int) -> str:
-    return values.to_json(value if isinstance(value, int) else _text(value))
-
-
-def _text(value: str) -> str:
-    """Escape lone surrogates, so that two ids which differ only in them remain distinct."""
-    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    return values.to_json(value if isinstance(value, int) else values.storable(value))
 
 
 def _number(value: Any, name: str) -> float:
