@@ -51,9 +51,9 @@ def digests_of_json(values: Sequence[Any]) -> list[bytes]:
     return digests
 
 
-def combine(action: bytes, env_params: bytes = EMPTY, components: bytes = EMPTY) -> str:
+def combine(action: bytes, env_params: bytes | None = None, components: bytes | None = None) -> str:
     """The identity, as 32 hex digits, from the digests of its parts."""
-    return md5(action + env_params + components, usedforsecurity=False).hexdigest()
+    return md5(key(action, env_params, components), usedforsecurity=False).hexdigest()
 
 
 def key(action: bytes, env_params: bytes | None, components: bytes | None) -> bytes:

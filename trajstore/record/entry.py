@@ -70,8 +70,7 @@ class Entry:
 
     @property
     def identity(self) -> str:
-        trial, empty = self._trial, identity.EMPTY
-        return identity.combine(trial.action_digest, trial.env_digest or empty, trial.components_digest or empty)
+        return identity.combine(self._trial.action_digest, self._trial.env_digest, self._trial.components_digest)
 
     @property
     def trial_id(self) -> str:

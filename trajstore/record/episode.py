@@ -6,7 +6,6 @@ import os
 import time
 import weakref
 from collections.abc import Mapping
-from types import TracebackType
 from typing import Any, Self
 
 from msgspec import Raw
@@ -175,7 +174,5 @@ class Episode:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         """Nothing to do: steps reach the disk within a second, and a sync per episode would slow short ones."""

@@ -9,7 +9,6 @@ import re
 import warnings
 from typing import Any
 
-from trajstore.credentials import mask_text
 from trajstore.engine import Engine
 from trajstore.errors import TrajstoreError
 from trajstore.query.cache.policy import CachePolicy
@@ -31,7 +30,7 @@ class ScriptRun:
     def check_writable(self) -> None:
         self._run.check_writable()
 
-    def append(self, *, error: str | None = None, settled: bool = True, **trial: Any) -> Entry:
+    def append(self, *, settled: bool = True, **trial: Any) -> Entry:
         """Call `Trajectory.append` with this host and Slurm job, and a step number that no other process has used."""
         event = {"settled": settled, "job_id": _slurm_job_id(), "node_info": json.dumps({"host": os.uname().nodename})}
         run, follower = self._run, self._run.engine.follower
@@ -43,7 +42,7 @@ class ScriptRun:
                 run.last_step = max(run.last_step, follower.last_step(run.run_id))
             except TrajstoreError as problem:
                 warnings.warn(f"a step number may repeat: {problem}", stacklevel=2)
-            return self.trajectory.append(error=error and mask_text(error), _event=event, **trial)
+            return self.trajectory.append(_event=event, **trial)
 
 
 def _slurm_job_id() -> int | None:
