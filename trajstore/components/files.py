@@ -8,6 +8,7 @@ import importlib.util
 import os
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,11 @@ def changed(component: Component, source: SourceFile, now: str | None) -> Invali
 
 
 def check_sources(graph: Graph) -> None:
-    hashes: dict[str, str | None] = {}
+    hashed = cache(file_hash)
     for component in graph.members.values():
         for source in component.sources:
-            if source.path not in hashes:
-                hashes[source.path] = file_hash(source.path)
-            if hashes[source.path] != source.hash:
-                raise changed(component, source, hashes[source.path])
+            if (now := hashed(source.path)) != source.hash:
+                raise changed(component, source, now)
 
 
 def backing_files(paths: Iterable[str]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ import msgspec
 
 from trajstore import values
 from trajstore.components.files import file_hash
-from trajstore.components.graph import Component, Dependency, Graph, SourceFile, identified
+from trajstore.components.graph import Component, Graph, SourceFile, identified
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import ComponentRegistered
@@ -25,8 +25,8 @@ _KNOWN = """
 """
 _STORED = """
     SELECT DISTINCT ON (component_id, r.manifest)
-        component_id, c.name, c.kind, c.class_name, c.version, c.package, c.spec, r.sources, r.dependencies,
-        r.manifest, c.resolved_id, r.time_ns
+        component_id AS id, c.name, c.kind, c.class_name, c.version, c.package, c.spec, r.manifest, c.resolved_id,
+        coalesce(r.sources, '[]')::JSON AS sources, coalesce(r.dependencies, '[]')::JSON AS dependencies
     FROM internal.registrations r JOIN components c USING (component_id)
     ORDER BY r.time_ns DESC, component_id
 """
@@ -90,24 +90,7 @@ class Stored:
     """A snapshot of a store's components. A component that is in several manifests appears once for each."""
 
     def __init__(self, engine: Engine) -> None:
-        self._newest_first = [
-            Component(
-                id=key,
-                name=name,
-                kind=kind,
-                class_name=class_name,
-                version=version,
-                package=package,
-                spec=values.from_json(spec),
-                sources=msgspec.json.decode(sources or "[]", type=tuple[SourceFile, ...]),
-                dependencies=msgspec.json.decode(edges or "[]", type=tuple[Dependency, ...]),
-                manifest=manifest,
-                resolved_id=resolved,
-            )
-            for key, name, kind, class_name, version, package, spec, sources, edges, manifest, resolved, _ in (
-                engine.rows(_STORED)
-            )
-        ]
+        self._newest_first = msgspec.convert(engine.records(_STORED, decoded=True), list[Component])
 
     def versions(self, wanted: str) -> list[Component]:
         """The components that match `wanted`, newest first.
