@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,24 +79,9 @@ def serve(
     except ModuleNotFoundError as error:
         raise needs_extra("serve", error.name, "serve") from error
 
-    flags: dict[str, Any] = {
-        "host": host,
-        "port": port,
-        "run": run,
-        "group_size": group_size,
-        "batch_groups": batch_groups,
-        "whole_batches": whole_batches,
-        "sessions": sessions,
-        "ack": ack,
-        "off_by_n": off_by_n,
-        "dapo": dapo,
-        "expire_after": expire_after,
-        "database": database,
-        "on_start": on_start,
-        "token": token_file.read_text(encoding="ascii", errors="replace").strip() if token_file else None,
-        "no_auth": no_auth,
-    }
-    chosen = {name: value for name, value in flags.items() if value is not None}
+    token = token_file.read_text(encoding="ascii", errors="replace").strip() if token_file else None
+    flags: dict[str, Any] = {**context.params, "database": database, "token": token}  # `params` has a path as text.
+    chosen = {field.name: flags[field.name] for field in fields(Settings) if flags.get(field.name) is not None}
     if env is not None:
         variables = env_file.source(env)
         chosen = env_file.settings_in(variables, chosen, lambda message: _log(f"warning: {env}: {message}"))

@@ -25,15 +25,6 @@ class _TooLargeError(InvalidValueError):
 
 
 def application(service: Service) -> ASGIApp:
-    async def write(request: Request, body: bytes) -> bytes:
-        return await service.write(_text(body))
-
-    async def take(request: Request, body: bytes) -> bytes:
-        return await service.take(_fields(body), request.is_disconnected)
-
-    async def acknowledge(request: Request, body: bytes) -> bytes:
-        return await service.acknowledge(_fields(body))
-
     async def start(request: Request, body: bytes) -> bytes:
         try:
             return await service.start(_fields(body), body)
@@ -63,9 +54,9 @@ def application(service: Service) -> ASGIApp:
         return Route(path, endpoint, methods=["POST"])
 
     routes = [
-        post("/buffer/write", write),
-        post("/get_rollout_data", take),
-        post("/ack_rollout_data", acknowledge),
+        post("/buffer/write", lambda _, body: service.write(_text(body))),
+        post("/get_rollout_data", lambda request, body: service.take(_fields(body), request.is_disconnected)),
+        post("/ack_rollout_data", lambda _, body: service.acknowledge(_fields(body))),
         post("/start_rollout", start),
         Route("/health", health),
     ]

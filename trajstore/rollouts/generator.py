@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -46,12 +45,8 @@ class Generator:
         return True
 
     def is_running(self) -> bool:
-        with contextlib.suppress(OSError):
-            fd = os.open(self._lock, os.O_WRONLY)
-            try:
-                return _is_held(fd)
-            finally:
-                os.close(fd)
+        with contextlib.suppress(OSError), open(self._lock, "r+b") as lock:
+            return _is_held(lock.fileno())
         return False
 
     def take_exit_status(self) -> int | None:

@@ -29,11 +29,7 @@ class Ownership:
 
     def check(self) -> None:
         try:
-            fd = os.open(self.file, os.O_RDONLY)
-            try:
-                owner = os.read(fd, 200)
-            finally:
-                os.close(fd)
+            owner = self.file.read_bytes()
         except OSError as error:
             raise StorageError(f"cannot read {self.file}: {reason(error)}; start the server again") from error
         if owner != self._name:
