@@ -46,13 +46,7 @@ def _expect(function: Any, *names: str) -> None:
 
 def install(gym: Any, env: Any, trajectory: LiveTrajectory) -> None:
     """From now on `env` finds and records its steps through `trajectory`."""
-    take_step = env.step
-
-    def step(action: Any) -> Any:
-        with trajectory.taking_step():
-            return take_step(action)
-
-    env.step = step
+    env.step = trajectory.taking_step()(env.step)
     if hasattr(gym, "Trajectory"):
         env.trajectory = trajectory
     else:
