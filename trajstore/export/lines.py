@@ -15,7 +15,7 @@ from trajstore.projection.database import identifier, literal
 
 _NOT_STRICT = r"NaN|Infinity|[\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}]"
 _FORMULA = literal(r"^(?:[\s\pZ\x0b\x1c-\x1f\x85]*[-=+@]|[\t\r])")
-_NUMBER = literal(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = literal(text_formats.NUMBER.pattern)
 
 
 def write_csv(selection: Selection, file: BinaryIO) -> int:

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def inert(text: str) -> str:
@@ -80,7 +80,7 @@ def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[Any]
 
     def cell(value: Any) -> str:
         text = "" if value is None else as_text(value)
-        if isinstance(value, str | bytes) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        if isinstance(value, str | bytes) and _FORMULA.match(text) and not NUMBER.fullmatch(text):
             text = f"'{text}"
         return inert(text) if on_terminal else text
 
