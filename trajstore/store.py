@@ -258,7 +258,7 @@ class Store:
         from trajstore.query.session import open_database
 
         self.flush()
-        tables = self._engine.projection.refresh()
+        tables = self._engine.projection.refresh().versions.tables
         connection = open_database()
         connection.execute("SET python_enable_replacements = true")
         catalog.create_all(connection, catalog.live(tables))

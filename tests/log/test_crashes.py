@@ -23,12 +23,12 @@ import os, signal, sys
 from trajstore.ingest import batches, job
 from trajstore.ingest.options import Request
 from trajstore.log.disk import Disk
-from trajstore.projection import projector, slots
+from trajstore.projection import draft, projector
 from trajstore.engine import Engine
 from pathlib import Path
 
 operation, left = sys.argv[1], int(sys.argv[2])
-batches._FRAME_BYTES, projector._BATCH_BYTES, slots.MAX_ROWS = 1, 1, 5
+batches._FRAME_BYTES, projector._BATCH_BYTES, draft.MAX_ROWS = 1, 1, 5
 
 def dying(self, *arguments):
     global left
@@ -74,7 +74,7 @@ def test_an_ingest_killed_at_any_point_is_finished_by_the_next(undisturbed, oper
         store.ingest(EXAMPLE / "results")
         assert snapshot(store) == undisturbed
         assert verify_log(store.path / "log", Position()).problems == []
-        assert not list(store.path.glob("tables/*.draft*"))
+        assert not list(store.path.glob("tables/**/*.draft*"))
 
 
 def test_racing_ingests_double_nothing(store):

@@ -79,7 +79,7 @@ def test_a_team_writes_one_store_and_a_guest_reads_it(root):
     (root / "projector.lock").chmod(0o644)  # As if Ann had once forgotten her umask.
     (root / "tables/catalog.stamp").unlink()
     as_user(root, BOB, "record", "compact", "publish", "record")
-    assert {(root / name).stat().st_uid for name in ("store.duckdb", "tables/000000.duckdb")} == {BOB}
+    assert {(root / name).stat().st_uid for name in ("store.duckdb", "tables/shell/current")} == {BOB}
     assert {path.stat().st_uid for path in root.glob("log/*")} == {BOB}
 
     before = state(root)

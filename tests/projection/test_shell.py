@@ -10,7 +10,6 @@ from helpers import DUCKDB, HEADER, PLAIN, cli, row, write
 
 from trajstore import Store
 from trajstore.errors import StorageError
-from trajstore.projection import slots
 
 
 def ask(root, query):
@@ -26,7 +25,7 @@ def ingest_row(store, step):
 
 @pytest.mark.parametrize("flags", [["-readonly"], []], ids=["read-only", "read-write"])
 def test_an_open_shell_follows_ingests_and_blocks_none(store, flags, monkeypatch):
-    monkeypatch.setattr(slots, "MAX_ROWS", 3)
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 3)
     ingest_row(store, 1)
     command = [DUCKDB, *PLAIN, "-bail", *flags, store.path / "store.duckdb"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -71,7 +70,7 @@ def test_a_copied_store_shows_its_own_rows(store):
 
 @pytest.mark.parametrize("name", ['it\'s a "store" -- é; {x} %20', "a*[b]", "step=7/source=8"])
 def test_odd_characters_in_the_path_change_nothing(name, monkeypatch):
-    monkeypatch.setattr(slots, "MAX_ROWS", 1)
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 1)
     with Store(name) as store:
         ingest_row(store, 1)
         ingest_row(store, 2)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from helpers import HEADER, cli, column, row, write
+from helpers import HEADER, cli, column, row, slot_files, write
 
 from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.errors import StorageError
 from trajstore.events import RunConfigured
 from trajstore.log.disk import Disk
-from trajstore.projection import projection, slots
+from trajstore.projection import projection
 from trajstore.projection.lock import locked
 
 STEPS = list(range(1, 13))
@@ -29,7 +29,7 @@ def template(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slots")
     path = write(folder / "sweep/trajectory.csv", HEADER)
     with pytest.MonkeyPatch.context() as patch, Store(folder / "store") as store:
-        patch.setattr(slots, "MAX_ROWS", 4)
+        patch.setattr("trajstore.projection.draft.MAX_ROWS", 4)
         for first in (1, 5, 9):
             store.ingest(write(path, "".join(map(row, range(first, first + 4))), "a"))
     return folder / "store"
@@ -37,7 +37,7 @@ def template(tmp_path_factory):
 
 @pytest.fixture
 def root(template, tmp_path):
-    return shutil.copytree(template, tmp_path / ".trajstore")
+    return shutil.copytree(template, tmp_path / ".trajstore", symlinks=True)
 
 
 def steps(root, query="SELECT step FROM trials ORDER BY step"):
@@ -54,58 +54,87 @@ def damage_values(path):
     """Flip a byte in the block that holds the rewards, leaving the slot's own description readable."""
     with duckdb.connect(path, read_only=True) as connection:
         ((block,),) = connection.sql(
-            "SELECT max(block_id) FROM pragma_storage_info('lines') WHERE column_name = 'action'"
+            "SELECT max(block_id) FROM pragma_storage_info('records') WHERE column_name = 'action'"
         ).fetchall()
     data = bytearray(path.read_bytes())
-    data[3 * 4096 + block * 262_144 + 100] ^= 1
+    data[3 * 4096 + block * 16_384 + 100] ^= 1
     path.write_bytes(data)
 
 
-def test_full_slots_never_change(root):
-    before = slots.list_slots(root / "tables")
-    assert len(before) >= 3
+def test_a_publish_leaves_alone_the_slots_that_it_does_not_change(root):
+    before = slot_files(root, "trials")
+    assert len(before) == 3
     append_event(root)
     assert steps(root) == STEPS
-    assert list(slots.list_slots(root / "tables").items())[:3] == list(before.items())[:3]
+    assert slot_files(root, "trials") == before
+
+
+def test_a_copy_that_followed_the_links_works(template):
+    root = shutil.copytree(template, Path(".trajstore"))
+    append_event(root)
+    assert cli("shell", "-csv", "-c", "SELECT count(*) AS n FROM trials").stdout.split() == ["n", "12"]
+
+
+def test_replaced_versions_are_kept_for_a_while_and_then_removed(root, monkeypatch):
+    replaced = slot_files(root, "events")[-1]
+    append_event(root)
+    assert steps(root) == STEPS
+    assert replaced.exists()
+    monkeypatch.setattr("trajstore.projection.versions.GRACE_S", 0)
+    assert steps(root) == STEPS
+    in_use = {path for kind in ("events", "trials", "runs") for path in slot_files(root, kind)}
+    assert {path for path in root.rglob("*.slot") if not path.parent.is_symlink()} == in_use
+
+
+def test_compact_merges_small_slots(root):
+    cli("compact")
+    assert [len(slot_files(root, kind)) for kind in ("events", "trials")] == [1, 1]
+    assert steps(root, "SELECT params.x FROM trials ORDER BY step") == STEPS
+
+
+def stray_copy(path):
+    folder = path.parents[2] / "shell/current"
+    shutil.copy(path, folder / "trials-backup.duckdb")
 
 
 @pytest.mark.parametrize(
     "harm",
     [
         pytest.param(Path.unlink, id="missing"),
-        pytest.param(lambda path: shutil.rmtree(path.parent), id="all missing"),
+        pytest.param(lambda path: shutil.rmtree(path.parents[2]), id="all missing"),
         pytest.param(lambda path: path.write_bytes(b""), id="empty"),
         pytest.param(lambda path: path.write_bytes(b"garbage" * 9999), id="garbage"),
         pytest.param(lambda path: os.truncate(path, path.stat().st_size // 2), id="cut"),
         pytest.param(damage_values, id="flipped"),
         pytest.param(lambda path: (path.unlink(), duckdb.connect(path).close()), id="another database"),
-        pytest.param(lambda path: shutil.copy(path, path.with_name("000009.duckdb")), id="repeated"),
-        pytest.param(lambda path: shutil.copy(path, path.with_name("backup.duckdb")), id="stray copy"),
+        pytest.param(stray_copy, id="stray copy"),
     ],
 )
 def test_a_harmed_slot_heals_from_the_log(root, harm):
-    harm(root / "tables/000001.duckdb")
+    harm(slot_files(root, "trials")[1])
     assert steps(root, EVERY_VALUE) == STEPS
+    assert len(slot_files(root, "trials")) == 1
 
 
 def test_verify_repairs_a_slot_with_a_flipped_byte(root):
-    damage_values(root / "tables/000001.duckdb")
-    cli("verify")
-    assert all(map(slots.is_intact, root.glob("tables/*.duckdb")))
+    damage_values(slot_files(root, "trials")[1])
+    assert "is damaged" in cli("verify").stderr
+    assert "is damaged" not in cli("verify").stderr
     assert steps(root) == STEPS
 
 
 def test_the_slots_of_another_store_are_not_believed(root):
     with Store("other") as other:
         other.ingest(write("theirs/trajectory.csv", HEADER + row(99)))
-    shutil.copy("other/tables/000000.duckdb", root / "tables")
+    shutil.rmtree(root / "tables")
+    shutil.copytree("other/tables", root / "tables", symlinks=True)
     assert steps(root) == STEPS
 
 
 def test_projectors_without_a_common_lock_double_nothing(root):
     class Overtaken(Disk):
         def sync_path(self, path):
-            if path.name.endswith(".draft") and not rivals:
+            if path.suffix == ".slot" and not rivals:
                 rivals.append(projection.Projector(engine.layout, root / "tables", Disk(), root / "another.lock"))
                 append_event(root, "later")
                 rivals[0].refresh(0)
@@ -154,7 +183,7 @@ def obey_permissions():
 def test_a_read_only_store_is_queried_up_to_the_end_of_its_log(root):
     append_event(root)
     paths = [root, *root.rglob("*")]
-    before = slots.list_slots(root / "tables")
+    before = slot_files(root, "events")
     for path in paths:
         path.chmod(0o555)
     query = "SELECT run_id, (SELECT count(*) FROM trials) AS trials FROM internal.configurations"
@@ -167,4 +196,4 @@ def test_a_read_only_store_is_queried_up_to_the_end_of_its_log(root):
             path.chmod(0o755)
     assert done.stdout.split() == ["run_id,trials", "late,12"]
     assert "Permission denied" in refused.stderr
-    assert slots.list_slots(root / "tables") == before
+    assert slot_files(root, "events") == before

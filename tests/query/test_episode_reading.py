@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import slot_files
 
 from trajstore import Store, TrajstoreError, values
 from trajstore.log import packs
@@ -102,7 +103,7 @@ def test_damage_is_an_error_for_its_episode_alone(store):
     with pytest.raises(TrajstoreError, match="damaged or missing"):
         _ = damaged.observations
     store.close()
-    for slot in engine.layout.tables.glob("*.duckdb"):
+    for slot in slot_files(store.path, "events"):
         slot.unlink()
     with pytest.raises(TrajstoreError, match="lacks its step at position"):
         list(store.read_episodes(IN_ORDER))

@@ -14,7 +14,7 @@ from collections import Counter
 import numpy as np
 import pydantic
 import pytest
-from helpers import column
+from helpers import column, slot_files
 
 from trajstore import Store, TrajstoreError, values
 from trajstore.errors import StorageError
@@ -142,7 +142,7 @@ inherited.step(action=1, observation="parent")
 def test_threads_lose_and_double_nothing(store, monkeypatch):
     monkeypatch.setattr(step_buffer, "_MOST_BYTES", 50_000)
     monkeypatch.setattr("trajstore.projection.projector._BATCH_BYTES", 400_000)
-    monkeypatch.setattr("trajstore.projection.slots.MAX_ROWS", 3000)
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 3000)
 
     def work(thread):
         for _ in range(10):
@@ -156,7 +156,7 @@ def test_threads_lose_and_double_nothing(store, monkeypatch):
     for thread in threads:
         thread.join()
     assert store.sql("SELECT steps, total_reward, finished FROM episodes").fetchall() == [(100, 4950, True)] * 40
-    assert len(list((store.path / "tables").glob("*.duckdb"))) == 2  # A slot's size is counted in steps.
+    assert len(slot_files(store.path, "events")) == 2  # A slot's size is counted in steps.
 
 
 def test_a_batch_written_again_after_failed_syncs_counts_once(store, disk):

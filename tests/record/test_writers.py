@@ -147,7 +147,7 @@ work("parent again")
 def test_a_child_forked_while_another_thread_holds_locks_harms_neither(store, operation, call, expected):
     run_script(f"""
 from trajstore.log.disk import Disk
-from trajstore.projection.slots import Draft
+from trajstore.projection.draft import Draft
 inside, go_on, real, done = threading.Event(), threading.Event(), {operation}, []
 
 def held(*arguments):
@@ -181,7 +181,7 @@ with lock.locked(store.path / "projector.lock", 0):
         sys.exit()
     wait(pid)
     assert connection.sql("SELECT count(*) FROM trials").fetchall() == [(1,)]
-    assert not list(store.path.glob("tables/*.duckdb"))
+    assert not list(store.path.glob("tables/versions/*"))
 """)
     assert authors(store) == ["parent"]
 

@@ -40,5 +40,14 @@ def column(store, query, parameters=None):
 
 
 def snapshot(store, views=("runs", "trials", "best_trials", "sources", "bad_lines")):
-    """All rows of the views, in a form where NaN equals NaN and order does not matter."""
-    return {view: sorted(map(repr, store.sql(f"FROM {view}").fetchall())) for view in views}
+    """All rows of the views, in a form where NaN equals NaN, and the order of rows and of fields does not matter."""
+
+    def shown(row):
+        return repr([sorted(cell.items()) if isinstance(cell, dict) else cell for cell in row])
+
+    return {view: sorted(map(shown, store.sql(f"FROM {view}").fetchall())) for view in views}
+
+
+def slot_files(root, kind):
+    """The files behind the shell's slots of one kind: events, trials or runs."""
+    return [path.resolve() for path in sorted(Path(root).glob(f"tables/shell/current/{kind}-*.duckdb"))]

@@ -20,6 +20,7 @@ class Killed(BaseException):
 class Inode:
     folder: bool = False
     synced: bytes = b""
+    link: str = ""
 
 
 class Machine:
@@ -47,6 +48,18 @@ class Machine:
                 _apply(self.durable, entries)
         self.unsynced = [change for change in self.unsynced if change[0] != path]
 
+    def move_folder(self, source, target):
+        """Its entries move with it, whether they are synced or not."""
+
+        def moved(path):
+            return target / path.name if path.parent == source else path
+
+        self.live, self.durable = ({moved(p): node for p, node in tree.items()} for tree in (self.live, self.durable))
+        self.unsynced = [
+            (target if folder == source else folder, {moved(path): node for path, node in entries.items()})
+            for folder, entries in self.unsynced
+        ]
+
     def cut_power(self):
         self.off = True
         for process in self.processes:
@@ -59,7 +72,7 @@ class Machine:
         for _, entries in self.unsynced:
             if self.random.random() < luck:
                 _apply(self.durable, entries)
-        written = {id(node): path.read_bytes() for path, node in self.live.items() if path.is_file()}
+        written = {id(node): path.read_bytes() for path, node in self.live.items() if not node.link and path.is_file()}
         shutil.rmtree(self.root)
         self.root.mkdir()
         self.live = {}
@@ -67,6 +80,9 @@ class Machine:
             if path.parent.is_dir():
                 if node.folder:
                     path.mkdir()
+                    self.live[path] = node
+                elif node.link:
+                    path.symlink_to(node.link)
                     self.live[path] = node
                 else:
                     self.live[path] = Inode(synced=self._surviving(node.synced, written.get(id(node), node.synced)))
@@ -161,12 +177,24 @@ class ProcessDisk(Disk):
     def rename(self, source, target):
         self._enter("rename")
         super().rename(source, target)
+        if self.machine.inode(source).folder:
+            self.machine.move_folder(source, target)
         self.machine.change(target.parent, {source: None, target: self.machine.inode(source)})
 
     def link(self, source, target):
         self._enter("rename")
         super().link(source, target)
         self.machine.change(target.parent, {target: self.machine.inode(source)})
+
+    def symlink(self, content, path):
+        self._enter("create")
+        super().symlink(content, path)
+        self.machine.change(path.parent, {path: Inode(link=str(content))})
+
+    def rmdir(self, path):
+        self._enter("remove")
+        super().rmdir(path)
+        self.machine.change(path.parent, {path: None})
 
     def remove(self, path):
         self._enter("remove")

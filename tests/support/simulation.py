@@ -33,7 +33,7 @@ from trajstore.log import frames, packs
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
-from trajstore.projection import database, slots
+from trajstore.projection import database, migrations
 from trajstore.projection.projector import Projector
 
 FAULTS = ("error", "full disk", "kill", "power cut")
@@ -80,7 +80,7 @@ class Schedule:
             patch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=names.getrandbits(128)))
             patch.setattr("trajstore.log.writer.time", SimpleNamespace(time_ns=clock.__next__))
             patch.setattr("fcntl.flock", _no_locks)
-            patch.setattr(slots, "MAX_ROWS", 8)
+            patch.setattr("trajstore.projection.draft.MAX_ROWS", 8)
             patch.setattr(packs, "PACK_BYTES", self.random.choice([700, 1 << 20]))
             try:
                 for _ in range(14):
@@ -221,8 +221,8 @@ class Schedule:
         with contextlib.closing(Engine(self.layout.root)) as engine:
             with contextlib.closing(Projector(self.layout, self.layout.tables, engine.disk)) as projector:
                 projector.refresh(0)
-                scans = {name: database.scan(self.layout.tables, name) for name in slots.migrations.tables()}
-                rows = projector.connection.execute(_NUMBERS.format(**scans)).fetchall()
+                scans = {name: database.scan(self.layout.tables, name) for name in migrations.tables()}
+                rows = database.connect().execute(_NUMBERS.format(**scans)).fetchall()
             assert Counter(number for (number,) in rows) == self._logged(), "the slots differ from the log"
             if self.kind == "views":
                 shutil.copytree(self.layout.log, self.folder / "rebuilt/log")

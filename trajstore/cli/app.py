@@ -6,6 +6,7 @@ its own function.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from typer.core import TyperGroup
 
 import trajstore
 from trajstore.cli.output import Format, tell
+from trajstore.cli.progress import ProjectingBar
 from trajstore.errors import InvalidValueError, NotFoundError
 
 if TYPE_CHECKING:
@@ -90,6 +92,8 @@ def opened(context: typer.Context, store: Path | None, *, create: bool = False, 
             f"there is no store at {path}; create one with `trajstore ingest PATH`, or give --store DIR"
         )
     with closing(Engine(path)) as engine:
+        if sys.stderr.isatty():
+            engine.on_progress = ProjectingBar().update
         yield engine
         if warn and (damage := engine.projection.damage()):
             tell(f"warning: the log is damaged, so rows may be missing ({damage[0]}); run `trajstore verify`")

@@ -90,7 +90,7 @@ def show(
     """Show one run with its trials or episodes, or one episode as a timeline."""
     from trajstore.cli import timeline
     from trajstore.query.database import sql_file
-    from trajstore.query.runs import find_run
+    from trajstore.query.runs import UNTYPED_TRIALS, find_run
 
     with opened(context, store) as engine:
         try:
@@ -106,7 +106,7 @@ def show(
             return
         if form is not Format.table:
             print_result(
-                engine.sql("FROM trials WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, limit]), form
+                engine.sql(f"{UNTYPED_TRIALS} WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, limit]), form
             )
             return
         (count,) = engine.rows("SELECT count(*) FROM trials WHERE run_id = ?", key)[0]

@@ -16,6 +16,7 @@ import typer
 
 from trajstore.cli.app import LabelOption, StoreOption, app, labels_of, opened, store_path
 from trajstore.cli.output import tell
+from trajstore.cli.progress import bar
 from trajstore.export.text_formats import inert
 from trajstore.report.wording import plural
 
@@ -173,14 +174,8 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
-
-    with Progress(
-        *Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True), transient=True
-    ) as bar:
-        task = bar.add_task("Ingesting", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    with bar("Ingesting") as shown:
+        yield lambda done, total: shown.update(shown.task_ids[0], completed=done, total=total)
 
 
 def _print_notices(summary: IngestSummary) -> None:

@@ -32,7 +32,7 @@ def verify(context: typer.Context, form: FormatOption = Format.table, store: Sto
                     tell("note: the log has been repaired since the tables were made, so they are made again")
                     projection.rebuild()
                 for name in projection.find_damaged_slots():
-                    tell(f"note: tables/{name} is damaged, so it is made again from the log")
+                    tell(f"note: tables/versions/{name} is damaged, so the tables are made again from the log")
                 projection.publish(wait_s=5)
             except StorageError as error:
                 tell(f"note: {error}")
@@ -95,6 +95,7 @@ def compact(context: typer.Context, store: StoreOption = None) -> None:
     with opened(context, store, warn=False) as engine:
         engine.projection.publish()  # Project first, so that no reader needs a frame while it is being moved.
         done = packs.compact(engine.layout, engine.disk)
+        engine.projection.merge_slots()
         engine.projection.publish()
     left = f"; left {plural(done.unfinished, 'unfinished segment')}" if done.unfinished else ""
     print(f"packed {plural(done.packed, 'segment')} into {plural(done.packs, 'file')}{left}")

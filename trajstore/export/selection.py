@@ -10,7 +10,7 @@ import duckdb
 from trajstore.engine import Engine
 from trajstore.errors import QueryError
 from trajstore.projection.database import literal
-from trajstore.query.runs import Run
+from trajstore.query.runs import UNTYPED_TRIALS, Run
 
 BATCH_ROWS = 16_384
 
@@ -25,7 +25,7 @@ def trials_query(runs: Sequence[Run], *, typed: bool) -> str:
     if typed:
         return f"FROM flat_trials({pattern(runs)})"
     chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
-    return f"FROM trials WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
+    return f"{UNTYPED_TRIALS} WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
 
 
 class Selection:

@@ -55,7 +55,10 @@ class Disk:
         os.replace(source, target)
 
     def link(self, source: Path, target: Path) -> None:
-        os.link(source, target)
+        os.link(source, target, follow_symlinks=False)
+
+    def symlink(self, content: Path, path: Path) -> None:
+        os.symlink(content, path)
 
     def mkdir(self, path: Path) -> None:
         path.mkdir(exist_ok=True)

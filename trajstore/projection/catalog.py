@@ -31,6 +31,11 @@ def definitions() -> dict[str, str]:
     return dict(sorted(public.items()) + sorted(internal.items()))
 
 
+def needed_by(names: Iterable[str]) -> dict[str, str]:
+    """The code of these views and of all that they use."""
+    return {name: _code(name) for name in _in_order(names, set())}
+
+
 def names_in(query: str) -> list[str]:
     """The views and macros that a query may refer to."""
     words = {word.replace('"', "") for word in _REFERENCE.findall(query.lower())}

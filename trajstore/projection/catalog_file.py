@@ -59,6 +59,7 @@ def write(layout: Layout, disk: Disk) -> None:
             draft.write_bytes(content)
         with database.connect(threads=1) as connection:
             database.attach_for_writing(connection, draft, "store")
+            connection.execute("USE store")
             if content:
                 for table in migrations.tables():
                     connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
@@ -77,6 +78,7 @@ def generate_template() -> None:
     with tempfile.TemporaryDirectory() as folder, database.connect() as connection:
         path = Path(folder, "catalog")
         database.attach_for_writing(connection, path, "store")
+        connection.execute("USE store")
         catalog.create_all(connection, None)
         database.finish_writing(connection, "store")
         TEMPLATE.write_bytes(_fingerprint(Path()) + zlib.compress(path.read_bytes(), 9))

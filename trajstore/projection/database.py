@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Collection
 from pathlib import Path
 
 import duckdb
 
 from trajstore.log.forks import leak_on_fork
+from trajstore.projection import migrations
+from trajstore.projection.versions import CURRENT
 
 Connection = duckdb.DuckDBPyConnection
+_LISTED = 20
 
 
 def connect(**settings: str | int) -> Connection:
@@ -31,13 +34,12 @@ def identifier(name: str) -> str:
 
 
 def scan(folder: Path, table: str) -> str:
-    """A table function that reads `table` from whichever slots are in `folder` when the query starts."""
-    # Exactly six digits, so that a stray copy of a slot is not read.
-    return _read_duckdb(f"{glob.escape(str(folder))}/{'[0-9]' * 6}.duckdb", table)
+    """A table function that reads `table` from whichever version in `folder` is current when the query starts.
 
-
-def scan_file(path: Path, table: str) -> str:
-    return _read_duckdb(glob.escape(str(path)), table)
+    The brackets make DuckDB list the link's folder. An NFS client then asks the server, and does not use a cached link.
+    """
+    pattern = f"{CURRENT[:-1]}[{CURRENT[-1]}]/{migrations.kind_of(table)}-*.duckdb"
+    return _read_duckdb(f"{glob.escape(str(folder))}/{pattern}", table)
 
 
 def _read_duckdb(pattern: str, table: str) -> str:
@@ -45,26 +47,22 @@ def _read_duckdb(pattern: str, table: str) -> str:
     return f"read_duckdb({literal(pattern)}, table_name = '{table}', union_by_name = true, hive_partitioning = false)"
 
 
-def attach_for_writing(connection: Connection, path: Path, name: str) -> None:
-    """Storage version 1.4 keeps the file readable by DuckDB 1.5 shells.
+def attach_for_writing(connection: Connection, path: Path, name: str, *options: str) -> None:
+    """Storage version 1.4 keeps the file readable by DuckDB 1.5 shells. Small row groups make a top-n query faster.
 
     No write-ahead log is kept: the file is a private draft until it is complete and synced.
     """
-    connection.execute(
-        f"ATTACH {literal(path)} AS {name} (TYPE duckdb, STORAGE_VERSION 'v1.4.0', RECOVERY_MODE no_wal_writes)"
-    )
-    connection.execute(f"USE {name}")
+    always = "TYPE duckdb, STORAGE_VERSION 'v1.4.0', RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE 32768"
+    connection.execute(f"ATTACH {literal(path)} AS {name} ({', '.join([always, *options])})")
 
 
 def finish_writing(connection: Connection, name: str) -> None:
     connection.execute(f"CHECKPOINT {name}; USE memory; DETACH {name}")
 
 
-@contextmanager
-def reading(connection: Connection, path: Path) -> Iterator[None]:
-    """Attach one file as `opened`, so that all its tables are read from the same version of it."""
-    connection.execute(f"ATTACH {literal(path)} AS opened (TYPE duckdb, READ_ONLY)")
-    try:
-        yield
-    finally:
-        connection.execute("DETACH opened")
+def among(values: Collection[int] | Collection[str]) -> str:
+    """The right side of an IN. Bound values would make DuckDB import pandas, and a long list is slow to parse."""
+    if len(values) <= _LISTED:
+        return f"({', '.join(literal(value) if isinstance(value, str) else str(value) for value in values) or 'NULL'})"
+    kind = "VARCHAR" if isinstance(next(iter(values)), str) else "BIGINT"
+    return f"(SELECT unnest({literal(json.dumps(list(values)))}::JSON::{kind}[]))"

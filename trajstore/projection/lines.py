@@ -1,4 +1,4 @@
-"""Projecting ingested lines. A line that is already stored is dropped, in whatever order events arrive.
+"""Ingested lines as Arrow tables. A line that is already stored is dropped, in whatever order events arrive.
 
 Lines beyond everything stored for their file, which is nearly all of them, are inserted without a search.
 """
@@ -16,8 +16,10 @@ import msgspec
 import pyarrow as pa
 
 from trajstore.events import LinesRead
-from trajstore.projection import columns, migrations
-from trajstore.projection.slots import Draft
+from trajstore.projection import columns
+from trajstore.projection.database import among
+from trajstore.projection.draft import Draft
+from trajstore.projection.resolve.rules import LINE_TYPES
 
 
 class _Read(NamedTuple):
@@ -43,10 +45,12 @@ class _Read(NamedTuple):
 _copied = attrgetter(*_Read._fields[: _Read._fields.index("extent")])
 
 
-def project_lines(draft: Draft, events: Sequence[LinesRead]) -> None:
-    sources = ", ".join(map(str, {event.source for event in events}))
-    query = f"SELECT source, max(extent) FROM {draft.everywhere('reads')} WHERE source IN ({sources}) GROUP BY source"
-    extents = dict(draft.connection.execute(query).fetchall())
+def divide(draft: Draft, events: Sequence[LinesRead]) -> tuple[list[LinesRead], list[LinesRead], set[int]]:
+    """The events whose lines are certainly new, those whose lines may be stored, and the sources that have lines."""
+    chosen = f"source IN {among({event.source for event in events})}"
+    query = f"SELECT source, max(extent) FROM {draft.everywhere('reads')} WHERE {chosen} GROUP BY source"
+    extents = dict(draft.connection.execute(query).fetchall()) if events else {}
+    known = {source for source, extent in extents.items() if extent}
     fresh: list[LinesRead] = []
     overlapping: list[LinesRead] = []
     for event in events:
@@ -54,27 +58,23 @@ def project_lines(draft: Draft, events: Sequence[LinesRead]) -> None:
             extent = extents.get(event.source, 0)
             (fresh if event.ordinal >= extent else overlapping).append(event)
             extents[event.source] = max(extent, event.ordinal + len(event.lines))
-    if fresh:
-        with columns.incoming(draft.connection, _table(fresh)):
-            draft.connection.execute("INSERT INTO lines FROM incoming")
-    if overlapping:
-        with columns.incoming(draft.connection, _table(overlapping)):
-            draft.connection.execute(
-                Path(__file__)
-                .with_name("insert_new_lines.sql")
-                .read_text(encoding="utf-8")
-                .format(
-                    lines=draft.everywhere("lines"),
-                    sources=", ".join(map(str, {event.source for event in overlapping})),
-                    first=min(event.ordinal for event in overlapping),
-                    last=max(event.ordinal + len(event.lines) for event in overlapping),
-                )
-            )
-    draft.insert("reads", [_read(event) for event in events])
-    draft.row_count += sum(len(event.lines) for event in events)
+    return fresh, overlapping, known
 
 
-def _read(event: LinesRead) -> _Read:
+def not_stored(draft: Draft, events: Sequence[LinesRead]) -> tuple[str, int]:
+    """A query for the lines of these events, which are `incoming`, that are not stored yet; and their number."""
+    query = Path(__file__).with_name("new_lines.sql").read_text(encoding="utf-8")
+    query = query.format(
+        lines=draft.everywhere("records", "source, generation, ordinal, chain, tail"),
+        sources=among({event.source for event in events}),
+        first=min(event.ordinal for event in events),
+        last=max(event.ordinal + len(event.lines) for event in events),
+    )
+    ((count,),) = draft.connection.execute(f"CREATE OR REPLACE TEMP TABLE new_lines AS {query}").fetchall()
+    return "FROM new_lines", count
+
+
+def read_of(event: LinesRead) -> _Read:
     return _Read._make(
         (
             *_copied(event),
@@ -87,7 +87,7 @@ def _read(event: LinesRead) -> _Read:
     )
 
 
-def _table(events: Sequence[LinesRead]) -> Any:
+def table(events: Sequence[LinesRead]) -> Any:
     """One table for all events, with few Arrow calls: thousands of small files must cost little more than one big."""
     numbers: dict[str, list[bytes]] = defaultdict(list)
     sparse: dict[str, dict[int, Any]] = {name: {} for name in ("tail", "exact", "reason", "text")}
@@ -118,7 +118,7 @@ def _table(events: Sequence[LinesRead]) -> Any:
         for index, (reason, text) in rows.bad.items():
             sparse["reason"][start + index], sparse["text"][start + index] = reason, text
 
-    total, types = len(steps), migrations.tables()["lines"]
+    total, types = len(steps), LINE_TYPES
 
     def joined(name: str, filler: bytes) -> bytes:
         parts = [getattr(event.rows, name) for event in events]

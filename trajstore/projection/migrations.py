@@ -1,17 +1,29 @@
-"""The schema of a slot: the numbered files in `migrations/`, applied in order to each new slot.
+"""The schema of the slots: the numbered files in `migrations/`, applied in order to each new slot.
 
-A slot records a hash of the migrations that created it. If the hash differs from the current one, the slot is
-discarded and projected again from the log.
+The tables record a hash of the migrations that created them. If it differs from the current one, they are projected
+again from the log.
 """
 
 from __future__ import annotations
 
 import re
 from functools import cache
-from hashlib import blake2b
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
+# Each kind of slot has some of the tables, because DuckDB takes longer to open a file for every column in it.
+KINDS = ("events", "trials", "runs")
+_OWN_KIND = {"records": "trials", "resolved_runs": "runs"}
+
+
+def kind_of(table: str) -> str:
+    return _OWN_KIND.get(table, "events")
+
+
+@cache
+def script_for(kind: str) -> str:
+    statements = re.findall(r"(\w+ TABLE (\w+).*?;)", script(), re.DOTALL)
+    return "".join(statement for statement, table in statements if kind_of(table) == kind)
 
 
 @cache
@@ -19,10 +31,6 @@ def script() -> str:
     folder = _PACKAGE / "migrations"  # Where the wheel has them; a checkout has them beside the package.
     files = sorted((folder if folder.is_dir() else _PACKAGE.parent / "migrations").glob("[0-9]*.sql"))
     return re.sub(r"--.*\n", "", "".join(file.read_text(encoding="utf-8") for file in files))
-
-
-def schema_id() -> str:
-    return blake2b(script().encode(), digest_size=8).hexdigest()
 
 
 @cache

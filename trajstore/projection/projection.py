@@ -1,21 +1,21 @@
 """The projection of one store, as one process sees it.
 
 Queries must work without write access. When the store is read-only, its disk is full or its lock is stuck, the rest of
-the log is projected into a private temporary folder, which also holds symbolic links to the published slots.
+the log is projected into a private temporary folder, on top of the published slots.
 """
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import tempfile
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import duckdb
 
@@ -23,10 +23,12 @@ from trajstore.errors import QueryError, StorageError, reason
 from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
+from trajstore.log.reader import LogReader
 from trajstore.log.segment import Damage
 from trajstore.projection import catalog_file, slots
 from trajstore.projection.lock import locked
 from trajstore.projection.projector import Projector
+from trajstore.projection.versions import ClashError, Version, Versions, folder_name
 
 _READER_WAIT_S = 5
 _WRITER_WAIT_S = 120
@@ -34,17 +36,27 @@ _KEPT = "tables.before-rebuild-"
 _T = TypeVar("_T")
 
 
+class Tables(NamedTuple):
+    """The folder of the tables, and the version in it to query. A later refresh has a later `time_ns`."""
+
+    versions: Versions
+    version: Version
+    time_ns: int
+
+
 class Projection:
-    def __init__(self, layout: Layout, disk: Disk) -> None:
+    def __init__(self, layout: Layout, disk: Disk, on_progress: Callable[[int, int], None] | None = None) -> None:
         self._layout = layout
         self._disk = disk
         self._mutex = threading.RLock()
         self._lock_file = layout.root / "projector.lock"
         self._shared = Projector(layout, layout.tables, disk, self._lock_file)
+        self._shared.on_progress = on_progress
         self._private: Projector | None = None
         self._remove_private: Callable[[], None] = lambda: None
         self._current = self._shared
         self._reader_wait_s = _READER_WAIT_S
+        self._refreshed: Tables | None = None
 
     def be_patient(self) -> None:
         """Make queries wait for the lock as long as writers do, instead of repeating the holder's work privately."""
@@ -66,8 +78,8 @@ class Projection:
     def catalog_is_current(self) -> bool:
         return catalog_file.is_current(self._layout)
 
-    def refresh(self) -> Path:
-        """Catch up with the log. Returns the folder whose slots to query."""
+    def refresh(self) -> Tables:
+        """Catch up with the log."""
         with self._mutex:
             try:
                 self.publish(self._reader_wait_s if self._current is self._shared else 0)
@@ -77,42 +89,54 @@ class Projection:
                     self._current = self._shared
                 except StorageError:
                     self._refresh_private()
-            return self._current.folder
+            self._refreshed = Tables(self._current.versions, self._current.version, time.monotonic_ns())
+            return self._refreshed
 
     def _refresh_private(self) -> None:
-        if self._private is None:
-            try:
+        try:
+            if self._private is None:
                 folder = Path(tempfile.mkdtemp(prefix="trajstore-"))
                 self._remove_private = weakref.finalize(self, _remove_own, folder, os.getpid())
-                for name in slots.list_slots(self._layout.tables):
-                    (folder / name).symlink_to(self._layout.tables / name)
-            except OSError as error:
-                raise StorageError(f"cannot write to the store or to a temporary folder: {reason(error)}") from error
-            self._private = Projector(self._layout, folder, Disk())
-            self._private.damaged = self._shared.damaged  # The private folder links to the same slot files.
+                self._private = Projector(self._layout, folder, Disk())
+                self._private.damaged = self._shared.damaged
+            self._private.on_progress = self._shared.on_progress
+            # The published slots that it uses are removed some time after they are replaced.
+            if not self._private.versions.is_whole(self._private.version):
+                self._shared.load()
+                self._private.adopt(self._shared)
+        except (OSError, duckdb.Error, ClashError) as error:
+            raise StorageError(f"cannot write to the store or to a temporary folder: {reason(error)}") from error
         self._private.refresh(_READER_WAIT_S)
         self._current = self._private
 
-    def healing(self, query: Callable[[], _T]) -> _T:
-        """Run `query`. If it fails on a damaged slot, project that slot again and retry the query once."""
+    def healing(self, query: Callable[[Tables], _T], *, catch_up: bool = True) -> _T:
+        """Catch up and run `query`. If it fails on a slot that is damaged or was removed meanwhile, do both again."""
         try:
-            return query()
+            return query(self.refresh() if catch_up or self._refreshed is None else self._refreshed)
         except QueryError as error:
-            if not (slots.suggests_damage(error) and self.find_damaged_slots()):
+            if slots.suggests_removal(error):
+                with self._mutex:
+                    self._current.close()
+            elif not (slots.suggests_damage(error) and self.find_damaged_slots()):
                 raise
-        self.refresh()
-        return query()
+        return query(self.refresh())
 
     def find_damaged_slots(self) -> list[str]:
-        """Read every slot in full and return the names of the damaged ones. The next refresh replaces them."""
+        """Read every slot in full and return the files of the damaged ones. The next refresh replaces the tables."""
         with self._mutex:
             try:
                 return self._current.find_damage()
             except (OSError, duckdb.Error) as error:
-                raise StorageError(f"cannot read {self._current.folder}: {reason(error)}") from error
+                raise StorageError(f"cannot read {self._current.versions.tables}: {reason(error)}") from error
+
+    def refreshed_position(self) -> Position:
+        """Catch up with the log, and return the position of exactly the tables that this gave."""
+        with self._mutex:
+            self.refresh()
+            return self.position()
 
     def position(self) -> Position:
-        """A copy of the log position that the last refresh reached."""
+        """A copy of the log position that the tables have reached."""
         with self._mutex:
             return self._current.reader.position.copy()
 
@@ -142,31 +166,29 @@ class Projection:
         """Project the whole log afresh and swap the result in.
 
         If the old tables hold frames that the log has lost, they are the only remaining copy of that data. In that case
-        they are kept, and the folder that they were moved to is returned.
+        they are kept, and the folder that they were copied to is returned.
         """
-        tables = self._layout.tables
-        new, old = tables.with_name("tables.rebuilding"), tables.with_name(f"{_KEPT}{time.time_ns()}")
+        kept = self._layout.tables.with_name(f"{_KEPT}{time.time_ns()}")
         with self._mutex:
+            before = self.published_position()
             try:
-                with locked(self._lock_file, _WRITER_WAIT_S):
-                    before = self.published_position()
-                    shutil.rmtree(new, ignore_errors=True)
-                    with contextlib.closing(Projector(self._layout, new, self._disk)) as projector:
-                        projector.refresh(0)
-                        lost = projector.reader.position.lacks(before)
-                    self._disk.remove(new / "lock")
-                    with contextlib.suppress(FileNotFoundError):
-                        self._disk.rename(tables, old)
-                    self._disk.rename(new, tables)
-                    self._disk.sync_path(self._layout.root)
+                log = LogReader(self._layout.log, Position())
+                deque(log.frames(), maxlen=0)
+                if is_lost := bool(log.position.lacks(before)):
+                    shown = self._shared.versions.folder / folder_name(self._shared.version.number)
+                    shutil.copytree(
+                        shown, kept, ignore=lambda _, names: [n for n in names if not n.endswith(".duckdb")]
+                    )
             except OSError as error:
-                raise StorageError(f"cannot rebuild {tables}: {reason(error)}") from error
-            finally:
-                shutil.rmtree(new, ignore_errors=True)
-            if not lost:
-                shutil.rmtree(old, ignore_errors=True)
+                raise StorageError(f"cannot rebuild {self._layout.tables}: {reason(error)}") from error
+            self._shared.rebuild(_WRITER_WAIT_S)
             self.publish()
-            return old if lost else None
+            return kept if is_lost else None
+
+    def merge_slots(self) -> None:
+        """Merge small slots into larger ones, which makes every query faster."""
+        with self._mutex:
+            self._shared.merge_slots(_WRITER_WAIT_S)
 
     def close(self) -> None:
         with self._mutex:

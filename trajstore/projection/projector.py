@@ -1,49 +1,61 @@
-"""Bringing a folder of slots up to date with the log. Any process may do it, and may die at any point."""
+"""Bringing the tables up to date with the log. Any process may do it, and may die at any point."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
+import random
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
+from msgspec import Raw
+from msgspec.structs import replace
 
 from trajstore.errors import StorageError, reason
 from trajstore.events import Event, StepsRecorded
-from trajstore.log.disk import Disk, remove_abandoned_drafts
+from trajstore.log.disk import Disk
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
 from trajstore.log.position import Entry, Position
 from trajstore.log.reader import LogReader
-from trajstore.projection import database, slots
+from trajstore.projection import database, slots, versions
+from trajstore.projection.draft import Draft
 from trajstore.projection.lock import locked
-from trajstore.projection.slots import ClashError, Draft, Listing, Slot
+from trajstore.projection.resolve import rules
+from trajstore.projection.versions import ClashError, Version, Versions
 
 _BATCH_BYTES = 12 << 20
 _BATCH_EVENTS = 61_440
 _STEP_BYTES = 300  # The memory overhead of a decoded environment step, in addition to its values.
 _MAX_CLASHES = 20
+_TIDY_S = 1.0
+
+
+class _Progress(NamedTuple):
+    name: str
+    state: bytes
 
 
 class Projector:
-    """Not thread-safe: `Projection` serialises its use. `damaged` holds the slot files that fail their checksums."""
+    """Not thread-safe: `Projection` serialises its use. `damaged` holds the names of slots that fail their checksums.
+
+    `version` is the one that was last loaded or published. It has no slots if there was none, or none that is usable.
+    """
 
     def __init__(self, layout: Layout, folder: Path, disk: Disk, lock: Path | None = None) -> None:
-        self.folder = folder
-        self.damaged: set[tuple[str, object]] = set()
+        self.versions = Versions(folder, disk)
+        self.damaged: set[str] = set()
+        self.on_progress: Callable[[int, int], None] | None = None  # It is told the log's bytes done, and in all.
         self._layout = layout
         self._log = layout.log
-        self._store_id = ""
         self._disk = disk
         self._lock = lock or folder / "lock"
-        self._connection: database.Connection | None = None
-        self._known: dict[tuple[str, object], tuple[Slot, list[Entry]] | None] = {}
-        self._listing: Listing | None = None
-        self._slots: list[Slot] = []
-        self.reader = LogReader(self._log, Position())
+        self._open: tuple[database.Connection, slots.Attached] | None = None
+        self.close()
 
     def refresh(self, wait_s: float, more: Callable[[], bool] | None = None) -> None:
         """Project and publish everything that is in the log now.
@@ -51,117 +63,214 @@ class Projector:
         If given, `more` is called whenever the end of the log is reached. It may wait for new events, and returns True
         to have the log read again.
         """
+        self._attempt(wait_s, self._is_behind, lambda: self._catch_up(more))
+
+    def rebuild(self, wait_s: float) -> None:
+        """Publish a version that is projected from the whole log."""
+
+        def from_nothing() -> None:
+            self._start_over()
+            self._catch_up(None)
+
+        self._attempt(wait_s, lambda: True, from_nothing)
+
+    def merge_slots(self, wait_s: float) -> None:
+        def merge() -> None:
+            self._catch_up(None)
+            with self._drafting() as draft:
+                draft.merge_small_slots()
+                if draft.slots != self.version.slots:
+                    self._publish(draft, bytes(self.version.fields))
+
+        self._attempt(wait_s, lambda: True, merge)
+
+    def _attempt(self, wait_s: float, is_needed: Callable[[], bool], work: Callable[[], None]) -> None:
         try:
             for clashes in range(_MAX_CLASHES):
                 try:
-                    if self._is_behind():
-                        self._disk.make_folder(self.folder)
+                    self.load()
+                    if is_needed():
+                        self._disk.make_folder(self.versions.tables)
                         with locked(self._lock, wait_s) as exclusive:
-                            remove_abandoned_drafts(self.folder, self._disk, locked=exclusive)
-                            self._catch_up(more)
+                            self.load()
+                            self.versions.remove_drafts(self.version.number, locked=exclusive)
+                            work()
+                            self._show()
+                    if time.monotonic() > self._tidy_at:
+                        self._tidy()
                     return
-                except ClashError:
-                    self.close()
-                    time.sleep(0.01 * clashes)
-                except duckdb.Error as error:
-                    if not (slots.suggests_damage(error) and self.find_damage()):
+                except (ClashError, OSError, duckdb.Error) as error:
+                    is_overtaken = isinstance(error, ClashError) or self.versions.newest() != self._loaded
+                    if not (is_overtaken or (slots.suggests_damage(error) and self.find_damage())):
                         raise
-            raise StorageError(f"other processes keep rewriting {self.folder}; does this filesystem honour locks?")
+                    self.close()
+                    time.sleep(random.uniform(0, 0.01 * clashes))
+            raise StorageError(
+                f"other processes keep rewriting {self.versions.tables}; does this filesystem honour locks?"
+            )
         except BaseException as error:
             self.close()
             if isinstance(error, OSError | duckdb.Error):
                 raise StorageError(
-                    f"cannot update the tables in {self.folder}: {_cause(error)}. "
+                    f"cannot update the tables in {self.versions.tables}: {_cause(error)}. "
                     "The log is intact; fix the cause and run any command again"
                 ) from error
             raise
 
     def close(self) -> None:
         """Drop all state that was not published."""
-        self._listing, self._known, self._slots = None, {}, []
-        self.reader = LogReader(self._log, Position())
+        self._loaded: tuple[int, bytes] | None = None
+        self._progress: dict[str, list[Entry]] = {}  # By slot.
+        self._tidy_at = 0.0
+        self._start_over()
         self._disconnect()
 
+    def _start_over(self) -> None:
+        number = self._loaded[0] if self._loaded else 0
+        store_id = self._layout.store_id() if self._loaded else ""
+        self.version = Version(
+            number=number, epoch=number + 1, store_id=store_id, rules_id=rules.rules_id(), slots=[], fields=Raw(b"{}")
+        )
+        self.reader = LogReader(self._log, Position())
+
     def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
+        opened, self._open, self._has_rules = self._open, None, False
+        if opened is not None:
             with contextlib.suppress(duckdb.Error):
-                connection.close()
+                opened[0].close()
+
+    def _connected(self) -> tuple[database.Connection, slots.Attached]:
+        if self._open is None:
+            # DuckDB cannot estimate the size of an Arrow stream, so joins run as written, with the left side streaming.
+            connection = database.connect(
+                threads=1,
+                memory_limit="2GB",
+                temp_directory="",
+                write_buffer_row_group_count=1,
+                disabled_optimizers="join_order,build_side_probe_side",
+            )
+            self._open = connection, slots.Attached(connection)
+        return self._open
 
     def find_damage(self) -> list[str]:
-        """Read every slot in full and return the names of the damaged ones. The next refresh replaces them."""
-        listing = slots.list_slots(self.folder)
-        found = [key for key in listing.items() if not slots.is_intact(self.folder / key[0])]
+        """Read every slot in full and return the files of the damaged ones. The next refresh replaces the tables."""
+        version = versions.decode(self.versions.newest()[1])
+        found = (
+            [slot.file for slot in version.slots if not slots.is_intact(self.versions.folder, slot)] if version else []
+        )
         if found:
-            self.damaged.update(found)
+            self.damaged.update(Path(file).name for file in found)
             self.close()
-        return [name for name, _ in found]
+        return found
 
-    @property
-    def connection(self) -> database.Connection:
-        if self._connection is None:
-            self._connection = database.connect(
-                threads=1, memory_limit="2GB", temp_directory="", write_buffer_row_group_count=1
-            )
-        return self._connection
+    def load(self) -> None:
+        """Load the newest version and its log position. One that is incomplete, damaged or another's is not used."""
+        while (newest := self.versions.newest()) != self._loaded:
+            self._loaded = newest
+            self._start_over()
+            version = versions.decode(newest[1])
+            if version is not None and self._is_usable(version):
+                self._read_position(version)
 
-    def load(self) -> list[str]:
-        """Load the slots and their log position from disk.
+    def _is_usable(self, version: Version) -> bool:
+        wanted = (self.version.number, self.version.store_id, self.version.rules_id)
+        is_damaged = any(Path(slot.file).name in self.damaged for slot in version.slots)
+        return (
+            (version.number, version.store_id, version.rules_id) == wanted
+            and not is_damaged
+            and self.versions.is_whole(version)
+        )
 
-        Returns the names of the unusable slots: the first that is unreadable, misnumbered or has the wrong predecessor,
-        and all slots after it.
-        """
-        listing = slots.list_slots(self.folder)
-        if listing != self._listing:
-            self._store_id = self._layout.store_id()
-            self._known = {key: self._known.get(key) or self._read_slot(key) for key in listing.items()}
-            self._slots = []
-            position = Position()
-            for (name, _), content in self._known.items():
-                previous = self._slots[-1].id if self._slots else self._store_id
-                if name != slots.slot_name(len(self._slots)) or content is None or content[0].predecessor != previous:
-                    break
-                self._slots.append(content[0])
-                position.restore(content[1])
-            self.reader = LogReader(self._log, position)
-            self._listing = listing
-        return list(listing)[len(self._slots) :]
+    def _read_position(self, version: Version) -> None:
+        connection, attached = self._connected()
+        attached.keep_only(version.slots)
+        progress, position = {}, Position()
+        for slot in version.of("events"):
+            try:
+                progress[slot.file] = (
+                    self._progress.get(slot.file)
+                    or connection.execute(f"FROM {attached.add(self.versions.folder, slot)}.progress").fetchall()
+                )
+            except duckdb.Error:
+                slots.check_access(self.versions.folder / slot.file)
+                return
+            position.restore(progress[slot.file])
+        self.version, self._progress, self.reader = version, progress, LogReader(self._log, position)
 
-    def _read_slot(self, key: tuple[str, object]) -> tuple[Slot, list[Entry]] | None:
-        return None if key in self.damaged else slots.read_slot(self.connection, self.folder / key[0])
+    def adopt(self, other: Projector) -> None:
+        """Publish a version that uses the slots of another projector's, where they are."""
+        self.load()
+        folder = other.versions.folder
+        shared = [replace(slot, file=str(folder / slot.file)) for slot in other.version.slots]
+        version = replace(other.version, number=self.version.number + 1, epoch=self.version.number + 1, slots=shared)
+        self.versions.publish(self.versions.begin(version.number), version)
 
     def _is_behind(self) -> bool:
-        return bool(self.load() or not self._slots or self.reader.pending())
+        return bool(not self.version.slots or self.reader.pending() or not self.versions.is_shown(self.version.number))
+
+    def _show(self) -> None:
+        """Point the shell to the newest version. Without a working lock, another projector may be doing so too."""
+        while not self.versions.is_shown(number := self.versions.newest()[0]):
+            self.versions.show(number)
+
+    def _tidy(self) -> None:
+        self._tidy_at = time.monotonic() + min(_TIDY_S, versions.GRACE_S)
+        if self.versions.is_shown(self.version.number):
+            self.versions.remove_old()
 
     def _catch_up(self, more: Callable[[], bool] | None) -> None:
-        for name in reversed(self.load()):
-            self._disk.remove(self.folder / name)
-        if self.load():
-            raise ClashError
         frames = self._frames(more)
-        while True:
-            batch = self._next_batch(frames)
-            if self._slots and not self.reader.position.moved:
-                return
-            draft = Draft.open(self.connection, self._disk, self.folder, self._slots, self._store_id)
-            try:
-                self._fill(draft, batch, frames)
-                self._publish(draft)
-            except (OSError, duckdb.Error) as error:
-                if slots.list_slots(self.folder) != self._listing:
-                    raise ClashError from error
-                raise
-            finally:
-                draft.discard()
-            if self._slots[-1].sealed:
-                self._disconnect()  # Otherwise DuckDB's memory use grows with every slot.
+        batch = self._next_batch(frames)
+        if self.version.slots and not self.reader.position.moved:
+            return
+        from trajstore.projection.resolve.fields import Fields
+        from trajstore.projection.resolve.resolver import Resolver  # Loads PyArrow, which a reader need not do.
+
+        fields = Fields(bytes(self.version.fields))
+        with self._drafting() as draft:
+            if not self._has_rules:
+                rules.prepare(draft.connection)
+                self._has_rules = True
+            resolver = Resolver(draft, fields)
+            while batch:
+                resolver.project(batch)
+                batch = self._next_batch(frames)
+            resolver.finish()
+            self._note_position(draft)
+            self._publish(draft, fields.state())
+        if draft.is_large:
+            self._disconnect()  # DuckDB would keep the memory.
+
+    @contextlib.contextmanager
+    def _drafting(self) -> Iterator[Draft]:
+        draft = Draft(*self._connected(), self._disk, self.versions, self.version)
+        try:
+            yield draft
+        except BaseException:
+            self._disconnect()  # DuckDB writes the slots out when it closes them, so that must come first.
+            raise
+        finally:
+            self.versions.discard(draft.folder)
+            if self.on_progress:
+                self.on_progress(0, 0)
 
     def _frames(self, more: Callable[[], bool] | None) -> Iterator[Frame]:
-        yield from self.reader.frames()
+        done, total = 0, self._unread_bytes() if self.on_progress else 0
+        for frame in self.reader.frames():
+            if self.on_progress:
+                self.on_progress(min(done := done + frame.header.size, total - 1), total)
+            yield frame
         while more and more():
             yield from self.reader.frames()
 
-    def _next_batch(self, frames: Iterator[Frame]) -> tuple[list[Event], int]:
+    def _unread_bytes(self) -> int:
+        total = 0
+        for name in self.reader.pending():
+            with contextlib.suppress(FileNotFoundError):
+                total += (self._log / name).stat().st_size - self.reader.position.offsets.get(name, 0)
+        return total
+
+    def _next_batch(self, frames: Iterator[Frame]) -> list[Event]:
         events: list[Event] = []
         size = unpacked = 0
         segments = set()
@@ -182,31 +291,24 @@ class Projector:
                 self._disk.sync_path(self._log / name)
             except FileNotFoundError:
                 continue  # A compaction has moved its frames to a synced pack.
-        return events, size
+        return events
 
-    def _fill(self, draft: Draft, batch: tuple[list[Event], int], frames: Iterator[Frame]) -> None:
-        from trajstore.projection.tables import project  # Loads PyArrow, which an up-to-date store does not need.
+    def _note_position(self, draft: Draft) -> None:
+        if changes := self.reader.position.take_changes():
+            draft.insert("progress", [_Progress(*entry) for entry in changes])
+            table = f"{slots.alias(draft.of('events')[-1])}.progress"
+            draft.connection.execute(
+                f"DELETE FROM {table} WHERE rowid NOT IN (SELECT max(rowid) FROM {table} GROUP BY name)"
+            )
 
-        while batch[0]:
-            project(draft, batch[0])
-            draft.byte_count += batch[1] // 2  # An estimate of the compressed size.
-            if draft.full:
-                return
-            batch = self._next_batch(frames)
-
-    def _publish(self, draft: Draft) -> None:
-        changes = self.reader.position.take_changes()
-        slot = draft.finish(changes)
-        self._disk.sync_path(draft.path)
-        written = slots.signature(draft.path)
-        if self._listing is None or slots.list_slots(self.folder) != self._listing:
-            raise ClashError
-        self._disk.rename(draft.path, draft.target)
-        self._disk.sync_path(self.folder)
-        self._slots[int(draft.target.stem) :] = [slot]
-        self._listing[draft.target.name] = written
-        if slots.list_slots(self.folder) != self._listing:
-            raise ClashError
+    def _publish(self, draft: Draft, fields: bytes) -> None:
+        version = draft.finish(fields)
+        self._loaded = version.number, self.versions.publish(draft.folder, version)
+        if not self.version.slots:
+            for path in self.versions.tables.glob("[0-9]*.duckdb"):  # The slots of an earlier release.
+                with contextlib.suppress(OSError):
+                    self._disk.remove(path)
+        self.version = version
 
 
 def _cause(error: BaseException) -> str:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from trajstore import values
 from trajstore.events import Step, StepsRecorded
 from trajstore.projection import columns, migrations
-from trajstore.projection.slots import Draft
+from trajstore.projection.draft import Draft
 
 LARGE_BYTES = 2048
 _INSERT_BYTES = 2 << 20
@@ -58,11 +58,7 @@ def _insert(draft: Draft, steps: list[Step], batches: list[int]) -> None:
     for name, kind in types.items():
         cells: list[Any] = batches if name == "batch" else list(map(attrgetter(_FIELDS.get(name, name)), steps))
         arrays.append(columns.column(_json_column(cells) if kind == "JSON" else cells, kind))
-    table = pa.Table.from_arrays(arrays, schema=columns.schema(types))
-    with columns.incoming(draft.connection, table):
-        draft.connection.execute("INSERT INTO env_steps FROM incoming")
-    draft.row_count += len(steps)
-    draft.byte_count += table.nbytes // 4  # The size in the log says little about the size as JSON.
+    draft.insert_arrow("env_steps", pa.Table.from_arrays(arrays, schema=columns.schema(types)))
 
 
 def _json_column(cells: Iterable[msgspec.Raw]) -> list[bytes | None]:

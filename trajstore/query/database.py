@@ -6,20 +6,21 @@ DuckDB is not loaded until a query needs it.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from trajstore.log.disk import Disk
 from trajstore.log.forks import on_fork
 from trajstore.log.layout import Layout
 
 if TYPE_CHECKING:
-    from trajstore.projection.projection import Projection
+    from trajstore.projection.projection import Projection, Tables
     from trajstore.query.result import Result
     from trajstore.query.session import Parameters, Session
 
+_T = TypeVar("_T")
 _inherited: list[object] = []
 
 
@@ -31,6 +32,7 @@ class Database:
         self._projection: Projection | None = None
         self._session: Session | None = None
         self._low_memory = False
+        self.on_progress: Callable[[int, int], None] | None = None  # See `Projector`.
         on_fork(self)
 
     @property
@@ -39,7 +41,7 @@ class Database:
             if self._projection is None:
                 from trajstore.projection.projection import Projection
 
-                self._projection = Projection(self.layout, self.disk)
+                self._projection = Projection(self.layout, self.disk, self.on_progress)
             return self._projection
 
     def _before_query(self) -> None:
@@ -51,28 +53,31 @@ class Database:
             if not self._low_memory:
                 self._low_memory, self._session = True, None
 
-    def _current_session(self) -> Session:
+    def _ask(self, question: Callable[[Session], _T], *, catch_up: bool = True) -> _T:
         from trajstore.query.session import Session
 
+        def asked(tables: Tables) -> _T:
+            with self._lock:
+                session = self._session = self._session or Session(low_memory=self._low_memory)
+            session.follow(tables)
+            return question(session)
+
         self._before_query()
-        tables = self.projection.refresh()
-        with self._lock:
-            if self._session is None or self._session.tables != tables:
-                self._session = Session(tables, low_memory=self._low_memory)
-            return self._session
+        return self.projection.healing(asked, catch_up=catch_up)
 
     def sql(self, query: str, parameters: Parameters | None = None) -> Result:
         """Catch up with the log, then run the query."""
-        session = self._current_session()
-        return self.projection.healing(lambda: session.execute(query, parameters))
+        return self._ask(lambda session: session.execute(query, parameters))
 
-    def table(self, query: str, parameters: Parameters | None = None) -> Any:
-        session = self._current_session()
-        return self.projection.healing(lambda: session.table(query, parameters))
+    def table(self, query: str, parameters: Parameters | None = None, *, catch_up: bool = True) -> Any:
+        return self._ask(lambda session: session.table(query, parameters), catch_up=catch_up)
+
+    def projected(self, query: str) -> list[tuple[Any, ...]]:
+        """The rows as of the last refresh, for a caller that reads the rest of the log itself."""
+        return self._ask(lambda session: session.execute(query).fetchall(), catch_up=False)
 
     def batches(self, query: str, rows: int) -> Iterator[Any]:
-        session = self._current_session()
-        return self.projection.healing(lambda: session.batches(query, rows))
+        return self._ask(lambda session: session.batches(query, rows))
 
     def rows(self, query: str, parameters: Parameters | None = None) -> list[tuple[Any, ...]]:
         return self.sql(query, parameters).fetchall()

@@ -13,6 +13,9 @@ from trajstore.query.database import Database, sql_file
 
 _LISTED = 20
 
+# The fields of params and results are those of the whole store, so they are left out of what is printed of one run.
+UNTYPED_TRIALS = "SELECT * EXCLUDE (params, results) FROM trials"
+
 
 class Run(NamedTuple):
     run_id: str

@@ -16,6 +16,7 @@ import duckdb
 
 from trajstore.errors import QueryError
 from trajstore.projection import catalog, database, migrations, slots
+from trajstore.projection.projection import Tables
 from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
@@ -46,16 +47,16 @@ class Session:
     the limit.
     """
 
-    def __init__(self, tables: Path, *, low_memory: bool = False) -> None:
-        self.tables = tables
+    def __init__(self, *, low_memory: bool = False) -> None:
         self._low_memory = low_memory
         threads = min(os.cpu_count() or 1, _LOW_MEMORY_THREADS)
         self._connection = (
             open_database(memory_limit=_LOW_MEMORY_LIMIT, threads=threads) if low_memory else open_database()
         )
         self._connection.execute("CREATE SCHEMA internal")
-        self._attached: slots.Listing = {}
-        self._slot_names: list[str] | None = None
+        self._attached = slots.Attached(self._connection)
+        self._tables: Tables | None = None
+        self._sources: dict[str, str] = {}  # The query behind each table.
         self._views: set[str] = set()
         self._complete = False
         self._lock = threading.Lock()
@@ -98,12 +99,8 @@ class Session:
 
     def _attempt(self, query: str, ask: Callable[[database.Connection], _T], *, everything: bool) -> _T:
         with self._lock:
-            try:
-                self._follow_slots()
-            except duckdb.IOException:
-                self._follow_slots()  # A listed slot was removed by a rebuild or a repair.
             if everything and not self._complete:
-                catalog.create_all(self._connection, self._source)
+                catalog.create_all(self._connection, self._sources.__getitem__)
                 self._views = set(catalog.definitions())
                 self._complete = True
             catalog.create(self._connection, catalog.names_in(query), self._views)
@@ -123,27 +120,22 @@ class Session:
         pattern = patterns.pop() if len(patterns) == 1 else "'*'"
         cursor.execute(f"SET VARIABLE shape = trial_shape({pattern})")
 
-    def _follow_slots(self) -> None:
-        listing = slots.list_slots(self.tables)
-        wanted = listing if len(listing) <= _MOST_ATTACHED and not self._low_memory else {}
-        for name in [name for name, version in self._attached.items() if wanted.get(name) != version]:
-            self._connection.execute(f"DETACH {_alias(name)}")
-            del self._attached[name]
-        for name in wanted.keys() - self._attached.keys():
-            path = database.literal(self.tables / name)
-            self._connection.execute(f"ATTACH {path} AS {_alias(name)} (TYPE duckdb, READ_ONLY, HIDDEN true)")
-            self._attached[name] = wanted[name]
-        if list(wanted) != self._slot_names:
+    def follow(self, tables: Tables) -> None:
+        """Read this version from now on, unless another thread has brought a later one."""
+        versions, version, time_ns = tables
+        with self._lock, query_errors():
+            if self._tables is not None and (self._tables.version is version or self._tables.time_ns > time_ns):
+                return
+            self._tables = None
+            wanted = version.slots if len(version.slots) <= _MOST_ATTACHED and not self._low_memory else []
+            self._attached.keep_only(wanted)
+            for slot in wanted:
+                self._attached.add(versions.folder, slot)
             for table in migrations.tables():
-                self._connection.execute(
-                    f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {self._source(table)}"
-                )
-            self._slot_names = list(wanted)
-
-    def _source(self, table: str) -> str:
-        scans = [f"FROM {_alias(name)}.{table}" for name in sorted(self._attached)]
-        return " UNION ALL ".join(scans) or catalog.live(self.tables)(table)
-
-
-def _alias(slot: str) -> str:
-    return f"slot_{slot.partition('.')[0]}"
+                source = slots.union(wanted, table) or catalog.live(versions.tables)(table)
+                if self._sources.get(table) != source:
+                    self._connection.execute(
+                        f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}"
+                    )
+                    self._sources[table] = source
+            self._tables = tables

@@ -49,26 +49,27 @@ class Run:
         self.run_id = identity.named_run_id(name)
         self.scope = f"run:{self.run_id}"
         self.direction = DIRECTIONS[0]
-        self.trials: list[Trial] = []
+        self._trials: list[Trial] = []
+        self._unloaded_until = 0  # The trials up to this time were stored before `open`, and are not in that list yet.
         self.last_step = 0
         self.mirror: Mirror | None = None
         # The last cache hit for each key. `Trajectory.append` uses it to tell a cached repeat from a new sample.
         self.hits: dict[Key, Trial] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._last_ns = 0
         self._opened_by: int | None = None
         self._unwritten: list[Event] = []
         on_fork(self)
 
     def forked(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def open(self, scope: str | None, direction: str | None, components: Components, mirror: Mirror | None) -> None:
         """Start the run, or resume it with what the store has of it."""
         if direction not in (None, *DIRECTIONS):
             raise InvalidValueError(f"direction must be maximize or minimize, got {direction!r}")
         with self._lock:
-            stored, trials = self.engine.follower.run(self.run_id)
+            stored = self.engine.follower.settings(self.run_id)
             for what, given in (("scope", scope), ("direction", direction)):
                 if stored is not None and given not in (None, getattr(stored, what)):
                     raise InvalidValueError(
@@ -76,9 +77,8 @@ class Run:
                         f"give the new {what} a run of its own"
                     )
             self.scope, self.direction = stored or (scope or self.scope, direction or self.direction)
-            self.trials = list(trials)
-            self.last_step = max((trial.step for trial in trials), default=0)
-            self._last_ns = trials[-1].order_ns if trials else 0
+            self.last_step, self._last_ns = self.engine.follower.end_of(self.run_id)
+            self._trials, self._unloaded_until = [], self._last_ns
             self.mirror = mirror or self.mirror
             self._unwritten += [kind.registration() for kind in components.kinds]
             self._opened_by = None
@@ -87,6 +87,16 @@ class Run:
             except StorageError:
                 return  # A read-only store still answers lookups. The first append retries this write, or fails.
             self._update_mirror()
+
+    @property
+    def trials(self) -> list[Trial]:
+        """The earlier trials are loaded only now, because a job that just looks up and appends does not need them."""
+        with self._lock:
+            if self._unloaded_until:
+                stored = self.engine.follower.trials(self.run_id)
+                self._trials[:0] = (trial for trial in stored if trial.order_ns <= self._unloaded_until)
+                self._unloaded_until = 0
+            return self._trials
 
     def check_writable(self) -> None:
         """Raise `StorageError` if the log cannot be written. Call this before running a costly job."""
@@ -116,7 +126,7 @@ class Run:
                 **{"scope": self.scope, **trial},
             )
             self._write([event])
-            self.trials.append(event)
+            self._trials.append(event)
             self.last_step, self._last_ns = number, event.time_ns
             self._update_mirror()
             return event

@@ -36,10 +36,10 @@ class ScriptRun:
         run, follower = self._run, self._run.engine.follower
         with contextlib.suppress(TrajstoreError):
             # Catch up with the log before taking the lock, so that it is held only briefly.
-            follower.last_step(run.run_id)
+            follower.end_of(run.run_id)
         with turn_to_number(run.engine, run.run_id):
             try:
-                run.last_step = max(run.last_step, follower.last_step(run.run_id))
+                run.last_step = max(run.last_step, follower.end_of(run.run_id).step)
             except TrajstoreError as problem:
                 warnings.warn(f"a step number may repeat: {problem}", stacklevel=2)
             return self.trajectory.append(_event=event, **trial)

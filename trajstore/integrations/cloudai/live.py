@@ -182,7 +182,7 @@ class LiveTrajectory(Trajectory):
     def _run_name(self) -> str:
         """A sweep of the same name may have started elsewhere in the same second. This one must not resume it."""
         name = super()._run_name()
-        taken, _ = self._store._engine.follower.run(identity.named_run_id(name))
+        taken = self._store._engine.follower.settings(identity.named_run_id(name))
         return name if taken is None else str(sources.real_path(self.output_path).parent)
 
     def _metric_names(self) -> Sequence[str]:

@@ -23,8 +23,17 @@ from trajstore.log.forks import on_fork
 from trajstore.log.frames import ZSTD
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
-from trajstore.query.cache.stored_trials import JOBS, Key, ScopeMemo, Trial, key_of_job, run_trials, trial_order
-from trajstore.query.database import Database, sql_file
+from trajstore.query.cache.stored_trials import (
+    JOBS,
+    Key,
+    ScopeMemo,
+    Trial,
+    key_of_job,
+    run_trials,
+    spelled,
+    trial_order,
+)
+from trajstore.query.database import Database
 from trajstore.upgrades import upgraded
 
 _SMALL_LOG_BYTES = 4 << 20
@@ -38,6 +47,13 @@ LEASE_NS = 10_000_000
 class RunSettings(NamedTuple):
     scope: str
     direction: str
+
+
+class RunEnd(NamedTuple):
+    """The highest step of a run and the time of its last trial; zeros if it has none."""
+
+    step: int = 0
+    time_ns: int = 0
 
 
 class Follower:
@@ -54,11 +70,11 @@ class Follower:
         self._tail_length = 0
         self._runs: dict[str, RunSettings] = {}
         self._projected_runs: set[str] = set()
-        self._projected_scopes: set[str] = set()
+        self._is_projected = False  # Whether a part of the log is not in the tail.
         # The time up to which the trials of a run, or one trial, may not be reused. They may not have arrived yet.
         self._retracted: dict[tuple[str, int | None], float] = {}
         self._memos: dict[str, ScopeMemo] = {}
-        self._projected_last_steps: dict[str, int] = {}
+        self._projected_ends: dict[str, list[tuple[int, int]]] = {}
         self._tail_by_run: dict[str, list[Trial]] = {}
         self._tail_by_key: dict[tuple[str, Key], list[Trial]] = {}
 
@@ -74,22 +90,23 @@ class Follower:
             self._poll()
             return self._runs.get(run_id)
 
-    def run(self, run_id: str) -> tuple[RunSettings | None, list[Trial]]:
-        """A recorded run's settings and trials, if it exists."""
+    def trials(self, run_id: str) -> list[Trial]:
+        """A recorded run's trials, in order."""
         with self._lock:
             self._poll()
             stored = run_trials(self.database, run_id) if run_id in self._projected_runs else []
-            return self._runs.get(run_id), _merged(stored, self._tail_by_run.get(run_id, []))
+            return _merged(stored, self._tail_by_run.get(run_id, []))
 
-    def last_step(self, run_id: str) -> int:
-        """The highest step that any process has recorded in a run, or 0. Only the first call may need a query."""
+    def end_of(self, run_id: str) -> RunEnd:
+        """How far all processes have got in a run. Only the first call may need a query."""
         with self._lock:
             self._poll()
-            if run_id in self._projected_runs and run_id not in self._projected_last_steps:
-                query = "SELECT coalesce(max(step), 0) FROM internal.recordings WHERE run_id = ?"
-                self._projected_last_steps[run_id] = self.database.rows(query, [run_id])[0][0]
-            recent = (trial.step for trial in self._tail_by_run.get(run_id, []))
-            return max([self._projected_last_steps.get(run_id, 0), *recent])
+            if run_id in self._projected_runs and run_id not in self._projected_ends:
+                chosen = f"run_id = {spelled(run_id)}"
+                query = f"SELECT max(step), max(time_ns) FROM internal.recordings WHERE {chosen}"
+                self._projected_ends[run_id] = [end for end in self.database.projected(query) if end[0] is not None]
+            recent = ((trial.step, trial.order_ns) for trial in self._tail_by_run.get(run_id, []))
+            return RunEnd(*map(max, zip(*self._projected_ends.get(run_id, []), *recent, strict=True)))
 
     def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
         """The trial that `choose` picks from the reusable trials with this key, or None.
@@ -115,7 +132,7 @@ class Follower:
         recent = self._tail_by_key.get((scope, key), [])
         memo = self._memos.get(scope)
         if memo is None:
-            if scope not in self._projected_scopes:
+            if not self._is_projected:
                 return recent
             memo = self._memos[scope] = ScopeMemo(self.database, scope)
         return _merged(memo.get(key), recent) if recent else memo.get(key)
@@ -190,17 +207,14 @@ class Follower:
         """
         self._reader = None
         self._reset()
-        self.database.projection.refresh()
-        position = self.database.projection.position()
-        self._projected_scopes.add(JOBS)
-        for run_id, scope, direction in self.database.rows(sql_file("known_runs", __file__)):
-            self._projected_scopes.add(scope)
-            if direction is not None:
-                self._runs[run_id] = RunSettings(scope, direction)
-                self._projected_runs.add(run_id)
+        position = self.database.projection.refreshed_position()
+        self._is_projected = True
+        for run_id, *settings in self.database.projected("SELECT run_id, scope, direction FROM internal.recorded_runs"):
+            self._runs[run_id] = RunSettings(*settings)
+            self._projected_runs.add(run_id)
         self._retracted = {
             (run_id, trial): made_ns if cache_only and trial is None else math.inf
-            for run_id, trial, cache_only, made_ns in self.database.rows(
+            for run_id, trial, cache_only, made_ns in self.database.projected(
                 "SELECT run_id, trial, cache_only, made_ns FROM internal.retracted"
             )
         }

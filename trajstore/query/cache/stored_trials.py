@@ -26,6 +26,7 @@ _COLUMNS = """
     components, components_digest, exact, cached, elapsed_s, error, measured_at, order_ns, order_within
 """
 _NAMES = _COLUMNS.replace(",", " ").split()
+_KEYS_ASKED_SINGLY = 8
 _KEY_SIZE = 3 * DIGEST_SIZE
 _KEY_WORDS = struct.Struct("=I12xI12xI12x")  # The start of each digest.
 _NUMBER_FORMATS = {"int64": "q", "int32": "i", "uint64": "Q", "double": "d"}
@@ -55,8 +56,13 @@ def detached(trial: Trial) -> Trial:
     return SimpleNamespace(**{name: getattr(trial, name) for name in _NAMES})
 
 
-def _fetch(database: Database, query: str, *parameters: object) -> tuple[Any, dict[str, Callable[[int], Any]]]:
-    table = database.table(query, parameters)
+def spelled(text: str) -> str:
+    """A text as SQL. A bound value would make DuckDB import pandas, which takes longer than a short job's lookup."""
+    return f"decode(unhex('{text.encode().hex()}'))"
+
+
+def _fetch(database: Database, query: str, *, catch_up: bool) -> tuple[Any, dict[str, Callable[[int], Any]]]:
+    table = database.table(query, catch_up=catch_up)
     return table, {name: _reader(table[name]) for name in _NAMES}
 
 
@@ -93,18 +99,18 @@ def _chunk_reader(chunk: Any) -> Callable[[int], Any]:
 
 def run_trials(database: Database, run_id: str) -> list[Trial]:
     """The recorded trials of a run, in order."""
-    query = f"SELECT {_COLUMNS} FROM internal.recorded_trials WHERE run_id = ? ORDER BY order_ns, trial"
-    return _trials(database, query, run_id)
+    chosen = f"run_id = {spelled(run_id)} AND components IS NOT NULL"  # An ingested trial has none.
+    return _trials(database, f"SELECT {_COLUMNS} FROM internal.all_trials WHERE {chosen} ORDER BY order_ns, trial")
 
 
 def failures(database: Database, scope: str, key: Key) -> list[Trial]:
     """The reusable failed trials for a key in a scope, earliest first. They are rarely needed, so are not memoised."""
-    query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' AND key = $2 ORDER BY trial_order"
-    return _trials(database, query.format(*_selection(scope)), scope, key)
+    query = "SELECT {} FROM internal.servable WHERE {} AND status = 'failed' ORDER BY trial_order"
+    return _trials(database, query.format(*_selection(scope, key)))
 
 
-def _trials(database: Database, query: str, *parameters: object) -> list[Trial]:
-    table, readers = _fetch(database, query, *parameters)
+def _trials(database: Database, query: str) -> list[Trial]:
+    table, readers = _fetch(database, query, catch_up=True)
     return [StoredTrial(readers, index) for index in range(len(table))]
 
 
@@ -113,20 +119,46 @@ def key_of_job(job_key: str) -> Key:
     return bytes.fromhex(job_key).ljust(_KEY_SIZE, b"\0")
 
 
-def _selection(scope: str) -> tuple[str, str]:
-    """The select list, which includes `key`, and the WHERE condition for the trials of the scope bound to `$1`."""
+def _selection(scope: str, key: Key | None = None) -> tuple[str, str]:
+    """The select list, which ends in `key`, and the WHERE condition for the trials of a scope, or of one key in it."""
     if scope != JOBS:
-        return f"{_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key", "scope = $1"
-    named = _COLUMNS.replace("observation", "internal.metrics(observation, metric_names) AS observation")
-    return f"{named}, unhex(rpad(cloudai_key, {2 * _KEY_SIZE}, '0')) AS key", "cloudai_key IS NOT NULL AND $1 = ''"
+        columns = f"{_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key"
+        where, narrowed = f"scope = {spelled(scope)}", f"action_digest = unhex('{(key or b'')[:DIGEST_SIZE].hex()}')"
+    else:
+        named = _COLUMNS.replace("observation", "internal.metrics(observation, metric_names) AS observation")
+        columns = f"{named}, unhex(rpad(cloudai_key, {2 * _KEY_SIZE}, '0')) AS key"
+        where, narrowed = "cloudai_key IS NOT NULL", f"cloudai_key = '{(key or b'')[:DIGEST_SIZE].hex()}'"
+    return columns, where if key is None else f"{where} AND {narrowed} AND key = unhex('{key.hex()}')"
 
 
 class ScopeMemo:
-    """The reusable trials of one scope, fetched by one query and kept in buckets by a hash of their key."""
+    """The reusable trials of one scope. The first few keys are asked for one by one, and then all are loaded."""
+
+    def __init__(self, database: Database, scope: str) -> None:
+        self._database = database
+        self._scope = scope
+        self._asked: dict[Key, list[Trial]] = {}
+        self.get: Callable[[Key], list[Trial]] = self._ask  # The trials with a key, earliest first. Do not modify them.
+
+    def _ask(self, key: Key) -> list[Trial]:
+        if key not in self._asked:
+            if len(self._asked) >= _KEYS_ASKED_SINGLY:
+                self.get = _WholeScope(self._database, self._scope).get
+                return self.get(key)
+            query = "SELECT {} FROM internal.reusable WHERE {} ORDER BY trial_order".format(
+                *_selection(self._scope, key)
+            )
+            rows = self._database.projected(query)
+            self._asked[key] = [SimpleNamespace(**dict(zip(_NAMES, row, strict=False))) for row in rows]
+        return self._asked[key]
+
+
+class _WholeScope:
+    """The trials are fetched by one query, and kept in buckets by a hash of their key."""
 
     def __init__(self, database: Database, scope: str) -> None:
         query = "SELECT {} FROM internal.reusable WHERE {}".format(*_selection(scope))
-        table, self._readers = _fetch(database, query, scope)
+        table, self._readers = _fetch(database, query, catch_up=False)
         self._mask = (1 << len(table).bit_length()) - 1
         self._keys = b"".join(
             chunk.buffers()[2][: _KEY_SIZE * len(chunk)] for chunk in table["key"].chunks if len(chunk)
@@ -135,7 +167,6 @@ class ScopeMemo:
         self._repeated: dict[Key, list[Trial]] = {}
 
     def get(self, key: Key) -> list[Trial]:
-        """The trials with this key, earliest first. The caller must not modify the list."""
         if key in self._repeated:
             return self._repeated[key]
         found: list[Trial] = []

@@ -14,7 +14,7 @@ LEFT JOIN (
         count(*) FILTER (cached) AS cached,
         min(reward) FILTER (status = 'ok' AND NOT retracted AND NOT isnan(reward)) AS lowest,
         max(reward) FILTER (status = 'ok' AND NOT retracted AND NOT isnan(reward)) AS highest
-    FROM trials
+    FROM internal.all_trials
     GROUP BY run_id
 ) t USING (run_id)
 ORDER BY r.run, r.run_id

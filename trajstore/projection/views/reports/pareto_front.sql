@@ -49,5 +49,6 @@ WITH RECURSIVE
 SELECT
     list_transform(cost, lambda own, axis: if(ends_with(goals[axis], ':min'), own, -own)) AS objectives,
     -- include trial_columns
-FROM internal.all_trials JOIN front USING (run_id, trial)
+    -- include typed_columns
+FROM internal.typed_trials JOIN front USING (run_id, trial)
 ORDER BY run, run_id, cost

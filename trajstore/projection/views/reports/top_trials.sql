@@ -19,5 +19,6 @@ SELECT
     rank,
     value,
     -- include trial_columns
-FROM internal.all_trials JOIN best USING (run_id, trial)
+    -- include typed_columns
+FROM internal.typed_trials JOIN best USING (run_id, trial)
 ORDER BY run, run_id, rank

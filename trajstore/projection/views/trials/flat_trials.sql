@@ -2,7 +2,7 @@
 -- know the columns before it reads, so in the shell first run SET VARIABLE shape = trial_shape(...) for the same
 -- runs. `trajstore sql` and Store.sql do that for you. A shape that does not fit the trials is an error.
 CREATE MACRO flat_trials(pattern) AS TABLE
-WITH parts AS (FROM internal.trial_parts(pattern))
+WITH parts AS (FROM internal.trial_parts(pattern)), kinds AS (FROM internal.field_kinds(pattern))
 FROM query(coalesce(
     getvariable('shape')::VARCHAR,
     'FROM parts WHERE error(''first run: SET VARIABLE shape = trial_shape(''''<the same runs>'''');'')'

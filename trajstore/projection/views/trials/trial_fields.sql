@@ -3,21 +3,9 @@
 -- prefixed with its part (action.step). Names that differ only by case are also numbered (action.LR#1, action.lr#2).
 CREATE MACRO trial_fields(pattern) AS TABLE
 WITH
-    kinds AS (
-        SELECT DISTINCT part, entry.key AS name, internal.value_kind(entry.value) AS kind
-        FROM (
-            SELECT part, unnest(map_entries(content)) AS entry
-            FROM (
-                SELECT
-                    unnest(['action', 'env_params', 'metrics', 'extra']) AS part,
-                    unnest([action, env_params, metrics, extra]) AS content
-                FROM internal.trial_parts(pattern)
-            )
-        )
-    ),
     fields AS (
         SELECT part, name, regexp_replace(name, '[[:cntrl:]]', '?', 'g') AS label, list(kind) FILTER (kind IS NOT NULL) AS found
-        FROM kinds
+        FROM internal.field_kinds(pattern)
         GROUP BY part, name
     ),
     qualified AS (

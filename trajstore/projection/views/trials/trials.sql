@@ -1,4 +1,5 @@
 -- One row per trial, with every attempt of an overwritten file.
 SELECT
     -- include trial_columns
-FROM internal.all_trials
+    -- include typed_columns
+FROM internal.typed_trials

@@ -1,33 +1,10 @@
--- Every ingested or recorded trial, once. Retracting a trial also retracts the cache hits that copied it.
-WITH
-    united AS (
-        SELECT i.* FROM internal.ingested_trials i
-        ANTI JOIN internal.mirrored m
-            ON i.step = m.step AND i.run_id = m.run_id AND i.action_digest = coalesce(m.action_digest, i.action_digest)
-            AND i.reward IS NOT DISTINCT FROM m.reward
-        UNION ALL BY NAME
-        FROM internal.recorded_trials
-    ),
-    withdrawn AS MATERIALIZED (
-        SELECT
-            coalesce(list(run_id) FILTER (trial IS NULL AND NOT cache_only), []) AS run_ids,
-            coalesce(list(trial) FILTER (trial IS NOT NULL AND NOT cache_only), []) AS trial_keys,
-            map_from_entries(list((run_id, made_ns)) FILTER (trial IS NULL AND cache_only)) AS uncached_until,
-            coalesce(list(trial) FILTER (trial IS NOT NULL AND cache_only), []) AS uncached_trial_keys
-        FROM internal.retracted
-    )
+-- Every trial, as internal.trial_rules resolved it.
 SELECT
-    u.*,
-    if(
-        u.scope = 'run:' || u.run_id OR u.cloudai_key IS NOT NULL,
-        u.cloudai_key,
-        md5(u.scope || ' ' || internal.identity(u.action_digest, u.env_digest, u.components_digest))
-    ) AS job_key,
-    u.run_id IN (SELECT unnest(run_ids) FROM withdrawn)
-        OR u.trial IN (SELECT unnest(trial_keys) FROM withdrawn)
-        OR coalesce(u.copy_of_run, '') IN (SELECT unnest(run_ids) FROM withdrawn)
-        OR coalesce(u.copy_of, u.trial) IN (SELECT unnest(trial_keys) FROM withdrawn) AS retracted,
-    -- Stopping the reuse of a run leaves its later trials reusable, or a job that is run again would never be cached.
-    (coalesce(u.order_ns, 0) <= (SELECT uncached_until FROM withdrawn)[u.run_id]) IS TRUE
-        OR u.trial IN (SELECT unnest(uncached_trial_keys) FROM withdrawn) AS kept_from_cache
-FROM united u
+    run_id, run, trial, attempt, position, step, action, action_digest, env_params, env_digest, observation, extra,
+    components, components_digest, exact, reward, status, error, cached, copy_of, copy_of_run, scope, cloudai_key,
+    cloudai_config, reward_function, path, job_id, node_info, job_state, nodes, gpu, elapsed_s, ended_at, measured_at,
+    order_ns, order_within, settled, retracted, kept_from_cache,
+    metric_names::VARCHAR[] AS metric_names,
+    internal.job_key(scope, run_id, cloudai_key, internal.identity(action_digest, env_digest, components_digest)) AS job_key
+FROM internal.records
+WHERE run_id IS NOT NULL

@@ -1,6 +1,11 @@
--- Ingested rows joined to their sidecars. A join that can lag behind the lines is an outer one, and what it
--- would have brought counts as not arrived: a row is never lost, and never settled too early.
+-- Ingested rows joined to their sidecars. While a sidecar has not arrived, its row is not settled.
 SELECT
+    l.source, l.generation, l.root, l.ordinal, l.chain, l.line, l.tail, l.whole, l.contested, l.has_sidecars, l.facts,
+    l.position AS line_position,
+    l.step AS line_step,
+    l.env_params AS line_env_params,
+    l.env_digest AS line_env_digest,
+    l.extra AS line_extra,
     f.run_id,
     f.run,
     l.trial,
@@ -61,12 +66,7 @@ SELECT
     coalesce(f.started_at, f.first_seen) AS order_ns,
     coalesce(l.study_attempt, v.attempt, l.generation) << 40 | if(l.study_attempt IS NULL, l.position, l.step) AS order_within
 FROM internal.current_lines l
-JOIN (
-    FROM internal.files WHERE used AND has_trials
-    -- This row joins nothing. Without it DuckDB expects no files, so no trials, and then builds the hash table of
-    -- every later join from the trials instead of streaming them past it.
-    UNION ALL BY NAME SELECT NULL::BIGINT AS source FROM range(1)
-) f ON l.source = f.source
+JOIN (FROM internal.files WHERE used AND has_trials) f ON l.source = f.source
 LEFT JOIN internal.attempts v ON l.source = v.source AND l.generation = v.generation AND l.root = v.root
 LEFT JOIN internal.latest_annotations a ON l.source = a.source AND l.chain = a.chain
 WHERE l.reason IS NULL AND NOT l.superseded AND coalesce(v.kind, 'trials') = 'trials'

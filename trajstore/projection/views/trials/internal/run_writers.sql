@@ -2,7 +2,7 @@
 SELECT
     o.run_id,
     o.opened_at,
-    s.* EXCLUDE (writer, alive_until, finished),
+    s.* EXCLUDE (writer),
     CASE WHEN s.finished THEN 'finished' WHEN s.alive_until > epoch_ns(now()) THEN 'running' ELSE 'presumed dead' END AS state
 FROM (SELECT run_id, writer, min(time_ns) AS opened_at FROM internal.openings GROUP BY ALL) o
 JOIN (

@@ -1,14 +1,13 @@
--- Insert the incoming lines that are not stored yet. A provisional line is a last line that had no newline yet; its
+-- The incoming lines that are not stored yet. A provisional line is a last line that had no newline yet; its
 -- text is in `tail`. A line is marked as contested if it has facts or if a provisional line has its ordinal.
 -- A provisional line is dropped if its finished form is already stored. That stored row may not be marked as contested,
 -- in which case the views would not let it supersede the provisional line.
-INSERT INTO lines
 WITH
     offered AS MATERIALIZED (SELECT DISTINCT ON (source, chain, tail) * FROM incoming),
     stored AS MATERIALIZED (
         SELECT source, generation, ordinal, chain, tail
         FROM {lines}
-        WHERE source IN ({sources}) AND ordinal BETWEEN {first} AND {last}
+        WHERE source IN {sources} AND ordinal BETWEEN {first} AND {last}
     ),
     provisional AS (
         SELECT source, generation, ordinal FROM stored WHERE tail IS NOT NULL

@@ -1,0 +1,94 @@
+-- The resolved tables: what the rules in projection/views make of the events, kept up to date by projection/resolve.
+
+-- One row per non-blank line of a result file, and one per recorded trial. A row never moves and is never deleted.
+-- Each slot also has a column `param:<name>` or `result:<name>` for each parameter and metric of its trials.
+-- Digests and chains are random bits, so trying to compress them only costs time.
+CREATE TABLE records (
+    -- These are never updated. They are NULL for a recorded trial, except that its id is in `chain`.
+    -- `reason` is set for a line that could not be parsed. `contested` marks the lines that may supersede another line
+    -- or be superseded: a provisional line (a last line that had no newline yet), a line at the same place as a
+    -- provisional one, and a line with `facts`, whose trial key a later line may repeat.
+    source BIGINT,
+    generation BIGINT,
+    root BIGINT,
+    ordinal BIGINT,
+    chain BIGINT USING COMPRESSION uncompressed,
+    line BIGINT,
+    tail BLOB,
+    whole BOOLEAN,
+    contested BOOLEAN,
+    has_sidecars BOOLEAN,
+    facts JSON,
+    reason VARCHAR,
+    text VARCHAR,
+    line_position BIGINT,
+    line_step BIGINT,
+    line_env_params JSON,
+    line_env_digest BLOB,
+    line_extra JSON,
+    -- These are never updated either.
+    reward DOUBLE USING COMPRESSION uncompressed,
+    action JSON USING COMPRESSION zstd,
+    action_digest BLOB USING COMPRESSION uncompressed,
+    observation JSON USING COMPRESSION zstd,
+    exact BLOB,
+    -- From here on, later events can change a column. All are NULL unless the row counts as a trial.
+    -- None may be a list, because DuckDB updates a list by moving its row.
+    trial BIGINT USING COMPRESSION uncompressed,
+    run_id VARCHAR,
+    run VARCHAR,
+    attempt BIGINT,
+    position BIGINT,
+    step BIGINT,
+    env_params JSON,
+    env_digest BLOB,
+    metric_names JSON,
+    extra JSON,
+    components VARCHAR,
+    components_digest BLOB,
+    status VARCHAR,
+    error VARCHAR,
+    cached BOOLEAN,
+    copy_of BIGINT,
+    copy_of_run VARCHAR,
+    scope VARCHAR,
+    cloudai_key VARCHAR,
+    cloudai_config JSON,
+    reward_function VARCHAR,
+    path VARCHAR,
+    job_id BIGINT,
+    node_info JSON,
+    job_state VARCHAR,
+    nodes BIGINT,
+    gpu VARCHAR,
+    elapsed_s DOUBLE,
+    ended_at BIGINT,
+    measured_at BIGINT,
+    order_ns BIGINT,
+    order_within BIGINT,
+    settled BOOLEAN,
+    retracted BOOLEAN,
+    kept_from_cache BOOLEAN
+);
+
+-- One row per run. It is running until `alive_until`, and after that in its `last_state`.
+CREATE TABLE resolved_runs (
+    run_id VARCHAR,
+    run VARCHAR,
+    kind VARCHAR,
+    scope VARCHAR,
+    scope_note VARCHAR,
+    source VARCHAR,
+    direction VARCHAR,
+    started_at BIGINT,
+    alive_until BIGINT,
+    last_state VARCHAR,
+    retracted BOOLEAN,
+    workload VARCHAR,
+    system VARCHAR,
+    metric_names VARCHAR[],
+    settings JSON,
+    space JSON,
+    space_size DOUBLE,
+    gpus_per_node BIGINT
+);

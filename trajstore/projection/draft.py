@@ -1,0 +1,197 @@
+"""The next version of the tables, while it is being written.
+
+New rows go to a copy of the last slot if that is small, and otherwise to a new slot, so a publish costs about what it
+adds. To change stored rows, their slot is copied and updated. A row keeps its slot and its place in it, because DuckDB
+may scan a slot twice in one query and join the scans by row number.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trajstore.log.disk import Disk
+from trajstore.projection import database, migrations, slots
+from trajstore.projection.database import Connection
+from trajstore.projection.versions import Slot, Version, Versions, folder_name
+
+MAX_ROWS = 491_520
+MAX_BYTES = 96 << 20
+# A slot is copied to take more rows only while it is smaller than this. Every slot costs each query some time, so the
+# size doubles whenever there are six more of them.
+_COPIED_BYTES, _SLOTS_PER_DOUBLING = 512 << 10, 6
+_BULK_BYTES = 256 << 10  # An insert of this size gets a new slot, with larger blocks.
+_COMPRESSION = 4
+
+
+class Draft:
+    """`slots` are those of the new version. The ones written so far are in `folder`."""
+
+    def __init__(self, connection: Connection, attached: slots.Attached, disk: Disk, versions: Versions, base: Version):
+        self.connection = connection
+        self.slots = list(base.slots)
+        self.is_large = False
+        self._attached = attached
+        self._disk = disk
+        self._versions = versions
+        self._version = replace(base, number=base.number + 1)
+        self._home = folder_name(base.number + 1)
+        self._open: set[str] = set()  # The aliases of the slots that are attached for writing.
+        self.folder = versions.begin(base.number + 1)
+
+    def of(self, kind: str) -> list[Slot]:
+        return [slot for slot in self.slots if slot.kind == kind]
+
+    def _is_own(self, slot: Slot) -> bool:
+        return Path(slot.file).parent.name == self._home and self._path(slot).exists()
+
+    def _path(self, slot: Slot) -> Path:
+        return self.folder / Path(slot.file).name
+
+    def readable(self, slot: Slot) -> str:
+        """Attach a slot if it is not attached, and return its alias."""
+        if slots.alias(slot) in self._open:
+            return slots.alias(slot)
+        if self._is_own(slot):
+            return self._attached.add(self.folder, replace(slot, file=Path(slot.file).name))
+        return self._attached.add(self._versions.folder, slot)
+
+    def everywhere(self, table: str, columns: str = "*") -> str:
+        """SQL for these columns of all rows of a table."""
+        kind = migrations.kind_of(table)
+        names = [self.readable(slot) for slot in self.of(kind)] or [slots.alias(self.new_slot(kind))]
+        return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {name}.{table}" for name in names) + ")"
+
+    def new_slot(self, kind: str, *, is_bulk: bool = False) -> Slot:
+        slot = Slot(kind, f"{self._home}/{uuid.uuid4().hex}.slot")
+        self._attach(slot, f"BLOCK_SIZE {256 << 10 if is_bulk else 16 << 10}")
+        self.connection.execute(f"USE {slots.alias(slot)}; {migrations.script_for(kind)} USE memory")
+        self.slots.append(slot)
+        return slot
+
+    def writable(self, slot: Slot) -> Slot:
+        """The slot that takes this one's place in the new version, attached for writing."""
+        if slots.alias(slot) in self._open:
+            return slot
+        copy = slot
+        if not self._is_own(slot):
+            copy = replace(slot, file=f"{self._home}/{uuid.uuid4().hex}.slot")
+            self._disk.copy(self._versions.folder / slot.file, self._path(copy))
+        self._attached.keep_only(other for other in self.slots if other != slot)
+        self._replace(slot, copy)
+        self._attach(copy)
+        return copy
+
+    def _attach(self, slot: Slot, *options: str) -> None:
+        database.attach_for_writing(self.connection, self._path(slot), slots.alias(slot), *options)
+        self._open.add(slots.alias(slot))
+
+    def _replace(self, old: Slot, new: Slot) -> None:
+        self.slots[[slot.file for slot in self.slots].index(old.file)] = new
+
+    def last(self, kind: str, size: int = 0) -> Slot:
+        """The slot for new rows of about `size` bytes, attached for writing."""
+        found, is_bulk = self.of(kind), size // _COMPRESSION >= _BULK_BYTES
+        self.is_large |= is_bulk
+        if found and found[-1].rows < MAX_ROWS and found[-1].size < MAX_BYTES:
+            is_small = found[-1].size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
+            is_filling = slots.alias(found[-1]) in self._open and (found[-1].size >= _BULK_BYTES or not is_bulk)
+            if is_filling or not found[-1].rows or (is_small and not is_bulk):
+                if found[-1].rows or not is_bulk:
+                    return self.writable(found[-1])
+                self.drop(found[-1])
+        elif found:
+            self.close(found[-1])
+        return self.new_slot(kind, is_bulk=is_bulk)
+
+    def add(self, slot: Slot, table: str, query: str, size: int = 0) -> int:
+        """Insert the rows of a query, which take about `size` bytes before compression. Returns their number."""
+        ((count,),) = self.connection.execute(f"INSERT INTO {slots.alias(slot)}.{table} BY NAME {query}").fetchall()
+        slot = next(other for other in self.slots if other.file == slot.file)
+        self._replace(slot, replace(slot, rows=slot.rows + count, size=slot.size + size // _COMPRESSION))
+        return int(count)
+
+    def insert_arrow(self, table: str, data: Any) -> None:
+        from trajstore.projection import columns
+
+        with columns.incoming(self.connection, data):
+            self.add(self.last("events", data.nbytes), table, "FROM incoming", data.nbytes)
+
+    def insert(self, table: str, rows: Sequence[Any]) -> None:
+        """Add objects whose attributes are named like the table's columns."""
+        from trajstore.projection import columns
+
+        self.insert_arrow(table, columns.table(rows, migrations.tables()[table]))
+
+    def close(self, slot: Slot) -> None:
+        """Write a slot out, which frees its memory."""
+        if (name := slots.alias(slot)) in self._open:
+            # Merging row groups is useful after a small insert. After a large one it would compress them all again.
+            self.connection.execute("SET max_vacuum_tasks = 0" if self.is_large else "RESET max_vacuum_tasks")
+            database.finish_writing(self.connection, name)
+            self._open.remove(name)
+            self._replace(slot, replace(slot, size=self._path(slot).stat().st_size))
+
+    def drop(self, slot: Slot) -> None:
+        """Leave a slot out of the new version."""
+        self.close(slot)
+        self.slots = [other for other in self.slots if other.file != slot.file]
+        self._attached.keep_only(self.slots)
+        if self._is_own(slot):
+            self._disk.remove(self._path(slot))
+
+    def start_epoch(self) -> None:
+        """Call this after a change that a query must not see in some slots and miss in others. See `Version`."""
+        self._version = replace(self._version, epoch=self._version.number)
+
+    def merge_small_slots(self) -> None:
+        for kind in ("events", "trials"):
+            groups: list[list[Slot]] = [[]]
+            for slot in self.of(kind):
+                group = [*groups[-1], slot]
+                fits = sum(one.rows for one in group) <= MAX_ROWS and sum(one.size for one in group) <= MAX_BYTES
+                groups[-1:] = [group] if fits else [groups[-1], [slot]]
+            for group in groups:
+                if len(group) > 1:
+                    self._merge(group)
+
+    def _merge(self, group: list[Slot]) -> None:
+        merged = self.new_slot(group[0].kind, is_bulk=sum(slot.size for slot in group) > 4 * _COPIED_BYTES)
+        self.slots.insert(self.slots.index(group[0]), self.slots.pop())
+        for slot in group:
+            name = self.readable(slot)
+            for table in migrations.tables():
+                if migrations.kind_of(table) == slot.kind:
+                    self.add_columns(merged, table, self.columns(slot, table))
+                    self.add(merged, table, f"FROM {name}.{table}")
+            self.drop(slot)
+        self.close(next(slot for slot in self.slots if slot.file == merged.file))
+        self.start_epoch()
+
+    def columns(self, slot: Slot, table: str) -> dict[str, str]:
+        """The name and type of each column that a table has in this slot."""
+        described = self.connection.execute(f"FROM {self.readable(slot)}.{table} LIMIT 0").description
+        return {name: str(kind) for name, kind, *_ in described}
+
+    def add_columns(self, slot: Slot, table: str, wanted: dict[str, str]) -> None:
+        for name in sorted(wanted.keys() - self.columns(slot, table).keys()) if wanted else ():
+            self.connection.execute(
+                f"ALTER TABLE {slots.alias(slot)}.{table} ADD {database.identifier(name)} {wanted[name]}"
+            )
+
+    def finish(self, fields: bytes) -> Version:
+        """Close and sync the slots, and return the manifest."""
+        for kind in migrations.KINDS:
+            if not self.of(kind):
+                self.new_slot(kind)
+        for slot in list(self.slots):
+            self.close(slot)
+        self._attached.keep_only(slot for slot in self.slots if not self._is_own(slot))
+        for slot in filter(self._is_own, self.slots):
+            self._disk.sync_path(self._path(slot))
+        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields))

@@ -1,0 +1,117 @@
+"""Projecting batches of events, and working out which trials and runs they touch.
+
+A new row is resolved when it is inserted, against all events so far. Stored rows that an event may have changed are
+resolved again when the draft is finished.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from trajstore import events
+from trajstore.events import LinesRead, TrialRecorded
+from trajstore.projection import columns, lines, migrations
+from trajstore.projection.database import among
+from trajstore.projection.draft import Draft
+from trajstore.projection.resolve.fields import Fields
+from trajstore.projection.resolve.rules import Rules
+from trajstore.projection.resolve.runs import resolve_runs
+from trajstore.projection.resolve.trials import TrialTable
+from trajstore.projection.steps import project_steps
+from trajstore.upgrades import upgraded
+
+
+class Resolver:
+    def __init__(self, draft: Draft, fields: Fields) -> None:
+        self._draft = draft
+        self._rules = Rules(draft)
+        self._trials = TrialTable(draft, self._rules, fields)
+        self._runs: set[str] = set()
+        self._writers: set[int] = set()
+        self._mirroring: set[str] = set()  # Recorded runs whose mirror files may now repeat more of their trials.
+        # The stored rows to resolve again: those that have one of these values in one of these columns.
+        self._touched: dict[str, set[Any]] = defaultdict(set)
+        self._contested: set[int] = set()  # And the contested lines of these sources.
+
+    def project(self, batch: Sequence[events.Event]) -> None:
+        found: dict[type, list[Any]] = defaultdict(list)
+        for event in batch:
+            found[type(event)].append(upgraded(event))
+        read, recorded = found.pop(LinesRead, []), found.pop(TrialRecorded, [])
+        if steps := found.pop(events.StepsRecorded, []):
+            project_steps(self._draft, steps)
+
+        described = {event.source for event in (*read, *found[events.SourceDescribed])}
+        configured = {event.run_id for event in (*read, *found[events.RunConfigured])}
+        sources, runs = self._rules.related(described, configured)
+        before: set[tuple[int, int]] = set()
+        if sources:
+            self._rules.load_files(sources, runs)
+            before = self._rules.file_facts()
+        fresh, overlapping, known = lines.divide(self._draft, read)
+        if read:
+            self._draft.insert("reads", list(map(lines.read_of, read)))
+        for group in filter(None, found.values()):
+            self._draft.insert(group[0].table, group)
+        if recorded:
+            self._add_recorded(recorded)
+        if sources:
+            self._rules.load_files(sources, runs)
+            self._touched["source"] |= {source for source, _ in before - self._rules.file_facts()} if before else set()
+            self._add_lines(fresh, overlapping, runs)
+
+        self._runs |= runs
+        self._contested |= {event.source for event in overlapping}
+        self._contested |= {event.source for event in fresh if event.rows.facts or event.tail is not None} & known
+        resolved = {chain for event in fresh if event.has_sidecars for chain in array("q", event.chains)}
+        self._touched["chain"] |= {event.chain for event in found[events.RowAnnotated]} - resolved
+        self._touched["chain"] |= {event.trial for event in found[events.TrialCompleted]}
+        self._writers |= {event.writer for event in found[events.WriterSeen]}
+        self._runs |= {event.run_id for event in (*found[events.RunOpened], *found[events.Retracted])}
+        self._mirroring |= {event.run_id for event in found[events.RunOpened] if event.mirror}
+        for event in found[events.Retracted]:
+            for column in ("run_id", "copy_of_run") if event.trial is None else ("trial", "copy_of"):
+                self._touched[column].add(event.run_id if event.trial is None else event.trial)
+
+    def _add_lines(self, fresh: list[LinesRead], overlapping: list[LinesRead], runs: set[str]) -> None:
+        for group in filter(None, (fresh, overlapping)):
+            data = lines.table(group)
+            with columns.incoming(self._draft.connection, data):
+                query, count = ("FROM incoming", len(data)) if group is fresh else lines.not_stored(self._draft, group)
+                if count:
+                    self._trials.add_lines(query, count, data.nbytes, runs=runs)
+
+    def _add_recorded(self, recorded: list[TrialRecorded]) -> None:
+        first: dict[str, int] = {}
+        for event in recorded:
+            first[event.run_id] = min(event.time_ns, first.get(event.run_id, event.time_ns))
+        stored = self._rules.rows(
+            f"SELECT run_id, count(*), max(time_ns) FROM {self._draft.everywhere('recordings')} "
+            f"WHERE run_id IN {among(first)} GROUP BY run_id"
+        )
+        self._touched["run_id"] |= {run for run, _, last in stored if last >= first[run]}  # The positions shift.
+        self._runs |= {event.run_id for event in recorded if event.outdated}
+        self._mirroring |= first.keys()
+        data = columns.table(recorded, migrations.tables()["recordings"])
+        self._draft.insert_arrow("recordings", data)
+        with columns.incoming(self._draft.connection, data):
+            self._trials.add_recorded("FROM incoming", {run: count for run, count, _ in stored}, data.nbytes)
+
+    def finish(self) -> None:
+        rules = self._rules
+        if self._mirroring and (mirrors := rules.column("openings", "mirror", f"run_id IN {among(self._mirroring)}")):
+            ingested = rules.column("reads", "run_id", f"run_id IN {among(mirrors)}")
+            self._touched["source"] |= rules.related((), ingested)[0]
+            self._runs |= ingested
+        conditions = [f"{column} IN {among(found)}" for column, found in self._touched.items() if found]
+        conditions += [f"(contested AND source IN {among(self._contested)})"] if self._contested else []
+        if conditions:
+            self._trials.resolve_again(" OR ".join(conditions))
+        if self._writers:
+            self._runs |= rules.column("openings", "run_id", f"writer IN {among(self._writers)}")
+        if self._runs:
+            resolve_runs(self._draft, rules, self._runs)
+        rules.clear()

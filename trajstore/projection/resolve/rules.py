@@ -1,0 +1,110 @@
+"""Running the rules in `projection/views` on a part of the store.
+
+In the projector's connection the rules read small in-memory tables, which have the names of the real ones. `Rules`
+fills them with the rows that matter to the runs at hand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cache
+from hashlib import blake2b
+from typing import Any
+
+from trajstore.projection import catalog, migrations
+from trajstore.projection.database import Connection, among
+from trajstore.projection.draft import Draft
+
+_RULES = ("internal.trial_rules", "internal.run_rules", "internal.metrics", "internal.settings_of")
+_INPUTS = ["reads", "descriptions", "configurations", "annotations", "withdrawals"]
+_INPUTS += ["openings", "sightings", "recordings", "completions"]
+_RECORDS = list(migrations.tables()["records"])
+# The columns of internal.lines, each with its name in `records`.
+LINE_COLUMNS = {name.removeprefix("line_"): name for name in _RECORDS[: _RECORDS.index("trial")]}
+LINE_TYPES = {name: migrations.tables()["records"][stored] for name, stored in LINE_COLUMNS.items()}
+RESOLVED_COLUMNS = _RECORDS[_RECORDS.index("trial") :]
+AS_LINES = ", ".join(f"{stored} AS {name}" for name, stored in LINE_COLUMNS.items())
+_FILE_FACTS = """
+    SELECT source, hash(f.used, f.has_trials, f.run_id, f.run, f.traits, f.started_at, f.first_seen, v)
+    FROM internal.attempts v JOIN internal.files f USING (source)
+"""
+
+
+@cache
+def rules_id() -> str:
+    """Tables that were resolved by other rules, or have another schema, are projected again."""
+    return blake2b(repr((migrations.script(), catalog.needed_by(_RULES))).encode(), digest_size=8).hexdigest()
+
+
+def prepare(connection: Connection) -> None:
+    """Create the rules over empty tables."""
+    types = migrations.tables() | {"no_lines": LINE_TYPES}
+    statements = ["CREATE SCHEMA internal"]
+    for table in (*_INPUTS, "no_lines"):
+        statements += [f"CREATE TABLE internal.{table} ({', '.join(map(' '.join, types[table].items()))})"]
+    connection.execute(";".join([*statements, "CREATE VIEW internal.lines AS FROM internal.no_lines"]))
+    catalog.create(connection, _RULES, {"internal.lines"})
+
+
+class Rules:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._filled: set[str] = set()
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self._draft.connection.execute(query).fetchall()
+
+    def column(self, table: str, name: str, condition: str) -> set[Any]:
+        """The values of a column in the stored rows that meet a condition."""
+        query = f"SELECT DISTINCT {name} FROM {self._draft.everywhere(table)} WHERE {condition}"
+        return {value for (value,) in self.rows(query)} - {None}
+
+    def fill(self, **queries: str | None) -> None:
+        """Give the named inputs the rows of these queries. None makes one empty."""
+        for table, query in queries.items():
+            if table in self._filled:
+                self._filled.remove(table)
+                self.rows(f"CREATE OR REPLACE TABLE internal.{table} AS FROM internal.{table} LIMIT 0")
+            if query:
+                self.rows(f"INSERT INTO internal.{table} {query}")
+                self._filled.add(table)
+
+    def load(self, **conditions: str | None) -> None:
+        """Give the named inputs the stored rows that meet these conditions. None makes one empty."""
+        self.fill(
+            **{
+                table: where and f"FROM {self._draft.everywhere(table)} WHERE {where}"
+                for table, where in conditions.items()
+            }
+        )
+
+    def use_lines(self, query: str = "FROM internal.no_lines") -> None:
+        self.rows(f"CREATE OR REPLACE VIEW internal.lines AS {query}")
+
+    def clear(self) -> None:
+        self.fill(**dict.fromkeys(self._filled))
+
+    def related(self, sources: Collection[int], runs: Collection[str]) -> tuple[set[int], set[str]]:
+        """These files and runs, with the other files of those runs and the runs of those files."""
+        found_sources, found_runs, size = set(sources), set(runs), 0
+        while size < (size := len(found_sources) + len(found_runs)):
+            condition = f"source IN {among(found_sources)} OR run_id IN {among(found_runs)}"
+            for source, run in self.rows(
+                f"SELECT DISTINCT source, run_id FROM {self._draft.everywhere('reads')} WHERE {condition}"
+            ):
+                found_sources.add(source)
+                found_runs.add(run)
+        return found_sources, found_runs
+
+    def load_files(self, sources: Collection[int], runs: Collection[str]) -> None:
+        """Load what is known about some `related` files and runs."""
+        chosen = f"source IN {among(sources)}" if sources else None
+        self.load(reads=chosen, descriptions=chosen, configurations=f"run_id IN {among(runs)}")
+
+    def file_facts(self) -> set[tuple[int, int]]:
+        """For each version of each loaded file, the source and a hash of all that its rows inherit from it."""
+        return set(self.rows(_FILE_FACTS)) if self.rows("FROM internal.reads LIMIT 1") else set()
+
+    def mirrored_in(self, runs: Collection[str]) -> set[str]:
+        """The recorded runs whose mirror files are these ingested runs."""
+        return self.column("openings", "run_id", f"mirror IN {among(runs)}") if runs else set()

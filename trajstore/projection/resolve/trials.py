@@ -1,0 +1,156 @@
+"""Writing the table `records`: new rows as the rules resolve them, and stored rows again when an event changes them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from trajstore.projection import slots
+from trajstore.projection.database import among, identifier
+from trajstore.projection.draft import Draft
+from trajstore.projection.resolve.fields import Fields, with_values
+from trajstore.projection.resolve.rules import AS_LINES, LINE_COLUMNS, RESOLVED_COLUMNS, Rules
+from trajstore.projection.versions import Slot
+
+_STAGED_BYTES = 4 << 20  # Copying fewer bytes than this is cheaper than running the rules on them more than once.
+_TYPED_FROM = {"trial", "env_params", "metric_names"}  # The columns that decide the typed ones, and can change.
+_INGESTED = "FROM internal.trial_rules WHERE source IS NOT NULL"
+_RECORDED = "FROM internal.trial_rules WHERE source IS NULL"
+_SAME_ROW = "r.chain = n.chain AND r.source IS NOT DISTINCT FROM n.source AND r.tail IS NOT DISTINCT FROM n.tail"
+
+
+class TrialTable:
+    def __init__(self, draft: Draft, rules: Rules, fields: Fields) -> None:
+        self._draft = draft
+        self._rules = rules
+        self._fields = fields
+        self._columns = fields.columns()
+
+    def add_lines(self, lines: str, count: int, size: int, *, runs: Collection[str]) -> None:
+        """Store the lines of a query. The rules must have their files loaded."""
+        self._use_lines(lines, runs)
+        slot, added = self._add(_INGESTED, size)
+        if added < count:
+            stored = ", ".join(f"{name} AS {column}" for name, column in LINE_COLUMNS.items())
+            trials = f"SELECT source, chain, tail FROM ({_INGESTED})"
+            others = f"SELECT {stored} FROM internal.lines r" + (
+                f" ANTI JOIN ({trials}) n ON {_SAME_ROW}" if added else ""
+            )
+            self._draft.add(slot, "records", others)
+        self._rules.use_lines()
+
+    def add_recorded(self, recordings: str, earlier: dict[str, int], size: int) -> None:
+        """Store the recorded trials of a query, which follow so many `earlier` ones in each run."""
+        self._rules.fill(recordings=recordings)
+        self._rules.load(completions="trial IN (SELECT trial FROM internal.recordings)", withdrawals="true")
+        cases = "".join(f" WHEN run_id IN {among([run])} THEN {count}" for run, count in earlier.items() if count)
+        self._add(
+            f"SELECT * REPLACE (position + {f'CASE{cases} ELSE 0 END' if cases else 0} AS position) {_RECORDED}", size
+        )
+
+    def _use_lines(self, lines: str, runs: Collection[str]) -> None:
+        self._rules.use_lines(lines)
+        owners = self._rules.mirrored_in(runs)
+        mirrors = f"run_id IN {among(owners)}" if owners else None
+        of_files = "source IN (SELECT source FROM internal.reads)"
+        is_annotated = self._rules.rows(
+            f"SELECT 1 FROM {self._draft.everywhere('annotations')} WHERE {of_files} LIMIT 1"
+        )
+        annotated = f"{of_files} AND chain IN (SELECT chain FROM internal.lines)" if is_annotated else None
+        self._rules.load(annotations=annotated, openings=mirrors, recordings=mirrors, withdrawals="true")
+
+    def _add(self, trials: str, size: int) -> tuple[Slot, int]:
+        relation = f"({trials})"
+        if size < _STAGED_BYTES:
+            self._rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS {trials}")
+            relation = "staged"
+        keys = self._fields.count(self._draft.connection, relation)
+        self._settle_columns()
+        columns = {name: column for name, column in self._columns.items() if column[:2] in keys}
+        slot = self._draft.last("trials", size)
+        self._draft.add_columns(slot, "records", {name: column.type for name, column in columns.items()})
+        return slot, self._draft.add(slot, "records", with_values(relation, columns), size)
+
+    def resolve_again(self, condition: str) -> None:
+        """Run the rules on the stored rows that meet a condition, and update those that come out differently.
+
+        A contested line is judged together with the others of its file, and a recorded trial with those of its run.
+        """
+        rows = self._draft.everywhere("records", "source, chain, contested, trial, run_id, copy_of, copy_of_run")
+        found = self._rules.rows(f"SELECT DISTINCT source, contested, run_id FROM {rows} WHERE {condition}")
+        sources = {source for source, _, _ in found if source is not None}
+        contested = f"contested AND source IN {among({source for source, is_contested, _ in found if is_contested})}"
+        recorded = {run for source, _, run in found if source is None}
+        if sources:
+            related, runs = self._rules.related(sources, ())
+            self._rules.load_files(related, runs)
+            for slot in self._holding(f"(source IS NOT NULL AND ({condition})) OR ({contested})"):
+                plain = f"NOT contested AND ({condition})"
+                own = f"SELECT {AS_LINES} FROM {self._draft.readable(slot)}.records WHERE {plain}"
+                rivals = f"FROM {self._draft.everywhere('records', AS_LINES)} WHERE {contested}"
+                self._use_lines(f"{own} UNION ALL {rivals}", runs)
+                self._update(slot, f"({plain}) OR ({contested})", _INGESTED)
+            self._rules.use_lines()
+        if recorded:
+            self._rules.load(recordings=f"run_id IN {among(recorded)}", completions="true", withdrawals="true")
+            for slot in self._holding(chosen := f"source IS NULL AND run_id IN {among(recorded)}"):
+                self._update(slot, chosen, _RECORDED)
+
+    def _holding(self, condition: str) -> Iterator[Slot]:
+        """Each slot is looked up when its turn comes, because an update of another may have replaced it."""
+        for index in range(len(self._draft.of("trials"))):
+            slot = self._draft.of("trials")[index]
+            if self._rules.rows(f"SELECT 1 FROM {self._draft.readable(slot)}.records WHERE {condition} LIMIT 1"):
+                yield slot
+
+    def _update(self, slot: Slot, condition: str, trials: str) -> None:
+        differs = {name: f"r.{name} IS DISTINCT FROM n.{name}" for name in RESOLVED_COLUMNS}
+        self._rules.rows(f"""
+            CREATE OR REPLACE TEMP TABLE changed AS
+            SELECT r.place, r.trial IS NULL <> (n.trial IS NULL) AS flips,
+                {", ".join(f"n.{name}, {test} AS {name}_differs" for name, test in differs.items())}
+            FROM ({trials}) n
+            RIGHT JOIN (SELECT rowid AS place, * FROM {self._draft.readable(slot)}.records WHERE {condition}) r
+                ON {_SAME_ROW}
+            WHERE {" OR ".join(differs.values())}
+        """)
+        ((flips, *flags),) = self._rules.rows("SELECT bool_or(flips), bool_or(COLUMNS('_differs$')) FROM changed")
+        names = [name for name, flag in zip(RESOLVED_COLUMNS, flags, strict=True) if flag]
+        if not names:
+            return
+        if (
+            flips and len(self._draft.of("trials")) > 1
+        ):  # The row that takes a hidden one's place may be in another slot.
+            self._draft.start_epoch()
+        slot = self._draft.writable(slot)
+        table, connection = f"{slots.alias(slot)}.records", self._draft.connection
+        retyped = f"rowid IN (SELECT place FROM changed WHERE {' OR '.join(f'{name}_differs' for name in _TYPED_FROM)})"
+        rows = f"(FROM {table} WHERE trial IS NOT NULL AND {retyped})"
+        keys = self._fields.count(connection, rows, -1) if _TYPED_FROM & {*names} else set()
+        assignments = ", ".join(f"{name} = c.{name}" for name in names)
+        self._rules.rows(f"UPDATE {table} r SET {assignments} FROM changed c WHERE r.rowid = c.place")
+        if _TYPED_FROM & {*names}:
+            keys |= self._fields.count(connection, rows)
+            self._settle_columns()
+            self._fill(slot, [name for name, column in self._columns.items() if column[:2] in keys], retyped)
+
+    def _settle_columns(self) -> None:
+        """Write the typed columns again in every slot where one now has another key or type."""
+        before, self._columns = self._columns, self._fields.columns()
+        outdated = {name for name, column in before.items() if self._columns.get(name) != column}
+        for slot in self._draft.of("trials") if outdated else ():
+            if dropped := outdated & self._draft.columns(slot, "records").keys():
+                slot = self._draft.writable(slot)
+                for name in dropped:
+                    self._rules.rows(f"ALTER TABLE {slots.alias(slot)}.records DROP {identifier(name)}")
+                keys = {before[name][:2] for name in dropped}
+                self._fill(slot, [name for name, column in self._columns.items() if column[:2] in keys], "true")
+                self._draft.start_epoch()
+
+    def _fill(self, slot: Slot, names: list[str], condition: str) -> None:
+        if names:
+            columns, table = {name: self._columns[name] for name in names}, f"{slots.alias(slot)}.records"
+            self._draft.add_columns(slot, "records", {name: column.type for name, column in columns.items()})
+            inputs = "rowid AS place, action, env_params, observation, metric_names"
+            typed = with_values(f"(SELECT {inputs} FROM {table} WHERE trial IS NOT NULL AND {condition})", columns)
+            assignments = ", ".join(f"{name} = n.{name}" for name in map(identifier, names))
+            self._rules.rows(f"UPDATE {table} r SET {assignments} FROM ({typed}) n WHERE r.rowid = n.place")

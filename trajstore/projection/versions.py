@@ -1,0 +1,195 @@
+"""Versions of the tables. A publish adds a numbered folder under `tables/versions/`, and changes nothing in the others.
+
+A version's folder holds its manifest, the slots that were written for it, and a link to each slot that it uses. It is
+prepared under a temporary name and then renamed. Only one rename to a number can succeed, so projectors need no lock.
+
+trajstore reads the newest version. The DuckDB shell reads through the link `tables/shell/current`, so one listing
+gives it all the slots of one version, or an error.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from trajstore.log.disk import Disk, draft_for, draft_suffix
+
+CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
+_MANIFEST = "manifest.json"
+_LINK = "link-"
+# A replaced version is kept for the queries that are reading it: for a minute, or less once there are many.
+GRACE_S, _SHORT_GRACE_S, _MANY = 60.0, 5.0, 100
+
+
+class Slot(msgspec.Struct, frozen=True):
+    """A DuckDB file that never changes. `file` is its path from the folder of versions."""
+
+    kind: str
+    file: str
+    size: int = 0
+    rows: int = 0
+
+
+class Version(msgspec.Struct, frozen=True, kw_only=True):
+    """A manifest. `fields` is the state of the typed columns: see `resolve.fields`.
+
+    `epoch` is part of the links' names. A shell may list one version and open the links of the next, which is harmless
+    while rows only change in place. Any other change starts a new epoch, so such a query fails and is never wrong.
+    """
+
+    number: int
+    epoch: int
+    store_id: str
+    rules_id: str
+    slots: list[Slot]
+    fields: msgspec.Raw
+
+    def of(self, kind: str) -> list[Slot]:
+        return [slot for slot in self.slots if slot.kind == kind]
+
+
+class ClashError(Exception):
+    """Another projector published a version while this one was at work."""
+
+
+def folder_name(number: int) -> str:
+    return f"{number:09d}"
+
+
+class Versions:
+    def __init__(self, tables: Path, disk: Disk) -> None:
+        self.tables = tables
+        self.folder = tables / "versions"
+        self._disk = disk
+
+    def _names(self) -> list[str]:
+        try:
+            return sorted(os.listdir(self.folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def newest(self) -> tuple[int, bytes]:
+        """The number and the manifest of the newest version; 0 and nothing if there is none."""
+        name = max(filter(str.isdecimal, self._names()), default="0")
+        return int(name), self._manifest(name)
+
+    def _manifest(self, name: str) -> bytes:
+        try:
+            return (self.folder / name / _MANIFEST).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+
+    def is_whole(self, version: Version) -> bool:
+        """Whether every slot is there, and the version's folder has exactly the links that a shell should find."""
+        folder, links = self.folder / folder_name(version.number), _links(version)
+        try:
+            found = {name for name in os.listdir(folder) if name.endswith(".duckdb")}
+            paths = [(path, slot) for name, slot in links.items() for path in (folder / name, self.folder / slot.file)]
+            return found == links.keys() and all(path.stat().st_size == slot.size for path, slot in paths)
+        except FileNotFoundError:
+            return False
+
+    def begin(self, number: int) -> Path:
+        """A new folder in which to prepare a version."""
+        draft = draft_for(self.folder / folder_name(number))
+        self._disk.make_folder(self.folder)
+        self._disk.mkdir(draft)
+        return draft
+
+    def publish(self, draft: Path, version: Version) -> bytes:
+        """Make the draft, whose slots are synced, the newest version. Returns its manifest."""
+        manifest = msgspec.json.encode(version)
+        for name, slot in _links(version).items():
+            self._disk.symlink(Path("..", slot.file), draft / name)
+        self._disk.replace_content(draft / _MANIFEST, manifest)
+        try:
+            self._disk.rename(draft, self.folder / folder_name(version.number))
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                raise ClashError from error
+            raise
+        self._disk.sync_path(self.folder)
+        if self.newest()[0] != version.number and self._manifest(folder_name(version.number + 1)) == b"":
+            raise ClashError  # The number was free only because that version had been removed again.
+        return manifest
+
+    def is_shown(self, number: int) -> bool:
+        try:
+            return os.readlink(self.tables / CURRENT) == f"../versions/{folder_name(number)}"
+        except OSError:
+            return False
+
+    def show(self, number: int) -> None:
+        """Point the shell to a version.
+
+        The link gets a second name, which keeps it alive after it is replaced. Otherwise an NFS client that still has
+        it in its cache would get an error, and DuckDB passes over a file that gives an error.
+        """
+        current, draft = self.tables / CURRENT, draft_for(self.tables / CURRENT)
+        if current.is_dir() and not current.is_symlink():  # The store was copied by a program that follows links.
+            self.discard(current)
+        self._disk.make_folder(current.parent)
+        try:
+            self._disk.symlink(Path("../versions", folder_name(number)), draft)
+            with contextlib.suppress(OSError):
+                self._disk.link(draft, self.folder / f"{_LINK}{folder_name(number)}")
+            self._disk.rename(draft, current)
+        finally:
+            with contextlib.suppress(OSError):
+                self._disk.remove(draft)
+
+    def discard(self, folder: Path, keep: frozenset[str] = frozenset()) -> None:
+        """Remove a link, or else the files of a folder except those to `keep`, and then the folder if it is empty."""
+        with contextlib.suppress(OSError):
+            if folder.is_symlink():
+                self._disk.remove(folder)
+            for name in sorted(os.listdir(folder), key=lambda name: name == _MANIFEST):
+                if f"{folder.name}/{name}" not in keep:
+                    self._disk.remove(folder / name)
+            self._disk.rmdir(folder)
+
+    def remove_drafts(self, newest: int, *, locked: bool) -> None:
+        """A draft can no longer be published once its number is taken. Under the lock, this host's are all dead."""
+        for path in (self.tables / CURRENT).parent.glob(f"*{draft_suffix()}") if locked else ():
+            self.discard(path)
+        for name in self._names():
+            number, dot, _ = name.partition(".")
+            if dot and number.isdecimal() and (int(number) <= newest or (locked and name.endswith(draft_suffix()))):
+                self.discard(self.folder / name)
+
+    def remove_old(self) -> None:
+        """Remove the versions that were replaced long enough ago, except for the slots that later versions use."""
+        names = list(filter(str.isdecimal, self._names()))
+        now, oldest_kept = time.time(), 0
+        for index, name in enumerate(names):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                age = now - (self.folder / name / _MANIFEST).stat().st_mtime
+                if age < (min(_SHORT_GRACE_S, GRACE_S) if len(names) - index > _MANY else GRACE_S):
+                    break
+                oldest_kept = index
+        has_expired = any((self.folder / name / _MANIFEST).exists() for name in reversed(names[:oldest_kept]))
+        if has_expired and (version := decode(self._manifest(names[oldest_kept]))):
+            for name in names[:oldest_kept]:
+                self.discard(self.folder / f"{_LINK}{name}")
+                self.discard(self.folder / name, frozenset(slot.file for slot in version.slots))
+
+
+def decode(manifest: bytes) -> Version | None:
+    try:
+        return msgspec.json.decode(manifest, type=Version)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def _links(version: Version) -> dict[str, Slot]:
+    kinds = dict.fromkeys(slot.kind for slot in version.slots)
+    return {
+        f"{kind}-{version.epoch}-{index:06d}.duckdb": slot
+        for kind in kinds
+        for index, slot in enumerate(version.of(kind))
+    }
