@@ -97,7 +97,8 @@ def compact(context: typer.Context, store: StoreOption = None) -> None:
         done = packs.compact(engine.layout, engine.disk)
         engine.projection.publish()
     left = f"; left {plural(done.unfinished, 'unfinished segment')}" if done.unfinished else ""
-    print(f"packed {plural(done.packed, 'segment')} into {plural(done.packs, 'file')}{left}")
+    dead = f", {done.dead:,} of them left by dead writers," if done.dead else ""
+    print(f"packed {plural(done.packed, 'segment')}{dead} into {plural(done.packs, 'file')}{left}")
     _exit_on(done.damage)
 
 

@@ -23,7 +23,7 @@ from urllib.parse import quote, unquote
 
 from trajstore.log import presence
 from trajstore.log.disk import Disk
-from trajstore.log.reader import fresh_status
+from trajstore.log.segment import fresh_status
 
 _HOLDER = re.compile(r"([0-9a-f]{16}),(\d+),([0-9a-f]{32}|),([1-9]\d{0,8}),(\w[\w%-]*|),(.*)", re.ASCII)
 _CLAIM_OR_DRAFT = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{16})?")

@@ -7,19 +7,22 @@ compacting need no lock, can be repeated, and lose nothing if they are killed.
 from __future__ import annotations
 
 import contextlib
+import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from trajstore.errors import NewerFormatError, NotFoundError, StorageError, reason
-from trajstore.log import frames
+from trajstore.log import frames, silence
 from trajstore.log.disk import Disk, draft_for, remove_abandoned_drafts
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
-from trajstore.log.segment import end_of, read_segment
+from trajstore.log.segment import end_of, fresh_status, read_segment
 from trajstore.log.writer import segment_name
 
 PACK_BYTES = 256 << 20
@@ -33,10 +36,17 @@ class Merged:
     damage: list[str] = field(default_factory=list)
 
 
+class _Source(NamedTuple):
+    path: Path
+    status: os.stat_result  # From before it was read.
+    finished: bool
+
+
 @dataclass
 class Compacted:
     packed: int = 0
     packs: int = 0
+    dead: int = 0  # How many of the packed segments were unfinished.
     unfinished: int = 0
     damage: list[str] = field(default_factory=list)
 
@@ -76,55 +86,108 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
 
 
 def compact(layout: Layout, disk: Disk) -> Compacted:
-    """Pack the small finished segments. An unfinished segment is left alone, as its writer may still be running."""
+    """Pack the small finished segments, and the unfinished ones that have long been silent."""
     result = Compacted()
     with _storage_errors("compact", layout):
         remove_abandoned_drafts(layout.log, disk, locked=False)
-        groups: list[list[Path]] = [[]]
+        groups: list[list[_Source]] = [[]]
         room = PACK_BYTES
-        for name in sorted(list_segments(layout.log)):
-            with contextlib.suppress(FileNotFoundError):  # Another compaction has already packed this segment.
-                path = layout.log / name
-                size = path.stat().st_size
-                if size < SMALL_BYTES and _is_finished(path, size, result):
-                    if size > room:
-                        groups.append([])
-                        room = PACK_BYTES
-                    groups[-1].append(path)
-                    room -= size
+        for source in _sources(layout.log, disk, result):
+            if source.status.st_size > room:
+                groups.append([])
+                room = PACK_BYTES
+            groups[-1].append(source)
+            room -= source.status.st_size
         for group in groups:
-            if len(group) > 1:
-                copied: list[Path] = []
+            if len(group) > 1 or not all(source.finished for source in group):
+                copied: list[_Source] = []
                 result.packs += _write_pack(layout.log, _frames_of(group, copied), disk)
-                for path in copied:
-                    disk.remove(path)
-                result.packed += len(copied)
+                for source in copied:
+                    _remove(source, disk, result)
         disk.sync_path(layout.log)
     return result
 
 
-def _is_finished(path: Path, size: int, result: Compacted) -> bool:
-    last = None
-    for item in read_segment(path):
-        if not isinstance(item, Frame):
-            result.damage.append(str(item))
-            return False
-        last = item
-    finished = last is not None and bool(last.header.flags & frames.LAST) and end_of(last) == size
-    result.unfinished += not finished
-    return finished
+def _sources(folder: Path, disk: Disk, result: Compacted) -> Iterator[_Source]:
+    file_time = 0
+    for name in sorted(list_segments(folder)):
+        with contextlib.suppress(FileNotFoundError):  # Another compaction has already packed this segment.
+            path = folder / name
+            status = fresh_status(str(path))
+            small = status.st_size < SMALL_BYTES
+            old = name.endswith(silence.GUARDED_SUFFIX) and silence.long_silent(status, time.time_ns())
+            if not small and (not old or _ends_in_last_frame(path, status.st_size)):
+                continue
+            last = None
+            for item in read_segment(path):
+                if not isinstance(item, Frame):
+                    result.damage.append(str(item))
+                    break
+                last = item
+            else:
+                if last is not None and last.header.flags & frames.LAST and end_of(last) == status.st_size:
+                    yield _Source(path, status, finished=True)
+                elif old and silence.long_silent(status, file_time := file_time or _file_time(folder, disk)):
+                    yield _Source(path, status, finished=False)
+                else:
+                    result.unfinished += 1
 
 
-def _frames_of(paths: list[Path], copied: list[Path]) -> Iterator[Frame]:
-    """Yield each frame of the segments once. A path is added to `copied` when all its frames have been yielded."""
+def _ends_in_last_frame(path: Path, size: int) -> bool:
+    with open(path, "rb") as file:
+        file.seek(max(0, size - len(frames.encode([], bytes(16), 0, frames.LAST))))
+        header = frames.parse_header(file.read(frames.HEADER_SIZE))
+    return header is not None and bool(header.flags & frames.LAST)
+
+
+def _file_time(folder: Path, disk: Disk) -> int:
+    """The present time by the clock that stamps the files, which this host's may be ahead of."""
+    draft = draft_for(folder / "clock")
+    try:
+        disk.close(disk.create(draft))
+        return draft.stat().st_ctime_ns
+    finally:
+        disk.remove(draft)
+
+
+def _frames_of(sources: list[_Source], copied: list[_Source]) -> Iterator[Frame]:
+    """Yield each frame of the segments once. A source is added to `copied` when all its frames have been yielded."""
     seen = Position()
-    for path in paths:
+    for source in sources:
         with contextlib.suppress(FileNotFoundError):
-            items = list(read_segment(path))
-            intact = [item for item in items if isinstance(item, Frame)]
-            yield from (frame for frame in intact if seen.add_frame(frame.header.writer, frame.header.sequence))
-            if intact and len(intact) == len(items) and end_of(intact[-1]) == path.stat().st_size:
-                copied.append(path)
+            end = 0
+            for item in read_segment(source.path):
+                if not isinstance(item, Frame):
+                    break
+                end = end_of(item)
+                if seen.add_frame(item.header.writer, item.header.sequence):
+                    yield item
+            else:
+                if not source.finished or end == source.path.stat().st_size:
+                    copied.append(source)
+
+
+def _remove(source: _Source, disk: Disk, result: Compacted) -> None:
+    """Remove a segment whose frames are in a published pack, unless its writer has come back meanwhile.
+
+    An unfinished one is renamed first. Its writer trusts no frame that it syncs after that, and any earlier one shows
+    in the status. The new name is a segment's too, so the file counts as before if it has to stay.
+    """
+    path = source.path
+    if not source.finished:
+        path = path.with_name(segment_name(uuid.uuid4().bytes, silence.GUARDED_SUFFIX))
+        try:
+            disk.rename(source.path, path)
+            status = fresh_status(str(path))
+            if (status.st_size, status.st_mtime_ns) != (source.status.st_size, source.status.st_mtime_ns):
+                disk.sync_path(path)  # Whoever misses the old name takes its frames to be on disk.
+                result.unfinished += 1
+                return
+        except FileNotFoundError:  # Another compaction was first.
+            return
+    disk.remove(path)
+    result.packed += 1
+    result.dead += not source.finished
 
 
 def _up_to(limit: int, pending: Iterator[Frame]) -> Iterator[Frame]:

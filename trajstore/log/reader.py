@@ -1,7 +1,7 @@
 """Following the whole log: every frame once, from any number of segments, in no particular order.
 
 Checking for new frames costs one `stat` of the folder and one of each unfinished segment. Finished segments cost
-nothing, however many there are.
+nothing, however many there are. Those that are taken for dead (see `silence`) cost nothing until the folder changes.
 """
 
 from __future__ import annotations
@@ -13,20 +13,11 @@ from itertools import filterfalse
 from pathlib import Path
 
 from trajstore.errors import StorageError
-from trajstore.log import clock
+from trajstore.log import clock, silence
 from trajstore.log.frames import LAST, Frame
 from trajstore.log.position import Position
-from trajstore.log.segment import Damage, end_of, read_segment
+from trajstore.log.segment import Damage, end_of, fresh_status, read_segment
 from trajstore.log.writer import SUFFIX
-
-
-def fresh_status(path: str) -> os.stat_result:
-    """An up-to-date `stat`. NFS answers `stat` from a cache that may be a minute old, but asks the server on `open`."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        return os.fstat(fd)
-    finally:
-        os.close(fd)
 
 
 def list_segments(folder: Path) -> list[str]:
@@ -55,38 +46,60 @@ class LogReader:
         self._prefix = f"{folder}{os.sep}"
         # Each unfinished segment, with the size up to which it has been examined.
         self._unfinished: dict[str, int] = {}
+        self._silent: dict[str, int] = {}  # The same for those that are taken for dead.
+        self._watched: dict[str, tuple[int, int]] = {}  # A segment's size, and since when it is known to have had it.
         self._folder_mtime = -1
+        self._folder_ctime = 0
         self._relist_until = 0
 
     def pending(self) -> list[str]:
         """The segments that may hold unread frames."""
         self._list_if_changed()
         names, vanished = [], False
+        now = silence.stopwatch()
         for name, known_size in list(self._unfinished.items()):
             try:
-                if fresh_status(self._prefix + name).st_size > known_size:
-                    names.append(name)
+                status = fresh_status(self._prefix + name)
             except FileNotFoundError:
                 if os.path.islink(self._prefix + name):
                     raise StorageError(f"{self._prefix}{name} is a link to a segment that is missing") from None
-                del self._unfinished[name]  # Compacted: its frames are in a segment that the next listing has.
+                self._forget(name)  # Compacted: its frames are in a segment that the next listing has.
                 self._folder_mtime, vanished = -1, True
+                continue
+            if status.st_size > known_size:
+                names.append(name)
+            elif name.endswith(silence.GUARDED_SUFFIX) and self._is_dead(name, status, now):
+                self._silent[name] = self._unfinished.pop(name)
         return self.pending() if vanished else sorted(names)
+
+    def _is_dead(self, name: str, status: os.stat_result, before_status: int) -> bool:
+        size, since = self._watched.get(name, (-1, 0))
+        if size != status.st_size:
+            since = silence.stopwatch()
+            self._watched[name] = status.st_size, since
+        return before_status - since >= silence.WATCHED_NS or silence.long_silent(status, self._folder_ctime)
+
+    def _forget(self, name: str) -> None:
+        self._unfinished.pop(name, None)
+        self._watched.pop(name, None)
 
     def _list_if_changed(self) -> None:
         try:
-            mtime = fresh_status(self._prefix).st_mtime_ns
+            status = fresh_status(self._prefix)
         except FileNotFoundError:
             return
-        if mtime != self._folder_mtime:
-            self._folder_mtime = mtime
-            self._relist_until = time.monotonic_ns() + clock.tick_ns(mtime)
+        if status.st_mtime_ns != self._folder_mtime:
+            self._folder_mtime, self._folder_ctime = status.st_mtime_ns, status.st_ctime_ns
+            self._relist_until = time.monotonic_ns() + clock.tick_ns(status.st_mtime_ns)
+            # No append that returned is only in these, but one may have been replaced by a longer copy.
+            self._unfinished |= self._silent
+            self._silent.clear()
         elif not self._relist_until:
             return
         elif time.monotonic_ns() > self._relist_until:
             self._relist_until = 0
         for name in filterfalse(self.position.finished.__contains__, _list_folder(self.folder)):
-            if name.endswith(SUFFIX):
+            if name.endswith(SUFFIX) and name not in self._silent:
                 self._unfinished.setdefault(name, self.position.offsets.get(name, 0))
 
     def frames(self) -> Iterator[Frame]:
@@ -122,7 +135,7 @@ class LogReader:
             self.damaged_tails[name] = damaged
         elif last is not None and last.header.flags & LAST and end_of(last) >= size:
             position.advance(name, end_of(last), finished=True)
-            self._unfinished.pop(name, None)
+            self._forget(name)
         else:
             self._unfinished[name] = max(size, position.offsets.get(name, 0))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Generator
 from pathlib import Path
@@ -22,8 +23,26 @@ class Damage(NamedTuple):
         return f"log/{self.segment} at offset {self.offset}: {self.cause}"
 
 
+def fresh_status(path: str) -> os.stat_result:
+    """An up-to-date `stat`. NFS answers `stat` from a cache that may be a minute old, but asks the server on `open`."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.fstat(fd)
+    finally:
+        os.close(fd)
+
+
 def read_segment(path: Path, offset: int = 0) -> Generator[Frame | Damage, None, None]:
     """The intact frames and the damaged places from `offset` to where the file ended when it was opened."""
+    try:
+        yield from _read(path, offset)
+    except OSError as error:
+        if error.errno == errno.ESTALE:  # Over NFS, another host can remove a file that is open here.
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from error
+        raise
+
+
+def _read(path: Path, offset: int) -> Generator[Frame | Damage, None, None]:
     name = path.name
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size

@@ -1,25 +1,35 @@
 """Appending to the log. Each process has a segment of its own, so writers take no shared lock.
 
 When `append` returns, the events are on disk. After any failure the writer abandons its segment, so nothing is ever
-written after a partly written frame.
+written after a partly written frame. It also leaves a segment that others may have taken for dead; see `silence`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from trajstore.errors import StorageError, reason
 from trajstore.events import Event
-from trajstore.log import frames
+from trajstore.log import frames, silence
 from trajstore.log.disk import Disk
 from trajstore.log.forks import on_fork
+from trajstore.log.segment import fresh_status
 
 SUFFIX = ".seg"
+_MOST_COPIES = 10
+
+
+class _Segment(NamedTuple):
+    fd: int
+    path: Path
+    trust: silence.Trust
 
 
 class LogWriter:
@@ -29,7 +39,7 @@ class LogWriter:
         self._folder = folder
         self._disk = disk
         self._lock = threading.Lock()
-        self._fd: int | None = None
+        self._segment: _Segment | None = None
         self._id = b""
         self._sequence = 0
         on_fork(self)
@@ -41,10 +51,15 @@ class LogWriter:
         address and returns them.
         """
         with self._lock:
+            if self._segment is None:
+                self._id, self._sequence = uuid.uuid4().bytes, 0
+            events = events(f"{self._id.hex()}:{self._sequence}") if callable(events) else events
+            frame = frames.encode(events, self._id, self._sequence, frames.ZSTD if compress else 0)
             try:
-                fd = self._start() if self._fd is None else self._fd
-                events = events(f"{self._id.hex()}:{self._sequence}") if callable(events) else events
-                self._write(fd, events, frames.ZSTD if compress else 0)
+                if self._segment is not None and self._segment.trust.lapsed():
+                    self._finish(uuid.uuid4().bytes, 0)  # Under an id of its own, since this writer goes on.
+                self._store(frame)
+                self._sequence += 1
             except BaseException as error:
                 self._abandon()
                 if isinstance(error, OSError):
@@ -71,37 +86,63 @@ class LogWriter:
     def close(self) -> None:
         """Mark the segment finished, so that readers stop looking at it. A later append starts a new one."""
         with self._lock:
-            if self._fd is not None:
-                try:
-                    with contextlib.suppress(OSError):  # Every event is on disk already; the mark only saves work.
-                        self._write(self._fd, [], frames.LAST)
-                finally:
-                    self._abandon()
+            self._finish(self._id, self._sequence)
 
-    def _start(self) -> int:
-        self._id = uuid.uuid4().bytes
-        self._sequence = 0
+    def _store(self, frame: bytes) -> None:
+        """Write the frame until a copy can be trusted. Readers count the copies as one, by writer and number."""
+        for attempt in range(_MOST_COPIES):
+            try:
+                if self._start(frame, attempt) if self._segment is None else self._write(self._segment, frame):
+                    return
+            except OSError as error:
+                if error.errno != errno.ESTALE:  # That is how NFS says that a compaction has removed the segment.
+                    raise
+            self._abandon()
+        raise OSError(errno.ETIMEDOUT, f"{_MOST_COPIES} writes in a row took minutes or lost their file")
+
+    def _start(self, frame: bytes, attempt: int) -> bool:
         self._disk.make_folder(self._folder)
-        self._fd = self._disk.create(self._folder / segment_name(self._id))
-        self._disk.sync_path(self._folder)
-        return self._fd
+        # A name never comes back, even within one millisecond, because readers remember offsets by name.
+        part = f"-{self._sequence}-{attempt}" if self._sequence or attempt else ""
+        path = self._folder / segment_name(self._id, part + silence.GUARDED_SUFFIX)
+        trust = silence.Trust(path)
+        try:
+            self._segment = _Segment(self._disk.create(path), path, trust)
+            trust.created(self._segment.fd)
+            self._disk.sync_path(self._folder)
+            return self._write(self._segment, frame)
+        except BaseException:
+            self._abandon()
+            with contextlib.suppress(OSError):
+                if fresh_status(str(path)).st_size < len(frame):  # A whole frame stays: it may have been read.
+                    self._disk.remove(path)
+            raise
 
-    def _write(self, fd: int, events: Sequence[Event], flags: int) -> None:
-        self._disk.write(fd, frames.encode(events, self._id, self._sequence, flags))
-        self._disk.sync(fd)
-        self._sequence += 1
+    def _write(self, segment: _Segment, frame: bytes) -> bool:
+        started = silence.stopwatch()
+        self._disk.write(segment.fd, frame)
+        self._disk.sync(segment.fd)
+        return segment.trust.renew(started)
+
+    def _finish(self, writer: bytes, sequence: int) -> None:
+        try:
+            with contextlib.suppress(OSError):  # Every event is on disk already; the mark only saves work.
+                if self._segment is not None and self._segment.path.exists():
+                    self._write(self._segment, frames.encode([], writer, sequence, frames.LAST))
+        finally:
+            self._abandon()
 
     def _abandon(self) -> None:
-        fd, self._fd = self._fd, None
-        if fd is not None:
+        segment, self._segment = self._segment, None
+        if segment is not None:
             with contextlib.suppress(OSError):
-                self._disk.close(fd)
+                self._disk.close(segment.fd)
 
     def forked(self) -> None:
         self._lock = threading.Lock()
         self._abandon()
 
 
-def segment_name(unique: bytes) -> str:
+def segment_name(unique: bytes, suffix: str = SUFFIX) -> str:
     """Names sort by age. That is a convenience for people; no result depends on the order."""
-    return f"{time.time_ns() // 1_000_000:014d}-{unique.hex()}{SUFFIX}"
+    return f"{time.time_ns() // 1_000_000:014d}-{unique.hex()}{suffix}"
