@@ -6,6 +6,7 @@ nothing, however many there are. Those that are taken for dead (see `silence`) c
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator
@@ -32,10 +33,21 @@ def _list_folder(folder: Path) -> list[str]:
     """
     try:
         before = os.stat(folder).st_mtime_ns
-        names = os.listdir(folder)
-        return names if fresh_status(str(folder)).st_mtime_ns == before else os.listdir(folder)
+        names = _fresh_listing(folder)
+        return names if fresh_status(str(folder)).st_mtime_ns == before else _fresh_listing(folder)
     except FileNotFoundError:
         return []
+
+
+def _fresh_listing(folder: Path) -> list[str]:
+    """NFSv3 keeps a listing until the folder's time changes, which it does not for a file created in the same tick."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError, AttributeError):  # macOS lacks the call.
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    finally:
+        os.close(fd)
+    return os.listdir(folder)
 
 
 class LogReader:
