@@ -2,6 +2,7 @@
 
 -- One row per non-blank line of a result file, and one per recorded trial. A row never moves and is never deleted.
 -- Each slot also has a column `param:<name>` or `result:<name>` for each parameter and metric of its trials.
+-- A slot that is filled in bulk lacks the columns that are NULL in all its rows. The first slot has them all.
 -- Digests and chains are random bits, so trying to compress them only costs time.
 CREATE TABLE records (
     -- These are never updated. They are NULL for a recorded trial, except that its id is in `chain`.
@@ -33,7 +34,7 @@ CREATE TABLE records (
     observation JSON USING COMPRESSION zstd,
     exact BLOB,
     -- From here on, later events can change a column. All are NULL unless the row counts as a trial.
-    -- None may be a list, because DuckDB updates a list by moving its row.
+    -- `config` is NULL if it is just the action. None may be a list: DuckDB updates a list by moving its row.
     trial BIGINT USING COMPRESSION uncompressed,
     run_id VARCHAR,
     run VARCHAR,
@@ -43,6 +44,7 @@ CREATE TABLE records (
     env_params JSON,
     env_digest BLOB,
     metric_names JSON,
+    metrics JSON,
     extra JSON,
     components VARCHAR,
     components_digest BLOB,
@@ -53,7 +55,7 @@ CREATE TABLE records (
     copy_of_run VARCHAR,
     scope VARCHAR,
     cloudai_key VARCHAR,
-    cloudai_config JSON,
+    config JSON,
     reward_function VARCHAR,
     path VARCHAR,
     job_id BIGINT,

@@ -80,7 +80,7 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
     connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
     real = {}
     for table, columns in migrations.tables().items():
-        stand_in(f"internal.{table}", columns.items())
+        stand_in(f"internal.{table}", (columns | (migrations.NO_FIELDS if table == "records" else {})).items())
         if source:
             real[f"internal.{table}"] = source(table)
     for name in _in_order(definitions(), set()):

@@ -61,16 +61,27 @@ class Draft:
             return self._attached.add(self.folder, replace(slot, file=Path(slot.file).name))
         return self._attached.add(self._versions.folder, slot)
 
+    def whole(self, slot: Slot, table: str) -> str:
+        """SQL for a table of one slot, with all the columns that it may lack, and `rowid`."""
+        lacking = migrations.tables()[table].keys() - self.columns(slot, table).keys()
+        nulls = "".join(f", NULL::{migrations.tables()[table][name]} AS {name}" for name in lacking)
+        return f"(SELECT rowid, *{nulls} FROM {self.readable(slot)}.{table})"
+
     def everywhere(self, table: str, columns: str = "*") -> str:
         """SQL for these columns of all rows of a table."""
-        kind = migrations.kind_of(table)
-        names = [self.readable(slot) for slot in self.of(kind)] or [slots.alias(self.new_slot(kind))]
-        return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {name}.{table}" for name in names) + ")"
+        found = self.of(kind := migrations.kind_of(table)) or [self.new_slot(kind)]
+        parts = (self.whole(slot, table) if kind == "trials" else f"{self.readable(slot)}.{table}" for slot in found)
+        return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {part}" for part in parts) + ")"
 
     def new_slot(self, kind: str, *, is_bulk: bool = False) -> Slot:
+        """A bulk slot of trials gets its columns as they are needed, because even an empty one costs time."""
+        is_sparse = is_bulk and kind == "trials"
+        if is_sparse and not self.of(kind):
+            self.new_slot(kind)  # It gives the views their columns.
         slot = Slot(kind, f"{self._home}/{uuid.uuid4().hex}.slot")
         self._attach(slot, f"BLOCK_SIZE {256 << 10 if is_bulk else 16 << 10}")
-        self.connection.execute(f"USE {slots.alias(slot)}; {migrations.script_for(kind)} USE memory")
+        script = "CREATE TABLE records (source BIGINT);" if is_sparse else migrations.script_for(kind)
+        self.connection.execute(f"USE {slots.alias(slot)}; {script} USE memory")
         self.slots.append(slot)
         return slot
 
@@ -98,14 +109,12 @@ class Draft:
         """The slot for new rows of about `size` bytes, attached for writing."""
         found, is_bulk = self.of(kind), size // _COMPRESSION >= _BULK_BYTES
         self.is_large |= is_bulk
-        if found and found[-1].rows < MAX_ROWS and found[-1].size < MAX_BYTES:
-            is_small = found[-1].size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
-            is_filling = slots.alias(found[-1]) in self._open and (found[-1].size >= _BULK_BYTES or not is_bulk)
-            if is_filling or not found[-1].rows or (is_small and not is_bulk):
-                if found[-1].rows or not is_bulk:
-                    return self.writable(found[-1])
-                self.drop(found[-1])
-        elif found:
+        if found and (last := found[-1]).rows < MAX_ROWS and last.size < MAX_BYTES:
+            is_small = last.size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
+            is_filling = slots.alias(last) in self._open and last.size >= _BULK_BYTES
+            if is_filling or (is_small and not is_bulk):
+                return self.writable(last)
+        if found:
             self.close(found[-1])
         return self.new_slot(kind, is_bulk=is_bulk)
 
@@ -179,10 +188,15 @@ class Draft:
         return {name: str(kind) for name, kind, *_ in described}
 
     def add_columns(self, slot: Slot, table: str, wanted: dict[str, str]) -> None:
-        for name in sorted(wanted.keys() - self.columns(slot, table).keys()) if wanted else ():
-            self.connection.execute(
-                f"ALTER TABLE {slots.alias(slot)}.{table} ADD {database.identifier(name)} {wanted[name]}"
-            )
+        present, name = self.columns(slot, table), f"{slots.alias(slot)}.{table}"
+        added = {
+            column: f"{database.identifier(column)} {wanted[column]}" for column in sorted(wanted.keys() - present)
+        }
+        if len(present) == 1:  # It is a new bulk slot. Only CREATE can say how a column is compressed.
+            definitions = (f"{text} {migrations.compression(table, column)}" for column, text in added.items())
+            self.connection.execute(f"CREATE OR REPLACE TABLE {name} (source BIGINT, {', '.join(definitions)})")
+        elif added:
+            self.connection.execute(";".join(f"ALTER TABLE {name} ADD {text}" for text in added.values()))
 
     def finish(self, fields: bytes) -> Version:
         """Close and sync the slots, and return the manifest."""

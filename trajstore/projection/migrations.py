@@ -14,6 +14,8 @@ _PACKAGE = Path(__file__).parent.parent
 # Each kind of slot has some of the tables, because DuckDB takes longer to open a file for every column in it.
 KINDS = ("events", "trials", "runs")
 _OWN_KIND = {"records": "trials", "resolved_runs": "runs"}
+# A STRUCT cannot be empty, so the first slot has these typed columns until there are real ones.
+NO_FIELDS = {"param:_": "BOOLEAN", "result:_": "BOOLEAN"}
 
 
 def kind_of(table: str) -> str:
@@ -43,3 +45,9 @@ def tables() -> dict[str, dict[str, str]]:
     for name, column, kind in re.findall(r"ALTER TABLE (\w+) ADD COLUMN (\w+) (\w+)", script()):
         found[name][column] = kind
     return found
+
+
+def compression(table: str, column: str) -> str:
+    """The USING COMPRESSION clause of a column, if it has one."""
+    found = re.search(rf"CREATE TABLE {table} \([^;]*?\s{re.escape(column)} \w+ (USING COMPRESSION \w+)", script())
+    return found[1] if found else ""

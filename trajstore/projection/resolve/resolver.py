@@ -29,6 +29,7 @@ class Resolver:
         self._draft = draft
         self._rules = Rules(draft)
         self._trials = TrialTable(draft, self._rules, fields)
+        self._facts: dict[int, set[int]] = {}  # See `Rules.file_facts`.
         self._runs: set[str] = set()
         self._writers: set[int] = set()
         self._mirroring: set[str] = set()  # Recorded runs whose mirror files may now repeat more of their trials.
@@ -47,10 +48,10 @@ class Resolver:
         described = {event.source for event in (*read, *found[events.SourceDescribed])}
         configured = {event.run_id for event in (*read, *found[events.RunConfigured])}
         sources, runs = self._rules.related(described, configured)
-        before: set[tuple[int, int]] = set()
-        if sources:
+        stored = self._rules.column("reads", "source", f"source IN {among(sources)}") if sources else set()
+        if not stored <= self._facts.keys():
             self._rules.load_files(sources, runs)
-            before = self._rules.file_facts()
+            self._facts |= self._rules.file_facts()
         fresh, overlapping, known = lines.divide(self._draft, read)
         if read:
             self._draft.insert("reads", list(map(lines.read_of, read)))
@@ -60,7 +61,10 @@ class Resolver:
             self._add_recorded(recorded)
         if sources:
             self._rules.load_files(sources, runs)
-            self._touched["source"] |= {source for source, _ in before - self._rules.file_facts()} if before else set()
+            if stored:
+                facts = self._rules.file_facts()
+                self._touched["source"] |= {source for source in stored if not self._facts[source] <= facts[source]}
+                self._facts |= facts
             self._add_lines(fresh, overlapping, runs)
 
         self._runs |= runs
@@ -110,6 +114,7 @@ class Resolver:
         conditions += [f"(contested AND source IN {among(self._contested)})"] if self._contested else []
         if conditions:
             self._trials.resolve_again(" OR ".join(conditions))
+        self._trials.finish()
         if self._writers:
             self._runs |= rules.column("openings", "run_id", f"writer IN {among(self._writers)}")
         if self._runs:

@@ -15,7 +15,7 @@ from trajstore.projection import catalog, migrations
 from trajstore.projection.database import Connection, among
 from trajstore.projection.draft import Draft
 
-_RULES = ("internal.trial_rules", "internal.run_rules", "internal.metrics", "internal.settings_of")
+_RULES = ("internal.trial_rules", "internal.run_rules", "internal.settings_of")
 _INPUTS = ["reads", "descriptions", "configurations", "annotations", "withdrawals"]
 _INPUTS += ["openings", "sightings", "recordings", "completions"]
 _RECORDS = list(migrations.tables()["records"])
@@ -25,8 +25,8 @@ LINE_TYPES = {name: migrations.tables()["records"][stored] for name, stored in L
 RESOLVED_COLUMNS = _RECORDS[_RECORDS.index("trial") :]
 AS_LINES = ", ".join(f"{stored} AS {name}" for name, stored in LINE_COLUMNS.items())
 _FILE_FACTS = """
-    SELECT source, hash(f.used, f.has_trials, f.run_id, f.run, f.traits, f.started_at, f.first_seen, v)
-    FROM internal.attempts v JOIN internal.files f USING (source)
+    SELECT source, list(hash(f.used, f.has_trials, f.run_id, f.run, f.traits, f.started_at, f.first_seen, v))
+    FROM internal.attempts v JOIN internal.files f USING (source) GROUP BY source
 """
 
 
@@ -101,9 +101,9 @@ class Rules:
         chosen = f"source IN {among(sources)}" if sources else None
         self.load(reads=chosen, descriptions=chosen, configurations=f"run_id IN {among(runs)}")
 
-    def file_facts(self) -> set[tuple[int, int]]:
-        """For each version of each loaded file, the source and a hash of all that its rows inherit from it."""
-        return set(self.rows(_FILE_FACTS)) if self.rows("FROM internal.reads LIMIT 1") else set()
+    def file_facts(self) -> dict[int, set[int]]:
+        """For each loaded source and each of its versions, a hash of all that its rows inherit."""
+        return {source: set(hashes) for source, hashes in self.rows(_FILE_FACTS)}
 
     def mirrored_in(self, runs: Collection[str]) -> set[str]:
         """The recorded runs whose mirror files are these ingested runs."""

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from trajstore.projection import slots
+from trajstore.projection import migrations, slots
 from trajstore.projection.database import among, identifier
 from trajstore.projection.draft import Draft
+from trajstore.projection.migrations import NO_FIELDS
 from trajstore.projection.resolve.fields import Fields, with_values
 from trajstore.projection.resolve.rules import AS_LINES, LINE_COLUMNS, RESOLVED_COLUMNS, Rules
 from trajstore.projection.versions import Slot
 
 _STAGED_BYTES = 4 << 20  # Copying fewer bytes than this is cheaper than running the rules on them more than once.
-_TYPED_FROM = {"trial", "env_params", "metric_names"}  # The columns that decide the typed ones, and can change.
+_TYPES = migrations.tables()["records"]
+_TYPED_FROM = {"trial", "env_params", "metrics"}  # The columns that decide the typed ones, and can change.
 _INGESTED = "FROM internal.trial_rules WHERE source IS NOT NULL"
 _RECORDED = "FROM internal.trial_rules WHERE source IS NULL"
 _SAME_ROW = "r.chain = n.chain AND r.source IS NOT DISTINCT FROM n.source AND r.tail IS NOT DISTINCT FROM n.tail"
@@ -31,10 +33,9 @@ class TrialTable:
         slot, added = self._add(_INGESTED, size)
         if added < count:
             stored = ", ".join(f"{name} AS {column}" for name, column in LINE_COLUMNS.items())
-            trials = f"SELECT source, chain, tail FROM ({_INGESTED})"
-            others = f"SELECT {stored} FROM internal.lines r" + (
-                f" ANTI JOIN ({trials}) n ON {_SAME_ROW}" if added else ""
-            )
+            others = f"SELECT {stored} FROM internal.lines r"
+            others += f" ANTI JOIN (SELECT source, chain, tail FROM ({_INGESTED})) n ON {_SAME_ROW}" if added else ""
+            self._draft.add_columns(slot, "records", {name: _TYPES[name] for name in LINE_COLUMNS.values()})
             self._draft.add(slot, "records", others)
         self._rules.use_lines()
 
@@ -63,12 +64,19 @@ class TrialTable:
         if size < _STAGED_BYTES:
             self._rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS {trials}")
             relation = "staged"
-        keys = self._fields.count(self._draft.connection, relation)
+        keys, used = self._fields.count(self._draft.connection, relation, watch=list(_TYPES))
         self._settle_columns()
-        columns = {name: column for name, column in self._columns.items() if column[:2] in keys}
+        typed = {name: column for name, column in self._columns.items() if column[:2] in keys}
+        kept = {name: kind for name, kind in _TYPES.items() if name in used or name == "chain"}
         slot = self._draft.last("trials", size)
-        self._draft.add_columns(slot, "records", {name: column.type for name, column in columns.items()})
-        return slot, self._draft.add(slot, "records", with_values(relation, columns), size)
+        self._draft.add_columns(slot, "records", kept | {name: column.type for name, column in typed.items()})
+        return slot, self._draft.add(slot, "records", with_values(relation, kept, typed), size)
+
+    def finish(self) -> None:
+        empty = {name: column.type for name, column in self._columns.items() if name in NO_FIELDS and not column.key}
+        first = (self._draft.of("trials") or [self._draft.new_slot("trials")])[0]
+        if empty and empty.keys() - self._draft.columns(first, "records").keys():
+            self._draft.add_columns(self._draft.writable(first), "records", empty)
 
     def resolve_again(self, condition: str) -> None:
         """Run the rules on the stored rows that meet a condition, and update those that come out differently.
@@ -85,7 +93,7 @@ class TrialTable:
             self._rules.load_files(related, runs)
             for slot in self._holding(f"(source IS NOT NULL AND ({condition})) OR ({contested})"):
                 plain = f"NOT contested AND ({condition})"
-                own = f"SELECT {AS_LINES} FROM {self._draft.readable(slot)}.records WHERE {plain}"
+                own = f"SELECT {AS_LINES} FROM {self._draft.whole(slot, 'records')} WHERE {plain}"
                 rivals = f"FROM {self._draft.everywhere('records', AS_LINES)} WHERE {contested}"
                 self._use_lines(f"{own} UNION ALL {rivals}", runs)
                 self._update(slot, f"({plain}) OR ({contested})", _INGESTED)
@@ -99,7 +107,7 @@ class TrialTable:
         """Each slot is looked up when its turn comes, because an update of another may have replaced it."""
         for index in range(len(self._draft.of("trials"))):
             slot = self._draft.of("trials")[index]
-            if self._rules.rows(f"SELECT 1 FROM {self._draft.readable(slot)}.records WHERE {condition} LIMIT 1"):
+            if self._rules.rows(f"SELECT 1 FROM {self._draft.whole(slot, 'records')} WHERE {condition} LIMIT 1"):
                 yield slot
 
     def _update(self, slot: Slot, condition: str, trials: str) -> None:
@@ -109,7 +117,7 @@ class TrialTable:
             SELECT r.place, r.trial IS NULL <> (n.trial IS NULL) AS flips,
                 {", ".join(f"n.{name}, {test} AS {name}_differs" for name, test in differs.items())}
             FROM ({trials}) n
-            RIGHT JOIN (SELECT rowid AS place, * FROM {self._draft.readable(slot)}.records WHERE {condition}) r
+            RIGHT JOIN (SELECT rowid AS place, * FROM {self._draft.whole(slot, "records")} WHERE {condition}) r
                 ON {_SAME_ROW}
             WHERE {" OR ".join(differs.values())}
         """)
@@ -122,14 +130,15 @@ class TrialTable:
         ):  # The row that takes a hidden one's place may be in another slot.
             self._draft.start_epoch()
         slot = self._draft.writable(slot)
+        self._draft.add_columns(slot, "records", {name: _TYPES[name] for name in names})
         table, connection = f"{slots.alias(slot)}.records", self._draft.connection
         retyped = f"rowid IN (SELECT place FROM changed WHERE {' OR '.join(f'{name}_differs' for name in _TYPED_FROM)})"
-        rows = f"(FROM {table} WHERE trial IS NOT NULL AND {retyped})"
-        keys = self._fields.count(connection, rows, -1) if _TYPED_FROM & {*names} else set()
+        rows = f"(FROM {self._draft.whole(slot, 'records')} WHERE trial IS NOT NULL AND {retyped})"
+        keys = self._fields.count(connection, rows, -1).keys if _TYPED_FROM & {*names} else set()
         assignments = ", ".join(f"{name} = c.{name}" for name in names)
         self._rules.rows(f"UPDATE {table} r SET {assignments} FROM changed c WHERE r.rowid = c.place")
         if _TYPED_FROM & {*names}:
-            keys |= self._fields.count(connection, rows)
+            keys |= self._fields.count(connection, rows).keys
             self._settle_columns()
             self._fill(slot, [name for name, column in self._columns.items() if column[:2] in keys], retyped)
 
@@ -150,7 +159,7 @@ class TrialTable:
         if names:
             columns, table = {name: self._columns[name] for name in names}, f"{slots.alias(slot)}.records"
             self._draft.add_columns(slot, "records", {name: column.type for name, column in columns.items()})
-            inputs = "rowid AS place, action, env_params, observation, metric_names"
-            typed = with_values(f"(SELECT {inputs} FROM {table} WHERE trial IS NOT NULL AND {condition})", columns)
+            rows = f"(FROM {self._draft.whole(slot, 'records')} WHERE trial IS NOT NULL AND {condition})"
+            typed = with_values(rows, ["rowid AS place"], columns)
             assignments = ", ".join(f"{name} = n.{name}" for name in map(identifier, names))
             self._rules.rows(f"UPDATE {table} r SET {assignments} FROM ({typed}) n WHERE r.rowid = n.place")

@@ -3,15 +3,15 @@
 -- The reward is the one that a run with the reward function `$function` and the metrics `$names` would get.
 SELECT
     run, step,
-    internal.reward_as($function::VARCHAR, $names::VARCHAR[], reward, reward_function, named) AS reward,
+    internal.reward_as($function::VARCHAR, $names::VARCHAR[], reward, reward_function, metrics) AS reward,
     action,
     coalesce(env_params, '{}'::JSON) AS env_params,
     observation,
-    named AS metrics,
+    metrics,
     0 AS samples,
     scope, identity, run_id, attempt, position,
     internal.trial_id(trial) AS trial_id,
     job_key, status, error, measured_at
-FROM (SELECT *, internal.metrics(observation, metric_names) AS named FROM internal.servable)
+FROM internal.servable
 WHERE (action_digest = $action AND identity = $identity) OR list_contains($jobs::VARCHAR[], cloudai_key)
 ORDER BY trial_order

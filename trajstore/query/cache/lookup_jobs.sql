@@ -3,7 +3,7 @@
 SELECT job_key, config, run, step
 FROM (
     SELECT
-        cloudai_key AS job_key, any_value(cloudai_config) AS config,
+        cloudai_key AS job_key, any_value(config) AS config,
         arg_min(run, trial_order) AS run, arg_min(step, trial_order) AS step, min(trial_order) AS trial_order
     FROM internal.servable
     WHERE cloudai_key IS NOT NULL AND (status = 'ok' OR $failures)

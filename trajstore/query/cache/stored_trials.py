@@ -125,7 +125,7 @@ def _selection(scope: str, key: Key | None = None) -> tuple[str, str]:
         columns = f"{_COLUMNS}, internal.digests(action_digest, env_digest, components_digest) AS key"
         where, narrowed = f"scope = {spelled(scope)}", f"action_digest = unhex('{(key or b'')[:DIGEST_SIZE].hex()}')"
     else:
-        named = _COLUMNS.replace("observation", "internal.metrics(observation, metric_names) AS observation")
+        named = _COLUMNS.replace("observation", "metrics AS observation")
         columns = f"{named}, unhex(rpad(cloudai_key, {2 * _KEY_SIZE}, '0')) AS key"
         where, narrowed = "cloudai_key IS NOT NULL", f"cloudai_key = '{(key or b'')[:DIGEST_SIZE].hex()}'"
     return columns, where if key is None else f"{where} AND {narrowed} AND key = unhex('{key.hex()}')"

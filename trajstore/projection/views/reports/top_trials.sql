@@ -14,11 +14,14 @@ WITH
         FROM candidates JOIN cutoffs USING (run_id)
         WHERE badness <= cutoff
         QUALIFY rank <= k
-    )
-SELECT
-    rank,
-    value,
-    -- include trial_columns
+    ),
+    chosen AS (
+        SELECT
+            rank,
+            value,
+            -- include trial_columns
+            COLUMNS(':')
+        FROM internal.records JOIN best USING (run_id, trial)
+        ORDER BY run, run_id, rank
+    ),
     -- include typed_columns
-FROM internal.typed_trials JOIN best USING (run_id, trial)
-ORDER BY run, run_id, rank

@@ -6,7 +6,7 @@
     action,  -- The configuration that was tried.
     coalesce(env_params, '{}'::JSON) AS env_params,  -- The sampled environment values.
     observation,  -- The observation as given.
-    internal.metrics(observation, metric_names::VARCHAR[]) AS metrics,  -- The observation by metric name; NULL if the names are unknown.
+    metrics,  -- The observation by metric name; NULL if the names are unknown.
     coalesce(extra, '{}'::JSON) AS extra,  -- Further columns of the file, or the fields of typed components.
     reward,  -- As given, never negated. NULL if it was missing; it can be NaN or infinite.
     status,  -- ok, failed, rejected or pruned; running for an Optuna trial that has not ended.
@@ -23,7 +23,7 @@
     make_timestamp(ended_at // 1000) AS ended_at,  -- When the trial ended, in UTC, where that is known.
     internal.trial_id(trial) AS trial_id,  -- The trial's id.
     internal.job_key(scope, run_id, cloudai_key, identity) AS job_key,  -- Equal for trials that ran the same job, whichever keys were swept. NULL if that is unknown: no reuse outside the run.
-    coalesce(cloudai_config, internal.settings_of(action, env_params)) AS config,  -- The settings in effect, swept or not, as far as they are known.
+    coalesce(config, action) AS config,  -- The settings in effect, swept or not, as far as they are known.
     path,  -- The folder with the job's output, where it was first seen.
     job_id,  -- Slurm's id of the job.
     node_info,  -- What the job found on its first node, such as the driver's and NCCL's versions.

@@ -18,7 +18,9 @@ WITH
         FROM internal.retracted
     )
 SELECT
-    u.* EXCLUDE (job_system, job_settings) REPLACE (to_json(metric_names) AS metric_names),
+    u.* EXCLUDE (job_system, job_settings, cloudai_config) REPLACE (to_json(metric_names) AS metric_names),
+    internal.metrics(observation, metric_names) AS metrics,
+    coalesce(cloudai_config, if(env_params IS NULL, NULL, internal.settings_of(action, env_params))) AS config,
     u.run_id IN (SELECT unnest(run_ids) FROM withdrawn)
         OR u.trial IN (SELECT unnest(trial_keys) FROM withdrawn)
         OR coalesce(u.copy_of_run, '') IN (SELECT unnest(run_ids) FROM withdrawn)
