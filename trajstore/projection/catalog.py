@@ -18,6 +18,7 @@ from trajstore.projection.database import Connection, literal
 _FOLDER = Path(__file__).with_name("views")
 _COLUMN_COMMENT = re.compile(r"(\w+)\"?,? +-- (.*)")
 _REFERENCE = re.compile(r"(?:internal\"?\.\"?)?\w+")
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|if\(|\w+|.""", re.DOTALL | re.IGNORECASE)
 
 
 @cache
@@ -84,7 +85,7 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
         if source:
             real[f"internal.{table}"] = source(table)
     for name in _in_order(definitions(), set()):
-        code = _code(name)
+        code = _portable(_code(name))
         if code.startswith("CREATE"):
             connection.execute(code.replace("CREATE", "CREATE OR REPLACE", 1))
         elif name.startswith("internal."):
@@ -95,6 +96,24 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
     _add_comments(connection)
     for name, code in reversed(real.items()):
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
+
+
+def _portable(code: str) -> str:
+    """Spell each `if(a, b, c)` as a CASE. DuckDB 2.0 would store it as a call of a function that 1.5 lacks."""
+    pieces: list[str] = []
+    brackets: list[list[str]] = []  # For each open bracket, the words that will replace its commas and its end.
+    for token in _TOKEN.findall(code):
+        if token.lower() == "if(":
+            brackets.append([" END)", " ELSE", " THEN"])
+            token = "(CASE WHEN "
+        elif token in ("(", "[", "{"):
+            brackets.append([])
+        elif token in (")", "]", "}"):
+            token = "".join(brackets.pop()) or token
+        elif token == "," and brackets and brackets[-1]:
+            token = brackets[-1].pop()
+        pieces.append(token)
+    return "".join(pieces)
 
 
 def live(tables: Path) -> Callable[[str], str]:
