@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from helpers import DUCKDB, OLD_DUCKDB
 from hypothesis import settings
 
 from trajstore import Store
@@ -28,6 +29,18 @@ def corpus():
     if not path.is_dir():
         pytest.skip("the corpus is not beside the project")
     return path
+
+
+@pytest.fixture(scope="session")
+def old_duckdb():
+    if not OLD_DUCKDB.exists():
+        pytest.skip("no DuckDB 1.5 shell: run `make old-shell`")
+    return OLD_DUCKDB
+
+
+@pytest.fixture(params=["current shell", "1.5 shell"])
+def any_duckdb(request):
+    return DUCKDB if request.param == "current shell" else request.getfixturevalue("old_duckdb")
 
 
 @pytest.fixture(params=["small log", "memo", "memo and tail"])

@@ -1,15 +1,19 @@
 """The stock DuckDB shell on store.duckdb."""
 
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import duckdb_cli
+import live_shell
 import pytest
-from helpers import DUCKDB, HEADER, PLAIN, cli, row, write
+from helpers import DUCKDB, HEADER, PLAIN, cli, row, slot_files, write
 
 from trajstore import Store
-from trajstore.errors import StorageError
+from trajstore.cli.shell import _duckdb_program
+from trajstore.errors import NotFoundError, StorageError
 
 
 def ask(root, query):
@@ -95,3 +99,52 @@ def test_views_and_columns_carry_comments(store):
 def test_the_shell_command_is_read_only(store):
     ingest_row(store, 1)
     assert "read-only" in cli("shell", "-c", "CREATE TABLE t (x INT)", status=1).stderr
+
+
+def fake_duckdb(folder, version):
+    write(f"{folder}/duckdb", f'#!/bin/sh\necho "{version} (Name) {folder}"\n').chmod(0o755)
+    return str(Path(folder).resolve())
+
+
+def test_the_shell_command_takes_the_first_shell_that_is_new_enough(store):
+    versions = {"broken": "no", "old": "v1.4.3", "fit": "v1.10.0-dev7", "newer": "v2.0.1"}
+    path = ":".join(fake_duckdb(*pair) for pair in versions.items())
+    assert cli("shell", env=os.environ | {"PATH": path}).stdout.split()[-1] == "fit"
+
+
+def test_without_a_shell_that_is_new_enough_the_command_says_what_it_found(monkeypatch):
+    monkeypatch.setattr("sys.executable", str(Path("python").resolve()))
+    monkeypatch.setenv("PATH", str(Path("nowhere").resolve()))
+    with pytest.raises(NotFoundError, match="is not installed"):
+        _duckdb_program()
+    monkeypatch.setenv("PATH", fake_duckdb("old", "v1.4.3"))
+    with pytest.raises(NotFoundError, match=r"needs DuckDB 1\.5 or later, but .*/old/duckdb is 1\.4\.3: .*pip install"):
+        _duckdb_program()
+
+
+@pytest.mark.parametrize("lost", ["first slot", "last slot", "list"])
+def test_a_missing_file_is_an_error_and_never_fewer_rows(store, any_duckdb, lost, monkeypatch):
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 1)
+    ingest_row(store, 1)
+    ingest_row(store, 2)
+    first, last = slot_files(store.path, "trials")
+    path = {"first slot": first, "last slot": last, "list": store.path / "tables/shell/current/slots.json"}[lost]
+    path.unlink()
+    command = [any_duckdb, *PLAIN, "-readonly", store.path / "store.duckdb", "-c", "SELECT count(*) FROM trials"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert path.name in done.stderr
+
+
+@pytest.mark.parametrize("stalled", [False, True], ids=["many slots", "one slot, stalled opens"])
+def test_a_live_shell_is_never_wrong(any_duckdb, stalled, tmp_path):
+    """A stall lets a publish come between DuckDB's two opens of a slot."""
+    command = [any_duckdb]
+    if stalled:
+        stall = ["strace", "-f", "--seccomp-bpf", "-o", os.devnull, "-e", "trace=openat"]
+        if not shutil.which("strace") or subprocess.run([*stall, "true"]).returncode:
+            pytest.skip("no working strace")
+        binary = Path(duckdb_cli.__file__).with_name("duckdb") if any_duckdb == DUCKDB else any_duckdb
+        command = [*stall, "-e", "inject=openat:delay_enter=40000", binary]
+    outcome = live_shell.check(command, tmp_path / "live", max_rows=10**5 if stalled else 20, seconds=5)
+    assert not outcome.wrong and not outcome.failures, str(outcome)

@@ -92,9 +92,8 @@ def test_compact_merges_small_slots(root):
     assert steps(root, "SELECT params.x FROM trials ORDER BY step") == STEPS
 
 
-def stray_copy(path):
-    folder = path.parents[2] / "shell/current"
-    shutil.copy(path, folder / "trials-backup.duckdb")
+def empty_the_list(path):
+    (path.parents[2] / "shell/current/slots.json").write_bytes(b"")
 
 
 @pytest.mark.parametrize(
@@ -107,7 +106,7 @@ def stray_copy(path):
         pytest.param(lambda path: os.truncate(path, path.stat().st_size // 2), id="cut"),
         pytest.param(damage_values, id="flipped"),
         pytest.param(lambda path: (path.unlink(), duckdb.connect(path).close()), id="another database"),
-        pytest.param(stray_copy, id="stray copy"),
+        pytest.param(empty_the_list, id="empty list"),
     ],
 )
 def test_a_harmed_slot_heals_from_the_log(root, harm):

@@ -1,5 +1,7 @@
 """What many test files need."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "trajstore"]
 DUCKDB = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or "duckdb"
+OLD_DUCKDB = Path(os.environ.get("OLD_DUCKDB") or Path(sys.prefix, "duckdb-1.5/duckdb_cli/duckdb"))  # `make old-shell`
 PLAIN = ["-init", "/dev/null", "-batch", "-list", "-noheader"]
 HEADER = "step,action,reward,observation\n"
 
@@ -50,4 +53,5 @@ def snapshot(store, views=("runs", "trials", "best_trials", "sources", "bad_line
 
 def slot_files(root, kind):
     """The files behind the shell's slots of one kind: events, trials or runs."""
-    return [path.resolve() for path in sorted(Path(root).glob(f"tables/shell/current/{kind}-*.duckdb"))]
+    slots = json.loads(Path(root, "tables/shell/current/manifest.json").read_bytes())["slots"]
+    return [Path(root, "tables/versions", slot["file"]).resolve() for slot in slots if slot["kind"] == kind]

@@ -1,9 +1,7 @@
-"""Commands that read: `sql`, `shell`, `runs` and `show`."""
+"""Commands that read: `sql`, `runs` and `show`."""
 
 from __future__ import annotations
 
-import os
-import shutil
 import sys
 from typing import Annotated
 
@@ -11,7 +9,7 @@ import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, tell, tell_rest
-from trajstore.errors import NotFoundError, StorageError
+from trajstore.errors import NotFoundError
 from trajstore.report.wording import plural
 
 
@@ -28,29 +26,6 @@ def sql(
         raise typer.BadParameter("the query is empty; try 'show tables'", param_hint="QUERY")
     with opened(context, store) as engine:
         print_result(engine.sql(text), form)
-
-
-@app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
-)
-def shell(context: typer.Context, store: StoreOption = None) -> None:
-    """Open the real DuckDB shell on the store, read-only. Further arguments go to the shell."""
-    program = _duckdb_program()
-    with opened(context, store) as engine:
-        try:
-            engine.projection.publish(wait_s=5)
-        except StorageError as error:
-            if not engine.projection.catalog_is_current():  # A stale catalog may point to another store's files.
-                raise
-            tell(f"warning: the shell may not show the latest rows: {error}")
-    os.execv(program, [program, "-readonly", str(engine.layout.catalog), *context.args])
-
-
-def _duckdb_program() -> str:
-    program = shutil.which("duckdb") or shutil.which("duckdb", path=os.path.dirname(sys.executable))
-    if program is None:
-        raise NotFoundError("the DuckDB shell is not installed: put `duckdb` on PATH, or run `pip install duckdb-cli`")
-    return program
 
 
 @app.command()

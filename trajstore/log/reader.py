@@ -33,13 +33,13 @@ def _list_folder(folder: Path) -> list[str]:
     """
     try:
         before = os.stat(folder).st_mtime_ns
-        names = _fresh_listing(folder)
-        return names if fresh_status(str(folder)).st_mtime_ns == before else _fresh_listing(folder)
+        names = fresh_listing(folder)
+        return names if fresh_status(str(folder)).st_mtime_ns == before else fresh_listing(folder)
     except FileNotFoundError:
         return []
 
 
-def _fresh_listing(folder: Path) -> list[str]:
+def fresh_listing(folder: Path) -> list[str]:
     """NFSv3 keeps a listing until the folder's time changes, which it does not for a file created in the same tick."""
     fd = os.open(folder, os.O_RDONLY)
     try:

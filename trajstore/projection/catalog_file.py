@@ -40,7 +40,8 @@ def _stamp(tables: Path, file: Path) -> bytes:
 
 @cache
 def _fingerprint(tables: Path) -> bytes:
-    return blake2b(repr((str(tables), catalog.definitions(), migrations.script())).encode()).hexdigest().encode()
+    parts = database.scan(tables, "records"), catalog.definitions(), migrations.script()
+    return blake2b(repr(parts).encode()).hexdigest().encode()
 
 
 def template() -> bytes | None:

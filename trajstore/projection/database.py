@@ -11,7 +11,7 @@ import duckdb
 
 from trajstore.log.forks import leak_on_fork
 from trajstore.projection import migrations
-from trajstore.projection.versions import CURRENT
+from trajstore.projection.versions import CURRENT, SLOT_LIST
 
 Connection = duckdb.DuckDBPyConnection
 _LISTED = 20
@@ -34,17 +34,27 @@ def identifier(name: str) -> str:
 
 
 def scan(folder: Path, table: str) -> str:
-    """A table function that reads `table` from whichever version in `folder` is current when the query starts.
+    """A table function that reads `table` from whichever version in `folder` is current when the query is bound.
+
+    DuckDB opens a file once for its columns and statistics and again to scan it. If the name has come to mean another
+    file by then, answers are wrong or the shell dies. So the slots are opened by their own names, from the version's
+    list. A table function takes no subquery, so the list is the name of a column, and is picked out of a query's plan.
 
     The brackets make DuckDB list the link's folder. An NFS client then asks the server, and does not use a cached link.
+    With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step.
     """
-    pattern = f"{CURRENT[:-1]}[{CURRENT[-1]}]/{migrations.kind_of(table)}-*.duckdb"
-    return _read_duckdb(f"{glob.escape(str(folder))}/{pattern}", table)
-
-
-def _read_duckdb(pattern: str, table: str) -> str:
-    # With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step.
-    return f"read_duckdb({literal(pattern)}, table_name = '{table}', union_by_name = true, hive_partitioning = false)"
+    root = glob.escape(str(folder))
+    slot_list = literal(f"{root}/{CURRENT[:-1]}[{CURRENT[-1]}]/{SLOT_LIST}")
+    describe = literal(f"DESCRIBE FROM read_json({slot_list}, hive_partitioning = false)")
+    files = (
+        f"list_transform(regexp_extract_all(plan, '{migrations.kind_of(table)}:(\\d+/\\w+\\.slot)', 1), "
+        f"lambda file: {literal(f'{root}/versions/')} || file)"
+    )
+    checked = f"""CASE WHEN starts_with(plan, '{{"error":true') THEN error(plan ->> 'error_message') ELSE {files} END"""
+    return (
+        f"read_duckdb(list_transform([json_serialize_plan({describe})], lambda plan: {checked})[1], "
+        f"table_name = '{table}', union_by_name = true, hive_partitioning = false)"
+    )
 
 
 def attach_for_writing(connection: Connection, path: Path, name: str, *options: str) -> None:

@@ -28,7 +28,7 @@ from trajstore.log.segment import Damage
 from trajstore.projection import catalog_file, slots
 from trajstore.projection.lock import locked
 from trajstore.projection.projector import Projector
-from trajstore.projection.versions import ClashError, Version, Versions, folder_name
+from trajstore.projection.versions import ClashError, Version, Versions
 
 _READER_WAIT_S = 5
 _WRITER_WAIT_S = 120
@@ -175,10 +175,10 @@ class Projection:
                 log = LogReader(self._layout.log, Position())
                 deque(log.frames(), maxlen=0)
                 if is_lost := bool(log.position.lacks(before)):
-                    shown = self._shared.versions.folder / folder_name(self._shared.version.number)
-                    shutil.copytree(
-                        shown, kept, ignore=lambda _, names: [n for n in names if not n.endswith(".duckdb")]
-                    )
+                    kept.mkdir()
+                    for index, slot in enumerate(self._shared.version.slots):
+                        copy = kept / f"{slot.kind}-{index:06d}.duckdb"
+                        shutil.copyfile(self._shared.versions.folder / slot.file, copy)
             except OSError as error:
                 raise StorageError(f"cannot rebuild {self._layout.tables}: {reason(error)}") from error
             self._shared.rebuild(_WRITER_WAIT_S)

@@ -1,10 +1,10 @@
 """Versions of the tables. A publish adds a numbered folder under `tables/versions/`, and changes nothing in the others.
 
-A version's folder holds its manifest, the slots that were written for it, and a link to each slot that it uses. It is
+A version's folder holds its manifest, the slots that were written for it, and a list of all that it uses. It is
 prepared under a temporary name and then renamed. Only one rename to a number can succeed, so projectors need no lock.
 
-trajstore reads the newest version. The DuckDB shell reads through the link `tables/shell/current`, so one listing
-gives it all the slots of one version, or an error.
+trajstore reads the newest version. The DuckDB shell reads the list through the link `tables/shell/current`, and then
+opens the slots by their own names, so a scan sees all of one version or fails. See `database.scan`.
 """
 
 from __future__ import annotations
@@ -18,8 +18,10 @@ from pathlib import Path
 import msgspec
 
 from trajstore.log.disk import Disk, draft_for, draft_suffix
+from trajstore.log.reader import fresh_listing
 
 CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
+SLOT_LIST = "slots.json"
 _MANIFEST = "manifest.json"
 _LINK = "link-"
 # A replaced version is kept for the queries that are reading it: for a minute, or less once there are many.
@@ -36,11 +38,7 @@ class Slot(msgspec.Struct, frozen=True):
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True):
-    """A manifest. `fields` is the state of the typed columns: see `resolve.fields`.
-
-    `epoch` is part of the links' names. A shell may list one version and open the links of the next, which is harmless
-    while rows only change in place. Any other change starts a new epoch, so such a query fails and is never wrong.
-    """
+    """A manifest. `fields` is the state of the typed columns: see `resolve.fields`."""
 
     number: int
     epoch: int
@@ -69,7 +67,7 @@ class Versions:
 
     def _names(self) -> list[str]:
         try:
-            return sorted(os.listdir(self.folder))
+            return sorted(fresh_listing(self.folder))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
@@ -85,12 +83,12 @@ class Versions:
             return b""
 
     def is_whole(self, version: Version) -> bool:
-        """Whether every slot is there, and the version's folder has exactly the links that a shell should find."""
-        folder, links = self.folder / folder_name(version.number), _links(version)
+        """Whether every slot is there, and so is the shell's list of them."""
         try:
-            found = {name for name in os.listdir(folder) if name.endswith(".duckdb")}
-            paths = [(path, slot) for name, slot in links.items() for path in (folder / name, self.folder / slot.file)]
-            return found == links.keys() and all(path.stat().st_size == slot.size for path, slot in paths)
+            listed = (self.folder / folder_name(version.number) / SLOT_LIST).read_bytes()
+            return listed == _slot_list(version) and all(
+                (self.folder / slot.file).stat().st_size == slot.size for slot in version.slots
+            )
         except FileNotFoundError:
             return False
 
@@ -104,8 +102,15 @@ class Versions:
     def publish(self, draft: Path, version: Version) -> bytes:
         """Make the draft, whose slots are synced, the newest version. Returns its manifest."""
         manifest = msgspec.json.encode(version)
-        for name, slot in _links(version).items():
-            self._disk.symlink(Path("..", slot.file), draft / name)
+        for path in (Path(slot.file) for slot in version.slots):
+            if path.is_absolute():
+                self._disk.symlink(path, draft / path.name)
+        fd = self._disk.create(draft / SLOT_LIST)
+        try:
+            self._disk.write(fd, _slot_list(version))
+            self._disk.sync(fd)
+        finally:
+            self._disk.close(fd)
         self._disk.replace_content(draft / _MANIFEST, manifest)
         try:
             self._disk.rename(draft, self.folder / folder_name(version.number))
@@ -128,9 +133,10 @@ class Versions:
         """Point the shell to a version.
 
         The link gets a second name, which keeps it alive after it is replaced. Otherwise an NFS client that still has
-        it in its cache would get an error, and DuckDB passes over a file that gives an error.
+        it in its cache would get an error. It is made outside its folder, so that the folder changes only once: an
+        NFSv3 client misses a second change in the same tick of the server's clock.
         """
-        current, draft = self.tables / CURRENT, draft_for(self.tables / CURRENT)
+        current, draft = self.tables / CURRENT, draft_for(self.tables / _LINK)
         if current.is_dir() and not current.is_symlink():  # The store was copied by a program that follows links.
             self.discard(current)
         self._disk.make_folder(current.parent)
@@ -155,7 +161,7 @@ class Versions:
 
     def remove_drafts(self, newest: int, *, locked: bool) -> None:
         """A draft can no longer be published once its number is taken. Under the lock, this host's are all dead."""
-        for path in (self.tables / CURRENT).parent.glob(f"*{draft_suffix()}") if locked else ():
+        for path in self.tables.glob(f"{_LINK}*{draft_suffix()}") if locked else ():
             self.discard(path)
         for name in self._names():
             number, dot, _ = name.partition(".")
@@ -186,10 +192,11 @@ def decode(manifest: bytes) -> Version | None:
         return None
 
 
-def _links(version: Version) -> dict[str, Slot]:
-    kinds = dict.fromkeys(slot.kind for slot in version.slots)
-    return {
-        f"{kind}-{version.epoch}-{index:06d}.duckdb": slot
-        for kind in kinds
-        for index, slot in enumerate(version.of(kind))
-    }
+def _slot_list(version: Version) -> bytes:
+    """An object whose one key has `kind:file` for each slot. A slot of another folder of tables is named by a link."""
+
+    def entry(slot: Slot) -> str:
+        is_link = os.path.isabs(slot.file)
+        return f"{slot.kind}:{f'{folder_name(version.number)}/{Path(slot.file).name}' if is_link else slot.file}"
+
+    return msgspec.json.encode({" ".join(map(entry, version.slots)): 0})
