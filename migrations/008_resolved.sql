@@ -1,6 +1,6 @@
 -- The resolved tables: what the rules in projection/views make of the events, kept up to date by projection/resolve.
 
--- One row per non-blank line of a result file, and one per recorded trial. A row never moves and is never deleted.
+-- One row per non-blank line of a result file, and one per recorded trial. A row is never deleted.
 -- Each slot also has a column `param:<name>` or `result:<name>` for each parameter and metric of its trials.
 -- A slot that is filled in bulk lacks the columns that are NULL in all its rows. The first slot has them all.
 -- Digests and chains are random bits, so trying to compress them only costs time.
@@ -34,7 +34,7 @@ CREATE TABLE records (
     observation JSON USING COMPRESSION zstd,
     exact BLOB,
     -- From here on, later events can change a column. All are NULL unless the row counts as a trial.
-    -- `config` is NULL if it is just the action. None may be a list: DuckDB updates a list by moving its row.
+    -- `config` is NULL if it is just the action.
     trial BIGINT USING COMPRESSION uncompressed,
     run_id VARCHAR,
     run VARCHAR,

@@ -37,6 +37,12 @@ def needed_by(names: Iterable[str]) -> dict[str, str]:
     return {name: _code(name) for name in _in_order(names, set())}
 
 
+def base_tables() -> dict[str, dict[str, str]]:
+    """What the views read from the slots, each with its columns."""
+    tables = migrations.tables()
+    return tables | {migrations.TYPED: tables["records"] | dict.fromkeys(["params", "results"], "STRUCT(_ BOOLEAN)")}
+
+
 def names_in(query: str) -> list[str]:
     """The views and macros that a query may refer to."""
     words = {word.replace('"', "") for word in _REFERENCE.findall(query.lower())}
@@ -80,8 +86,8 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
 
     connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
     real = {}
-    for table, columns in migrations.tables().items():
-        stand_in(f"internal.{table}", (columns | (migrations.NO_FIELDS if table == "records" else {})).items())
+    for table, columns in base_tables().items():
+        stand_in(f"internal.{table}", columns.items())
         if source:
             real[f"internal.{table}"] = source(table)
     for name in _in_order(definitions(), set()):

@@ -62,7 +62,7 @@ def write(layout: Layout, disk: Disk) -> None:
             database.attach_for_writing(connection, draft, "store")
             connection.execute("USE store")
             if content:
-                for table in migrations.tables():
+                for table in catalog.base_tables():
                     connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
             else:
                 catalog.create_all(connection, source)

@@ -46,15 +46,31 @@ def scan(folder: Path, table: str) -> str:
     root = glob.escape(str(folder))
     slot_list = literal(f"{root}/{CURRENT[:-1]}[{CURRENT[-1]}]/{SLOT_LIST}")
     describe = literal(f"DESCRIBE FROM read_json({slot_list}, hive_partitioning = false)")
-    files = (
-        f"list_transform(regexp_extract_all(plan, '{migrations.kind_of(table)}:(\\d+/\\w+\\.slot)', 1), "
-        f"lambda file: {literal(f'{root}/versions/')} || file)"
-    )
-    checked = f"""CASE WHEN starts_with(plan, '{{"error":true') THEN error(plan ->> 'error_message') ELSE {files} END"""
-    return (
-        f"read_duckdb(list_transform([json_serialize_plan({describe})], lambda plan: {checked})[1], "
-        f"table_name = '{table}', union_by_name = true, hive_partitioning = false)"
-    )
+    names = f"regexp_extract_all(plan, '{migrations.kind_of(table)}:(\\d+/\\w+\\.slot)', 1)"
+
+    def planned(value: str) -> str:
+        checked = (
+            f"CASE WHEN starts_with(plan, '{{\"error\":true') THEN error(plan ->> 'error_message') ELSE {value} END"
+        )
+        return f"list_transform([json_serialize_plan({describe})], lambda plan: {checked})[1]"
+
+    if table != migrations.TYPED:
+        files = planned(f"list_transform({names}, lambda name: {literal(f'{root}/versions/')} || name)")
+        return f"read_duckdb({files}, table_name = '{table}', union_by_name = {table == 'records'}, hive_partitioning = false)"
+    # The fields of the STRUCTs differ from version to version, so this query is put together when it is bound.
+    # Uniting columns by name opens each slot once more, and a single slot does not need it.
+    opened = literal(f"{root}/versions/")[:-1]
+    parts = [
+        "'SELECT *, '",
+        "decode(unhex(regexp_extract(plan, 'structs:(\\w+)', 1)))",
+        literal(f" FROM read_duckdb([{opened}"),
+        f"array_to_string({names}, {literal(chr(39) + ', ' + opened)})",
+        literal("'], hive_partitioning = false, union_by_name = "),
+        f"len({names}) > 1",
+        "')'",
+    ]
+    text = f"concat({', '.join(parts)})"
+    return f"query({planned(text)})"
 
 
 def attach_for_writing(connection: Connection, path: Path, name: str, *options: str) -> None:
@@ -62,7 +78,7 @@ def attach_for_writing(connection: Connection, path: Path, name: str, *options: 
 
     No write-ahead log is kept: the file is a private draft until it is complete and synced.
     """
-    always = "TYPE duckdb, STORAGE_VERSION 'v1.4.0', RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE 32768"
+    always = "TYPE duckdb, STORAGE_VERSION 'v1.4.0', RECOVERY_MODE no_wal_writes, ROW_GROUP_SIZE 16384"
     connection.execute(f"ATTACH {literal(path)} AS {name} ({', '.join([always, *options])})")
 
 

@@ -1,8 +1,7 @@
 """The next version of the tables, while it is being written.
 
 New rows go to a copy of the last slot if that is small, and otherwise to a new slot, so a publish costs about what it
-adds. To change stored rows, their slot is copied and updated. A row keeps its slot and its place in it, because DuckDB
-may scan a slot twice in one query and join the scans by row number.
+adds. To change stored rows, their slot is copied and updated.
 """
 
 from __future__ import annotations
@@ -154,10 +153,6 @@ class Draft:
         if self._is_own(slot):
             self._disk.remove(self._path(slot))
 
-    def start_epoch(self) -> None:
-        """Call this after a change that a query must not see in some slots and miss in others. See `Version`."""
-        self._version = replace(self._version, epoch=self._version.number)
-
     def merge_small_slots(self) -> None:
         for kind in ("events", "trials"):
             groups: list[list[Slot]] = [[]]
@@ -180,7 +175,6 @@ class Draft:
                     self.add(merged, table, f"FROM {name}.{table}")
             self.drop(slot)
         self.close(next(slot for slot in self.slots if slot.file == merged.file))
-        self.start_epoch()
 
     def columns(self, slot: Slot, table: str) -> dict[str, str]:
         """The name and type of each column that a table has in this slot."""
@@ -198,7 +192,7 @@ class Draft:
         elif added:
             self.connection.execute(";".join(f"ALTER TABLE {name} ADD {text}" for text in added.values()))
 
-    def finish(self, fields: bytes) -> Version:
+    def finish(self, fields: bytes, typed: list[str]) -> Version:
         """Close and sync the slots, and return the manifest."""
         for kind in migrations.KINDS:
             if not self.of(kind):
@@ -208,4 +202,4 @@ class Draft:
         self._attached.keep_only(slot for slot in self.slots if not self._is_own(slot))
         for slot in filter(self._is_own, self.slots):
             self._disk.sync_path(self._path(slot))
-        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields))
+        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields), typed=typed)

@@ -13,9 +13,8 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent.parent
 # Each kind of slot has some of the tables, because DuckDB takes longer to open a file for every column in it.
 KINDS = ("events", "trials", "runs")
-_OWN_KIND = {"records": "trials", "resolved_runs": "runs"}
-# A STRUCT cannot be empty, so the first slot has these typed columns until there are real ones.
-NO_FIELDS = {"param:_": "BOOLEAN", "result:_": "BOOLEAN"}
+TYPED = "typed_records"  # No table: it is `records` with its typed columns packed into `params` and `results`.
+_OWN_KIND = {"records": "trials", TYPED: "trials", "resolved_runs": "runs"}
 
 
 def kind_of(table: str) -> str:

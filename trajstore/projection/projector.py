@@ -80,7 +80,7 @@ class Projector:
             with self._drafting() as draft:
                 draft.merge_small_slots()
                 if draft.slots != self.version.slots:
-                    self._publish(draft, bytes(self.version.fields))
+                    self._publish(draft, draft.finish(bytes(self.version.fields), self.version.typed))
 
         self._attempt(wait_s, lambda: True, merge)
 
@@ -129,7 +129,7 @@ class Projector:
         number = self._loaded[0] if self._loaded else 0
         store_id = self._layout.store_id() if self._loaded else ""
         self.version = Version(
-            number=number, epoch=number + 1, store_id=store_id, rules_id=rules.rules_id(), slots=[], fields=Raw(b"{}")
+            number=number, store_id=store_id, rules_id=rules.rules_id(), slots=[], typed=[], fields=Raw(b"{}")
         )
         self.reader = LogReader(self._log, Position())
 
@@ -202,7 +202,7 @@ class Projector:
         self.load()
         folder = other.versions.folder
         shared = [replace(slot, file=str(folder / slot.file)) for slot in other.version.slots]
-        version = replace(other.version, number=self.version.number + 1, epoch=self.version.number + 1, slots=shared)
+        version = replace(other.version, number=self.version.number + 1, slots=shared)
         self.versions.publish(self.versions.begin(version.number), version)
 
     def _is_behind(self) -> bool:
@@ -237,7 +237,7 @@ class Projector:
                 batch = self._next_batch(frames)
             resolver.finish()
             self._note_position(draft)
-            self._publish(draft, fields.state())
+            self._publish(draft, draft.finish(fields.state(), sorted(fields.columns())))
         if draft.is_large:
             self._disconnect()  # DuckDB would keep the memory.
 
@@ -301,8 +301,7 @@ class Projector:
                 f"DELETE FROM {table} WHERE rowid NOT IN (SELECT max(rowid) FROM {table} GROUP BY name)"
             )
 
-    def _publish(self, draft: Draft, fields: bytes) -> None:
-        version = draft.finish(fields)
+    def _publish(self, draft: Draft, version: Version) -> None:
         self._loaded = version.number, self.versions.publish(draft.folder, version)
         if not self.version.slots:
             for path in self.versions.tables.glob("[0-9]*.duckdb"):  # The slots of an earlier release.

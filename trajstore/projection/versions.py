@@ -38,17 +38,27 @@ class Slot(msgspec.Struct, frozen=True):
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True):
-    """A manifest. `fields` is the state of the typed columns: see `resolve.fields`."""
+    """A manifest. `typed` names the typed columns, and `fields` is what they follow from: see `resolve.fields`."""
 
     number: int
-    epoch: int
     store_id: str
     rules_id: str
     slots: list[Slot]
+    typed: list[str]
     fields: msgspec.Raw
 
     def of(self, kind: str) -> list[Slot]:
         return [slot for slot in self.slots if slot.kind == kind]
+
+
+def structs(version: Version) -> str:
+    """The SQL that packs the typed columns into `params` and `results`. A STRUCT cannot be empty, so it may have `_`."""
+
+    def packed(prefix: str) -> str:
+        names = [name.replace('"', '""') for name in version.typed if name.startswith(prefix)]
+        return ", ".join(f'"{name.removeprefix(prefix)}" := "{name}"' for name in names) or "_ := NULL::BOOLEAN"
+
+    return f"struct_pack({packed('param:')}) AS params, struct_pack({packed('result:')}) AS results"
 
 
 class ClashError(Exception):
@@ -193,10 +203,15 @@ def decode(manifest: bytes) -> Version | None:
 
 
 def _slot_list(version: Version) -> bytes:
-    """An object whose one key has `kind:file` for each slot. A slot of another folder of tables is named by a link."""
+    """An object whose one key has `kind:file` for each slot, and the `structs` in hex.
+
+    A slot of another folder of tables is named by a link.
+    """
 
     def entry(slot: Slot) -> str:
         is_link = os.path.isabs(slot.file)
         return f"{slot.kind}:{f'{folder_name(version.number)}/{Path(slot.file).name}' if is_link else slot.file}"
 
-    return msgspec.json.encode({" ".join(map(entry, version.slots)): 0})
+    return msgspec.json.encode(
+        {" ".join([*map(entry, version.slots), f"structs:{structs(version).encode().hex()}"]): 0}
+    )

@@ -17,6 +17,7 @@ import duckdb
 from trajstore.errors import QueryError
 from trajstore.projection import catalog, database, migrations, slots
 from trajstore.projection.projection import Tables
+from trajstore.projection.versions import structs
 from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
@@ -131,8 +132,10 @@ class Session:
             self._attached.keep_only(wanted)
             for slot in wanted:
                 self._attached.add(versions.folder, slot)
-            for table in migrations.tables():
-                source = slots.union(wanted, table) or catalog.live(versions.tables)(table)
+            for table in catalog.base_tables():
+                source = slots.union(wanted, table) if wanted else catalog.live(versions.tables)(table)
+                if wanted and table == migrations.TYPED:
+                    source = f"SELECT *, {structs(version)} FROM internal.records"
                 if self._sources.get(table) != source:
                     self._connection.execute(
                         f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}"

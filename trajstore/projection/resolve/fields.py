@@ -19,7 +19,6 @@ import msgspec
 
 from trajstore import values
 from trajstore.projection.database import Connection, identifier, literal
-from trajstore.projection.migrations import NO_FIELDS
 
 MOST_FIELDS = 1000  # Of each part. Every column costs each query a little time.
 # The JSON object of each part, from the columns of `records`.
@@ -27,7 +26,7 @@ PARTS = {
     "param": "internal.settings_of(action, env_params)",
     "result": "metrics",
 }
-_UNUSABLE = re.compile(r"[\x00-\x1f\x7f]|\A§|\A\Z")  # typed_columns.inc marks other columns with §.
+_UNUSABLE = re.compile(r"[\x00-\x1f\x7f]|\A\Z")
 _KINDS = {"UBIGINT": "small", "BIGINT": "small", "DOUBLE": "DOUBLE", "BOOLEAN": "BOOLEAN", "VARCHAR": "VARCHAR"}
 # An object's shape is its json_structure. That does not tell how large an integer is, so an object that may have a
 # large one stands for itself, after an equals sign. Matching the usual shape with a pattern is faster than either.
@@ -112,8 +111,6 @@ class Fields:
             kinds = {key: {kind for kind, rows in counts.items() if rows} for key, counts in part.counts.items()}
             labels = {key: _UNUSABLE.sub("?", key) for key in kinds if kinds[key]}
             reserved, taken = {label.lower() for label in labels.values()}, set()
-            if not labels:
-                found[f"{name}:_"] = Column(name, "", NO_FIELDS[f"{name}:_"])
             for key in sorted(labels, key=lambda key: (key == labels[key], key), reverse=True):
                 label, number = labels[key], 1
                 while label.lower() in taken or (number > 1 and label.lower() in reserved):

@@ -114,7 +114,6 @@ class Resolver:
         conditions += [f"(contested AND source IN {among(self._contested)})"] if self._contested else []
         if conditions:
             self._trials.resolve_again(" OR ".join(conditions))
-        self._trials.finish()
         if self._writers:
             self._runs |= rules.column("openings", "run_id", f"writer IN {among(self._writers)}")
         if self._runs:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from trajstore.projection import migrations, slots
 from trajstore.projection.database import among, identifier
 from trajstore.projection.draft import Draft
-from trajstore.projection.migrations import NO_FIELDS
 from trajstore.projection.resolve.fields import Fields, with_values
 from trajstore.projection.resolve.rules import AS_LINES, LINE_COLUMNS, RESOLVED_COLUMNS, Rules
 from trajstore.projection.versions import Slot
@@ -72,12 +71,6 @@ class TrialTable:
         self._draft.add_columns(slot, "records", kept | {name: column.type for name, column in typed.items()})
         return slot, self._draft.add(slot, "records", with_values(relation, kept, typed), size)
 
-    def finish(self) -> None:
-        empty = {name: column.type for name, column in self._columns.items() if name in NO_FIELDS and not column.key}
-        first = (self._draft.of("trials") or [self._draft.new_slot("trials")])[0]
-        if empty and empty.keys() - self._draft.columns(first, "records").keys():
-            self._draft.add_columns(self._draft.writable(first), "records", empty)
-
     def resolve_again(self, condition: str) -> None:
         """Run the rules on the stored rows that meet a condition, and update those that come out differently.
 
@@ -114,14 +107,14 @@ class TrialTable:
         differs = {name: f"r.{name} IS DISTINCT FROM n.{name}" for name in RESOLVED_COLUMNS}
         self._rules.rows(f"""
             CREATE OR REPLACE TEMP TABLE changed AS
-            SELECT r.place, r.trial IS NULL <> (n.trial IS NULL) AS flips,
+            SELECT r.place,
                 {", ".join(f"n.{name}, {test} AS {name}_differs" for name, test in differs.items())}
             FROM ({trials}) n
             RIGHT JOIN (SELECT rowid AS place, * FROM {self._draft.whole(slot, "records")} WHERE {condition}) r
                 ON {_SAME_ROW}
             WHERE {" OR ".join(differs.values())}
         """)
-        ((flips, *flags),) = self._rules.rows("SELECT bool_or(flips), bool_or(COLUMNS('_differs$')) FROM changed")
+        (flags,) = self._rules.rows("SELECT bool_or(COLUMNS('_differs$')) FROM changed")
         names = [name for name, flag in zip(RESOLVED_COLUMNS, flags, strict=True) if flag]
         if not names:
             return
@@ -153,7 +146,6 @@ class TrialTable:
                     self._rules.rows(f"ALTER TABLE {slots.alias(slot)}.records DROP {identifier(name)}")
                 keys = {before[name][:2] for name in dropped}
                 self._fill(slot, [name for name, column in self._columns.items() if column[:2] in keys], "true")
-                self._draft.start_epoch()
 
     def _fill(self, slot: Slot, names: list[str], condition: str) -> None:
         if names:

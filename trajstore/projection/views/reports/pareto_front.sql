@@ -45,13 +45,10 @@ WITH RECURSIVE
                 OVER (PARTITION BY run_id ORDER BY cost[1], cost[2] ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
             true
         )
-    ),
-    chosen AS (
-        SELECT
-            list_transform(cost, lambda own, axis: if(ends_with(goals[axis], ':min'), own, -own)) AS objectives,
-            -- include trial_columns
-            COLUMNS(':')
-        FROM internal.records JOIN front USING (run_id, trial)
-        ORDER BY run, run_id, cost
-    ),
+    )
+SELECT
+    list_transform(cost, lambda own, axis: if(ends_with(goals[axis], ':min'), own, -own)) AS objectives,
+    -- include trial_columns
     -- include typed_columns
+FROM internal.typed_records JOIN front USING (run_id, trial)
+ORDER BY run, run_id, cost

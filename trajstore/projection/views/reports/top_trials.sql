@@ -14,14 +14,11 @@ WITH
         FROM candidates JOIN cutoffs USING (run_id)
         WHERE badness <= cutoff
         QUALIFY rank <= k
-    ),
-    chosen AS (
-        SELECT
-            rank,
-            value,
-            -- include trial_columns
-            COLUMNS(':')
-        FROM internal.records JOIN best USING (run_id, trial)
-        ORDER BY run, run_id, rank
-    ),
+    )
+SELECT
+    rank,
+    value,
+    -- include trial_columns
     -- include typed_columns
+FROM internal.typed_records JOIN best USING (run_id, trial)
+ORDER BY run, run_id, rank

@@ -1,6 +1,4 @@
 -- One row per run: a CloudAI iteration folder, another result file, or a run recorded from Python.
-WITH once AS MATERIALIZED (FROM internal.resolved_runs)
--- Its rows move between versions, so a query must scan it once.
 SELECT
     run_id,  -- The run's unique id.
     run,  -- The readable name, which need not be unique.
@@ -19,4 +17,4 @@ SELECT
     space,  -- The candidate values of each swept parameter, from --config.
     space_size,  -- The number of combinations in the space.
     gpus_per_node  -- The number of GPUs per node, from the system file in --config.
-FROM once
+FROM internal.resolved_runs

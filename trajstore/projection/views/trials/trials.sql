@@ -1,10 +1,6 @@
 -- One row per trial, with every attempt of an overwritten file.
-WITH
-    chosen AS (
-        SELECT
-            -- include trial_columns
-            COLUMNS(':')
-        FROM internal.records
-        WHERE run_id IS NOT NULL
-    ),
+SELECT
+    -- include trial_columns
     -- include typed_columns
+FROM internal.typed_records
+WHERE run_id IS NOT NULL
