@@ -2,7 +2,7 @@
 
 -- One row per non-blank line of a result file, and one per recorded trial. A row is never deleted.
 -- Each slot also has a column `param:<name>` or `result:<name>` for each parameter and metric of its trials.
--- A slot that is filled in bulk lacks the columns that are NULL in all its rows. The first slot has them all.
+-- A slot lacks the columns that are NULL in all its rows.
 -- Digests and chains are random bits, so trying to compress them only costs time.
 CREATE TABLE records (
     -- These are never updated. They are NULL for a recorded trial, except that its id is in `chain`.

@@ -93,7 +93,7 @@ def test_compact_merges_small_slots(root):
 
 
 def empty_the_list(path):
-    (path.parents[2] / "shell/current/slots.json").write_bytes(b"")
+    (path.parents[2] / "shell/current/queries.json").write_bytes(b"")
 
 
 @pytest.mark.parametrize(

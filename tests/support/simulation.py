@@ -35,6 +35,7 @@ from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
 from trajstore.projection import database, migrations
 from trajstore.projection.projector import Projector
+from trajstore.projection.scans import scan
 
 FAULTS = ("error", "full disk", "kill", "power cut")
 VIEWS = ("runs", "trials", "best_trials")
@@ -221,7 +222,7 @@ class Schedule:
         with contextlib.closing(Engine(self.layout.root)) as engine:
             with contextlib.closing(Projector(self.layout, self.layout.tables, engine.disk)) as projector:
                 projector.refresh(0)
-                scans = {name: database.scan(self.layout.tables, name) for name in migrations.tables()}
+                scans = {name: scan(self.layout.tables, name) for name in migrations.tables()}
                 rows = database.connect().execute(_NUMBERS.format(**scans)).fetchall()
             assert Counter(number for (number,) in rows) == self._logged(), "the slots differ from the log"
             if self.kind == "views":

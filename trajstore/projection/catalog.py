@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from trajstore.projection import database, migrations
+from trajstore.projection import database, migrations, scans
 from trajstore.projection.database import Connection, literal
 
 _FOLDER = Path(__file__).with_name("views")
@@ -39,8 +39,15 @@ def needed_by(names: Iterable[str]) -> dict[str, str]:
 
 def base_tables() -> dict[str, dict[str, str]]:
     """What the views read from the slots, each with its columns."""
-    tables = migrations.tables()
-    return tables | {migrations.TYPED: tables["records"] | dict.fromkeys(["params", "results"], "STRUCT(_ BOOLEAN)")}
+    structs = dict.fromkeys(["params", "results"], "STRUCT(_ BOOLEAN)")
+    return migrations.tables() | {migrations.TYPED: scans.columns_of(migrations.TYPED) | structs}
+
+
+def inline_trials(connection: Connection, tables: Path) -> None:
+    """Let `trials` read the slots directly. One view less saves a tenth of the time of a small query."""
+    code = _portable(_code("trials")).replace(f"internal.{migrations.TYPED}", scans.scan(tables, migrations.TYPED))
+    connection.execute(f"CREATE OR REPLACE VIEW trials AS {code}")
+    _add_comments(connection, ["trials"])
 
 
 def names_in(query: str) -> list[str]:
@@ -99,7 +106,7 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
             real[name] = code
         else:
             connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
-    _add_comments(connection)
+    _add_comments(connection, definitions())
     for name, code in reversed(real.items()):
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
 
@@ -124,7 +131,7 @@ def _portable(code: str) -> str:
 
 def live(tables: Path) -> Callable[[str], str]:
     """A `source` that reads whichever slots are in the folder when a query starts."""
-    return lambda table: f"FROM {database.scan(tables, table)}"
+    return lambda table: f"FROM {scans.scan(tables, table)}"
 
 
 def description(name: str) -> str:
@@ -136,9 +143,9 @@ def column_comments(name: str) -> dict[str, str]:
     return dict(_COLUMN_COMMENT.findall("\n".join(code)))
 
 
-def _add_comments(connection: Connection) -> None:
+def _add_comments(connection: Connection, names: Iterable[str]) -> None:
     statements = []
-    for name, text in definitions().items():
+    for name, text in ((name, definitions()[name]) for name in names):
         if not name.startswith("internal."):
             kind = "VIEW" if "CREATE MACRO" not in text else "MACRO TABLE" if " AS TABLE" in text else "MACRO"
             statements.append(f"COMMENT ON {kind} {name} IS {literal(description(name))}")

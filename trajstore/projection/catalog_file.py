@@ -16,7 +16,7 @@ from pathlib import Path
 
 from trajstore.log.disk import Disk, draft_for
 from trajstore.log.layout import Layout
-from trajstore.projection import catalog, database, migrations
+from trajstore.projection import catalog, database, migrations, scans
 
 TEMPLATE = Path(__file__).with_name("catalog.template")  # Its fingerprint, then the database compressed with zlib.
 _STAMP = "catalog.stamp"
@@ -40,7 +40,7 @@ def _stamp(tables: Path, file: Path) -> bytes:
 
 @cache
 def _fingerprint(tables: Path) -> bytes:
-    parts = database.scan(tables, "records"), catalog.definitions(), migrations.script()
+    parts = scans.scan(tables, "records"), catalog.definitions(), migrations.script()
     return blake2b(repr(parts).encode()).hexdigest().encode()
 
 
@@ -66,6 +66,7 @@ def write(layout: Layout, disk: Disk) -> None:
                     connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
             else:
                 catalog.create_all(connection, source)
+            catalog.inline_trials(connection, layout.tables)
             database.finish_writing(connection, "store")
         stamp = _stamp(layout.tables, draft)
         disk.remove(layout.catalog.with_suffix(".duckdb.wal"))  # It belongs to the file being replaced.

@@ -35,6 +35,7 @@ class Draft:
         self.connection = connection
         self.slots = list(base.slots)
         self.is_large = False
+        self.present = {"source", *base.columns}  # The columns that some slot of trials has.
         self._attached = attached
         self._disk = disk
         self._versions = versions
@@ -73,13 +74,10 @@ class Draft:
         return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {part}" for part in parts) + ")"
 
     def new_slot(self, kind: str, *, is_bulk: bool = False) -> Slot:
-        """A bulk slot of trials gets its columns as they are needed, because even an empty one costs time."""
-        is_sparse = is_bulk and kind == "trials"
-        if is_sparse and not self.of(kind):
-            self.new_slot(kind)  # It gives the views their columns.
+        """A slot of trials gets its columns as they are needed, because even an empty one costs time."""
         slot = Slot(kind, f"{self._home}/{uuid.uuid4().hex}.slot")
         self._attach(slot, f"BLOCK_SIZE {256 << 10 if is_bulk else 16 << 10}")
-        script = "CREATE TABLE records (source BIGINT);" if is_sparse else migrations.script_for(kind)
+        script = "CREATE TABLE records (source BIGINT);" if kind == "trials" else migrations.script_for(kind)
         self.connection.execute(f"USE {slots.alias(slot)}; {script} USE memory")
         self.slots.append(slot)
         return slot
@@ -186,13 +184,14 @@ class Draft:
         added = {
             column: f"{database.identifier(column)} {wanted[column]}" for column in sorted(wanted.keys() - present)
         }
-        if len(present) == 1:  # It is a new bulk slot. Only CREATE can say how a column is compressed.
+        self.present |= wanted.keys() if table == "records" else set()
+        if added and len(present) == 1:  # It is a new slot of trials. Only CREATE can say how a column is compressed.
             definitions = (f"{text} {migrations.compression(table, column)}" for column, text in added.items())
             self.connection.execute(f"CREATE OR REPLACE TABLE {name} (source BIGINT, {', '.join(definitions)})")
         elif added:
             self.connection.execute(";".join(f"ALTER TABLE {name} ADD {text}" for text in added.values()))
 
-    def finish(self, fields: bytes, typed: list[str]) -> Version:
+    def finish(self, fields: bytes) -> Version:
         """Close and sync the slots, and return the manifest."""
         for kind in migrations.KINDS:
             if not self.of(kind):
@@ -202,4 +201,4 @@ class Draft:
         self._attached.keep_only(slot for slot in self.slots if not self._is_own(slot))
         for slot in filter(self._is_own, self.slots):
             self._disk.sync_path(self._path(slot))
-        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields), typed=typed)
+        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields), columns=sorted(self.present))

@@ -80,7 +80,7 @@ class Projector:
             with self._drafting() as draft:
                 draft.merge_small_slots()
                 if draft.slots != self.version.slots:
-                    self._publish(draft, draft.finish(bytes(self.version.fields), self.version.typed))
+                    self._publish(draft, bytes(self.version.fields))
 
         self._attempt(wait_s, lambda: True, merge)
 
@@ -129,7 +129,7 @@ class Projector:
         number = self._loaded[0] if self._loaded else 0
         store_id = self._layout.store_id() if self._loaded else ""
         self.version = Version(
-            number=number, store_id=store_id, rules_id=rules.rules_id(), slots=[], typed=[], fields=Raw(b"{}")
+            number=number, store_id=store_id, rules_id=rules.rules_id(), slots=[], columns=[], fields=Raw(b"{}")
         )
         self.reader = LogReader(self._log, Position())
 
@@ -237,7 +237,7 @@ class Projector:
                 batch = self._next_batch(frames)
             resolver.finish()
             self._note_position(draft)
-            self._publish(draft, draft.finish(fields.state(), sorted(fields.columns())))
+            self._publish(draft, fields.state())
         if draft.is_large:
             self._disconnect()  # DuckDB would keep the memory.
 
@@ -301,7 +301,8 @@ class Projector:
                 f"DELETE FROM {table} WHERE rowid NOT IN (SELECT max(rowid) FROM {table} GROUP BY name)"
             )
 
-    def _publish(self, draft: Draft, version: Version) -> None:
+    def _publish(self, draft: Draft, fields: bytes) -> None:
+        version = draft.finish(fields)
         self._loaded = version.number, self.versions.publish(draft.folder, version)
         if not self.version.slots:
             for path in self.versions.tables.glob("[0-9]*.duckdb"):  # The slots of an earlier release.

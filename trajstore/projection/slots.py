@@ -22,7 +22,7 @@ def alias(slot: Slot) -> str:
 
 def union(slots: Iterable[Slot], table: str) -> str:
     """A query for all rows of a table in these attached slots."""
-    kind = migrations.kind_of(table)
+    kind, table = migrations.kind_of(table), "records" if table == migrations.TYPED else table
     return " UNION ALL BY NAME ".join(f"FROM {alias(slot)}.{table}" for slot in slots if slot.kind == kind)
 
 

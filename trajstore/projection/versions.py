@@ -1,10 +1,10 @@
 """Versions of the tables. A publish adds a numbered folder under `tables/versions/`, and changes nothing in the others.
 
-A version's folder holds its manifest, the slots that were written for it, and a list of all that it uses. It is
+A version's folder holds its manifest, the slots that were written for it, and the shell's queries. It is
 prepared under a temporary name and then renamed. Only one rename to a number can succeed, so projectors need no lock.
 
-trajstore reads the newest version. The DuckDB shell reads the list through the link `tables/shell/current`, and then
-opens the slots by their own names, so a scan sees all of one version or fails. See `database.scan`.
+trajstore reads the newest version. The DuckDB shell reads the queries through the link `tables/shell/current`, and then
+opens the slots by their own names, so a scan sees all of one version or fails. See `scans`.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ import msgspec
 
 from trajstore.log.disk import Disk, draft_for, draft_suffix
 from trajstore.log.reader import fresh_listing
+from trajstore.projection import scans
+from trajstore.projection.scans import CURRENT, QUERIES
 
-CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
-SLOT_LIST = "slots.json"
 _MANIFEST = "manifest.json"
 _LINK = "link-"
 # A replaced version is kept for the queries that are reading it: for a minute, or less once there are many.
@@ -38,27 +38,17 @@ class Slot(msgspec.Struct, frozen=True):
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True):
-    """A manifest. `typed` names the typed columns, and `fields` is what they follow from: see `resolve.fields`."""
+    """A manifest. `columns` are those that some slot of trials has. `fields` is the state of `resolve.fields`."""
 
     number: int
     store_id: str
     rules_id: str
     slots: list[Slot]
-    typed: list[str]
+    columns: list[str]
     fields: msgspec.Raw
 
     def of(self, kind: str) -> list[Slot]:
         return [slot for slot in self.slots if slot.kind == kind]
-
-
-def structs(version: Version) -> str:
-    """The SQL that packs the typed columns into `params` and `results`. A STRUCT cannot be empty, so it may have `_`."""
-
-    def packed(prefix: str) -> str:
-        names = [name.replace('"', '""') for name in version.typed if name.startswith(prefix)]
-        return ", ".join(f'"{name.removeprefix(prefix)}" := "{name}"' for name in names) or "_ := NULL::BOOLEAN"
-
-    return f"struct_pack({packed('param:')}) AS params, struct_pack({packed('result:')}) AS results"
 
 
 class ClashError(Exception):
@@ -93,10 +83,10 @@ class Versions:
             return b""
 
     def is_whole(self, version: Version) -> bool:
-        """Whether every slot is there, and so is the shell's list of them."""
+        """Whether every slot is there, and so are the shell's queries."""
         try:
-            listed = (self.folder / folder_name(version.number) / SLOT_LIST).read_bytes()
-            return listed == _slot_list(version) and all(
+            listed = (self.folder / folder_name(version.number) / QUERIES).read_bytes()
+            return listed == _queries(version) and all(
                 (self.folder / slot.file).stat().st_size == slot.size for slot in version.slots
             )
         except FileNotFoundError:
@@ -115,9 +105,9 @@ class Versions:
         for path in (Path(slot.file) for slot in version.slots):
             if path.is_absolute():
                 self._disk.symlink(path, draft / path.name)
-        fd = self._disk.create(draft / SLOT_LIST)
+        fd = self._disk.create(draft / QUERIES)
         try:
-            self._disk.write(fd, _slot_list(version))
+            self._disk.write(fd, _queries(version))
             self._disk.sync(fd)
         finally:
             self._disk.close(fd)
@@ -202,16 +192,10 @@ def decode(manifest: bytes) -> Version | None:
         return None
 
 
-def _slot_list(version: Version) -> bytes:
-    """An object whose one key has `kind:file` for each slot, and the `structs` in hex.
-
-    A slot of another folder of tables is named by a link.
-    """
-
-    def entry(slot: Slot) -> str:
-        is_link = os.path.isabs(slot.file)
-        return f"{slot.kind}:{f'{folder_name(version.number)}/{Path(slot.file).name}' if is_link else slot.file}"
-
-    return msgspec.json.encode(
-        {" ".join([*map(entry, version.slots), f"structs:{structs(version).encode().hex()}"]): 0}
-    )
+def _queries(version: Version) -> bytes:
+    """A slot of another folder of tables is named by a link."""
+    files: dict[str, list[str]] = {}
+    for slot in version.slots:
+        linked = f"{folder_name(version.number)}/{Path(slot.file).name}"
+        files.setdefault(slot.kind, []).append(linked if os.path.isabs(slot.file) else slot.file)
+    return scans.queries(files, version.columns)

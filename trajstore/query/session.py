@@ -15,9 +15,8 @@ from typing import Any, TypeVar
 import duckdb
 
 from trajstore.errors import QueryError
-from trajstore.projection import catalog, database, migrations, slots
+from trajstore.projection import catalog, database, scans, slots
 from trajstore.projection.projection import Tables
-from trajstore.projection.versions import structs
 from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
@@ -133,9 +132,8 @@ class Session:
             for slot in wanted:
                 self._attached.add(versions.folder, slot)
             for table in catalog.base_tables():
-                source = slots.union(wanted, table) if wanted else catalog.live(versions.tables)(table)
-                if wanted and table == migrations.TYPED:
-                    source = f"SELECT *, {structs(version)} FROM internal.records"
+                source = f"SELECT {scans.select_list(table, version.columns)} FROM ({slots.union(wanted, table)})"
+                source = source if wanted else catalog.live(versions.tables)(table)
                 if self._sources.get(table) != source:
                     self._connection.execute(
                         f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}"

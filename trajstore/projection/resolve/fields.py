@@ -88,13 +88,17 @@ class Fields:
 
     def _count_shapes(self, name: str, shapes: Counter[str], sign: int) -> set[str]:
         part, found = self._parts[name], Counter[tuple[str, str]]()
+        offered: set[str] = set()
         for text, rows in shapes.items():
             shape = values.from_json(text.removeprefix("="))
-            for key, value in shape.items() if isinstance(shape, dict) else ():
+            shape = shape if isinstance(shape, dict) else {}
+            for key, value in shape.items():
                 found[key, _kind_of_value(value) if text[0] == "=" else _kind_of_structure(value)] += rows
+            if len(shape) <= MOST_FIELDS:  # One huge object must not use up the limit.
+                offered |= shape.keys()
             if rows >= _MANY_ROWS and 2 * rows > shapes.total() and (pattern := _pattern(text)):
                 self._usual[name] = f"WHEN regexp_full_match({name}::VARCHAR, {literal(pattern)}) THEN {literal(text)}"
-        for key in sorted({key for key, _ in found} - part.counts.keys()) if sign > 0 else ():
+        for key in sorted(offered - part.counts.keys()) if sign > 0 else ():
             part.is_full |= len(part.counts) >= MOST_FIELDS
             if not part.is_full:
                 part.counts[key] = {}

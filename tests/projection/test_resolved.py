@@ -1,0 +1,151 @@
+"""The resolved tables equal the plain SQL rules, and a rebuild, in whatever order and portions the events arrive."""
+
+import contextlib
+import json
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+from random import Random
+
+import pytest
+from cloudai_trees import Sweep
+from helpers import HEADER, row, snapshot, write
+from step_files import LOG
+
+from trajstore import Store, TrajstoreError
+from trajstore.engine import Engine
+from trajstore.log.position import Position
+from trajstore.log.reader import LogReader
+from trajstore.projection import migrations
+from trajstore.record.retraction import retract
+
+SEEDS = range(int(os.environ.get("TRAJSTORE_RESOLVED_SEEDS", "4")))
+VIEWS = ("trials", "best_trials", "runs", "cache", "sources", "bad_lines", "episodes", "steps")
+VALUES = [1, 2, 0.5, "auto", True, None, [1], 2**53 + 1]
+
+
+class History:
+    """Random things that users do, each of which may change stored trials."""
+
+    def __init__(self, store, random):
+        self.store, self.random = store, random
+        self.sweeps = [Sweep("results"), Sweep("other", nodes=2)]
+        self.step = 0
+
+    def action(self):
+        return {self.random.choice(["x", "X", "y"]): self.random.choice(VALUES)}
+
+    def record(self):
+        name = self.random.choice(["a", "mirrored"])
+        run = self.store.trajectory(name, "shared", mirror="results/mirror" if name == "mirrored" else None)
+        action = self.action()
+        hit = run.find(action)
+        run.append(action=action, reward=hit.reward if hit else self.random.random(), observation=[1.0])
+
+    def grow_sweep(self):
+        self.random.choice(self.sweeps).add({"x": self.random.randint(1, 3)}, self.random.random())
+
+    def deliver_sidecars_late(self):
+        sweep = self.sweeps[0].add({"x": self.step}, 0.5)
+        folder = max((path for path in sweep.trajectory.parent.iterdir() if path.is_dir()), key=lambda p: int(p.name))
+        folder.rename("away")
+        self.ingest()
+        Path("away").rename(folder)
+
+    def tear_a_line(self):
+        path, line = Path("results/plain/trajectory.csv"), row(self.step, **self.action())
+        write(path, HEADER * (not path.exists()) + line[: -self.random.randint(1, 6)], "a")
+        self.ingest()
+        write(path, path.read_text().rpartition("\n")[0] + "\n" + line)
+
+    def overwrite(self):
+        write("results/plain/trajectory.csv", HEADER + row(1) + row(self.step, **self.action()))
+
+    def add_the_preferred_file(self):
+        record = {
+            "step": self.step,
+            "action": self.action(),
+            "reward": 1,
+            "observation": {"m": self.random.choice(VALUES)},
+        }
+        write("results/plain/trajectory.jsonl", json.dumps(record) + "\n", "a")
+
+    def tell_a_trial_again(self):
+        rows = [f"{n},{n},{self.step},{self.random.choice(['RUNNING', 'COMPLETE'])}\n" for n in range(self.step % 4)]
+        write("results/study.csv", "number,value,params_lr,state\n" + "".join(rows))
+
+    def continue_a_training(self):
+        result = {"training_iteration": self.step, "done": True, "score": 1, "config": {"lr": 0.1}}
+        write("results/ray/result.json", json.dumps(result) + "\n", "a")
+
+    def play(self):
+        write("results/episode.jsonl", LOG[self.step % len(LOG)], "a")
+        episode = self.store.episode("played", 0)
+        episode.step(action=1, reward=self.step, terminated=self.random.random() < 0.5)
+
+    def configure(self):
+        self.store.ingest("results", "other", system=self.random.choice(["one", "two"]), direction="minimize")
+
+    def withdraw(self):
+        found = self.store.sql("SELECT run_id, step FROM trials ORDER BY ALL").fetchall()
+        for run_id, step in self.random.sample(found, min(len(found), 2)):
+            options = {"undo": self.random.random() < 0.3, "cache_only": self.random.random() < 0.3}
+            with contextlib.suppress(TrajstoreError):  # It may not be retracted yet, or be so already.
+                retract(self.store._engine, run_id, self.random.choice([step, step, None]), reason=None, **options)
+
+    def ingest(self):
+        self.store.ingest(path for path in ("results", "other") if Path(path).exists())
+
+    def happen(self):
+        acts = [self.record] * 4 + [self.grow_sweep, self.deliver_sidecars_late, self.tear_a_line, self.overwrite]
+        acts += [self.add_the_preferred_file, self.tell_a_trial_again, self.continue_a_training, self.play]
+        acts += [self.configure, self.withdraw, self.withdraw, self.tell_a_trial_again, self.continue_a_training]
+        self.sweeps[0].add({"x": 1}, 0.5), self.sweeps[1].add({"x": 1}, 0.5)
+        for self.step, act in enumerate(self.random.sample(acts, len(acts)), 1):
+            act()
+            self.ingest()
+            assert_follows_the_rules(self.store)
+
+
+def assert_follows_the_rules(store):
+    columns = ", ".join(migrations.tables()["records"])
+    pairs = {
+        f"SELECT {columns} FROM internal.records WHERE trial IS NOT NULL": f"SELECT {columns} FROM internal.trial_rules",
+        "FROM internal.resolved_runs": "FROM internal.run_rules",
+    }
+    for stored, rule in pairs.items():
+        assert sorted(map(repr, store.sql(stored).fetchall())) == sorted(map(repr, store.sql(rule).fetchall()))
+
+
+def assert_typed_values_are_the_json_ones(store):
+    for action, params in store.sql("SELECT action, to_json(params) FROM trials").fetchall():
+        typed = [value for value in json.loads(params).values() if value is not None]
+        assert typed == [value for value in json.loads(action).values() if value is not None]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_order_of_events_gives_the_rows_of_the_rules(store, seed, monkeypatch):
+    random = Random(seed)
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", random.choice([3, 10, 1000]))
+    History(store, random).happen()
+    store.close()
+    expected = snapshot(store, VIEWS)
+    assert len(expected["trials"]) > 5
+    assert_typed_values_are_the_json_ones(store)
+
+    shutil.copytree(store.path / "log", "rebuilt/log")
+    with Store("rebuilt") as rebuilt:
+        assert snapshot(rebuilt, VIEWS) == expected
+
+    # A merge can bring the frames in any order.
+    frames = list(LogReader(store.path / "log", Position()).frames())
+    random.shuffle(frames)
+    with closing(Engine(Path("shuffled"))) as shuffled:
+        for number, frame in enumerate(frames):
+            write(f"shuffled/log/{number:05d}.seg", frame.to_bytes())
+            if random.random() < 0.3:
+                assert_follows_the_rules(shuffled)
+        assert snapshot(shuffled, VIEWS) == expected
+        shuffled.projection.merge_slots()
+        assert snapshot(shuffled, VIEWS) == expected

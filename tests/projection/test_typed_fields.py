@@ -1,0 +1,114 @@
+"""`params` and `results`: no value is rounded or taken for another key's, and no mix of keys breaks a query."""
+
+import json
+import math
+import subprocess
+
+import pytest
+from helpers import DUCKDB, HEADER, PLAIN, column, row, slot_files, write
+
+from trajstore.projection.resolve import fields
+
+
+@pytest.fixture(params=[1, 1000], ids=["a slot each", "one slot"])
+def add(request, store, monkeypatch):
+    """Records each action and publishes it at once."""
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", request.param)
+    run = store.trajectory("a")
+
+    def add(*actions, **trial):
+        for action in actions:
+            run.append(action=action, **{"reward": 1.0, "observation": []} | trial)
+            store.sql("SELECT 1")
+
+    return add
+
+
+def typed(store, name):
+    """The type and values of a parameter. The shell must show the same."""
+    query = f'SELECT params."{name}" FROM trials ORDER BY step'
+    result, as_text = store.sql(query), f"SELECT coalesce(#1::VARCHAR, '-') FROM ({query})"
+    command = [DUCKDB, *PLAIN, "-readonly", store.path / "store.duckdb", "-c", as_text]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.splitlines() == column(store, as_text)
+    return result.types[0], [value for (value,) in result.fetchall()]
+
+
+def test_a_column_widens_only_to_a_type_that_loses_nothing(store, add):
+    add({"real": 1, "edge": 2**53 + 1, "mixed": 1, "flag": True, "big": 2**63 - 1, "none": None})
+    assert typed(store, "edge") == ("BIGINT", [2**53 + 1])
+    add({"real": math.inf, "edge": 0.5, "mixed": "1", "flag": 1, "big": -1}, {"mixed": [1], "huge": 2**64})
+    assert typed(store, "real") == ("DOUBLE", [1.0, math.inf, None])
+    assert typed(store, "edge") == ("JSON", ["9007199254740993", "0.5", None])
+    assert typed(store, "mixed") == ("JSON", ["1", '"1"', "[1]"])
+    assert typed(store, "flag") == ("JSON", ["true", "1", None])
+    assert typed(store, "big") == ("BIGINT", [2**63 - 1, -1, None])
+    assert typed(store, "huge") == ("JSON", [None, None, "18446744073709551616"])
+    assert typed(store, "none")[1] == [None] * 3
+    assert column(store, "SELECT step FROM trials WHERE TRY_CAST(params.edge AS DOUBLE) < 1") == [2]
+
+
+def test_keys_that_differ_in_case_stay_apart(store, add):
+    add({"LR": 1})
+    assert typed(store, "LR") == ("BIGINT", [1])
+    add({"lr": 2, "LR#2": 3}, {"Lr": 4})
+    assert column(store, "SELECT params FROM trials ORDER BY step") == [
+        dict.fromkeys(["LR#2", "LR#4", "Lr#3", "lr"]) | own for own in ({"LR#4": 1}, {"lr": 2, "LR#2": 3}, {"Lr#3": 4})
+    ]
+
+
+def test_a_key_may_hold_any_character(store, add):
+    keys = ["", "a.b", "it's", 'say "x"', "a/b~0", "*", "é", "nul\0", "-- x", "\x01", "@0", "step", "_", "a\\"]
+    add(*({key: str(index)} for index, key in enumerate(keys)))
+    found = [
+        {k: v for k, v in params.items() if v} for params in column(store, "SELECT params FROM trials ORDER BY step")
+    ]
+    shown = {"": "?#2", "nul\0": "nul?", "\x01": "?"}
+    assert found == [{shown.get(key, key): str(index)} for index, key in enumerate(keys)]
+    assert typed(store, "-- x")[1][8] == "8"
+
+
+def test_env_params_and_metrics_are_typed_too(store, add):
+    assert column(store, "SELECT count(params) FROM trials") == [0]
+    add({"tp": 2}, env_params={"seq": 8}, observation={"latency": 1.5})
+    add({"tp": 2}, env_params={"seq": 16}, observation={"latency": 2})
+    query = "SELECT params.tp, sum(params.seq), avg(results.latency) FROM trials GROUP BY ALL"
+    assert store.sql(query).fetchall() == [(2, 24, 1.75)]
+    assert column(store, "SELECT params.seq FROM best_trials") == [8]
+
+
+def test_keys_past_the_limit_stay_in_the_json(store, add, monkeypatch):
+    monkeypatch.setattr(fields, "MOST_FIELDS", 3)
+    add({"tp": 1}, dict.fromkeys("abcd", 2), {"x": 3, "tp": 4})
+    assert column(store, "SELECT params FROM trials ORDER BY step") == [
+        {"tp": 1, "x": None},
+        {"tp": None, "x": None},  # One object with more keys than the limit does not use it up.
+        {"tp": 4, "x": 3},
+    ]
+    add({"y": 5, "z": 6})
+    assert store.sql("SELECT params, action ->> 'z' FROM trials WHERE step = 4").fetchall() == [
+        ({"tp": None, "x": None, "y": 5}, "6")
+    ]
+
+
+def test_one_odd_row_among_many_alike_is_noticed(store, monkeypatch):
+    monkeypatch.setattr(fields, "_MANY_ROWS", 10)
+    monkeypatch.setattr("trajstore.projection.projector._BATCH_BYTES", 1)
+    odd = [{"a": 2**53 + 1, "b": "x"}, {"a": 0.5, "b": 'x","c":"y'}, {"a": 1, "b": "x", "c": 1}]
+    for number, actions in enumerate([[{"a": 1, "b": "x"}] * 20, odd]):
+        store.ingest(
+            write(f"{number}/trajectory.csv", HEADER + "".join(row(n, **one) for n, one in enumerate(actions)))
+        )
+    store._engine.projection.rebuild()
+    found = column(store, "SELECT to_json(params) FROM trials WHERE run = '1' ORDER BY step")
+    assert list(map(json.loads, found)) == [{"c": None} | action for action in odd]
+
+
+def test_a_short_job_leaves_a_large_slot_alone_and_loads_no_scope(store, monkeypatch):
+    store.ingest(write("big/trajectory.csv", HEADER + "".join(map(row, range(30_000)))))
+    (large,), (scope,) = slot_files(store.path, "trials"), column(store, "SELECT scope FROM runs")
+    monkeypatch.delattr("trajstore.query.cache.stored_trials._WholeScope")
+    run = store.trajectory("job", scope)
+    assert run.find({"x": 7}).reward == 7
+    run.append(action={"new": "key"}, reward=1.0, observation={"first": 1})
+    assert column(store, "SELECT count(params.new) + count(params.x) FROM trials") == [30_001]
+    assert slot_files(store.path, "trials")[0] == large

@@ -1,0 +1,79 @@
+"""The SQL that reads the tables of one version, and how a view in `store.duckdb` finds the current one.
+
+DuckDB opens a file once for its columns and statistics, and again to scan it. If the name has come to mean another file
+by then, answers are wrong or the shell dies. So a view must name the slots of one version, and their columns. Each
+version therefore has a file with those queries, which a view reads when it is bound. A table function takes no
+subquery, so the queries are spelled in the name of a column, and are picked out of the plan of a DESCRIBE.
+"""
+
+from __future__ import annotations
+
+import glob
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from trajstore.projection import migrations
+from trajstore.projection.database import identifier, literal
+
+CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
+QUERIES = "queries.json"
+_FOLDER, _TABLE = "\x01", "\x02"  # They stand for what differs between hosts and between views. No name has them.
+_SECTIONS = (migrations.TYPED, "records", "events", "runs")
+
+
+@cache
+def columns_of(table: str) -> dict[str, str]:
+    """The fixed columns. The typed records have only those that `trials` shows, which is faster to bind."""
+    if table != migrations.TYPED:
+        return migrations.tables()[table]
+    shown = re.sub("--.*", "", (Path(__file__).parent / "views/trials/trial_columns.inc").read_text(encoding="utf-8"))
+    return {name: kind for name, kind in columns_of("records").items() if re.search(rf"\b{name}\b", shown)}
+
+
+def select_list(table: str, present: Iterable[str]) -> str:
+    """What to select from slots that have these columns of `records` between them."""
+    if migrations.kind_of(table) != "trials":
+        return "*"
+    present = set(present)
+    selected = [name if name in present else f"NULL::{kind} AS {name}" for name, kind in columns_of(table).items()]
+    for prefix, name in (("param:", "params"), ("result:", "results")) if table == migrations.TYPED else ():
+        typed = sorted(column for column in present if column.startswith(prefix))
+        fields = ", ".join(f"{identifier(column.removeprefix(prefix))} := {identifier(column)}" for column in typed)
+        selected.append(f"struct_pack({fields or '_ := NULL::BOOLEAN'}) AS {name}")  # A STRUCT cannot be empty.
+    return ", ".join(selected)
+
+
+def queries(files: dict[str, list[str]], present: list[str]) -> bytes:
+    """The content of `QUERIES`, for the slot files of each kind.
+
+    With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Uniting
+    columns by name opens each slot once more. Each query ends in a comment: see `scan`.
+    """
+    texts = []
+    for section in _SECTIONS:
+        found = files.get(kind := section if section in migrations.KINDS else "trials", [])
+        options = f"table_name = '{_TABLE}', hive_partitioning = false"
+        options += ", union_by_name = true" if kind == "trials" and len(found) > 1 else ""
+        selected = select_list(section, present) if kind == "trials" else "*"
+        texts.append(
+            f"SELECT {selected} FROM read_duckdb([{', '.join(literal(_FOLDER + f) for f in found)}], {options}) --"
+        )
+    return json.dumps({"".join(f"@{index}{text.encode().hex()}" for index, text in enumerate(texts)): 0}).encode()
+
+
+def scan(tables: Path, table: str) -> str:
+    """A table function that reads a table from whichever version is current when the query is bound.
+
+    The brackets make DuckDB list the link's folder. An NFS client then asks the server, and does not use a cached link.
+    If the file cannot be read, no comment hides the end of the text, which tries again and so reports the cause.
+    """
+    root = glob.escape(str(tables))
+    read = f"FROM read_json({literal(f'{root}/{CURRENT[:-1]}[{CURRENT[-1]}]/{QUERIES}')}, hive_partitioning = false)"
+    section = _SECTIONS.index(table if table in _SECTIONS else migrations.kind_of(table))
+    text = f"decode(unhex(regexp_extract(json_serialize_plan({literal(f'DESCRIBE {read}')}), '@{section}(\\w+)', 1)))"
+    text = f"replace({text}, '{_FOLDER}', {literal(literal(f'{root}/versions/')[1:-1])})"
+    text = f"replace({text}, '{_TABLE}', '{'records' if table == migrations.TYPED else table}')"
+    return f"query({text} || {literal(f'SELECT unreadable_tables {read}')})"
