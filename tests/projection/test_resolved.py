@@ -38,7 +38,7 @@ class History:
 
     def record(self):
         name = self.random.choice(["a", "mirrored"])
-        run = self.store.trajectory(name, "shared", mirror="results/mirror" if name == "mirrored" else None)
+        run = self.store.trajectory(name, "shared", iteration_dir="results/mirror" if name == "mirrored" else None)
         action = self.action()
         hit = run.find(action)
         run.append(action=action, reward=hit.reward if hit else self.random.random(), observation=[1.0])
@@ -92,7 +92,7 @@ class History:
         for run_id, step in self.random.sample(found, min(len(found), 2)):
             options = {"undo": self.random.random() < 0.3, "cache_only": self.random.random() < 0.3}
             with contextlib.suppress(TrajstoreError):  # It may not be retracted yet, or be so already.
-                retract(self.store._engine, run_id, self.random.choice([step, step, None]), reason=None, **options)
+                retract(self.store._engine, run_id, self.random.choice([step, step, None]), None, None, **options)
 
     def ingest(self):
         self.store.ingest(path for path in ("results", "other") if Path(path).exists())
@@ -102,16 +102,17 @@ class History:
         acts += [self.add_the_preferred_file, self.tell_a_trial_again, self.continue_a_training, self.play]
         acts += [self.configure, self.withdraw, self.withdraw, self.tell_a_trial_again, self.continue_a_training]
         self.sweeps[0].add({"x": 1}, 0.5), self.sweeps[1].add({"x": 1}, 0.5)
-        for self.step, act in enumerate(self.random.sample(acts, len(acts)), 1):
+        for act in self.random.sample(acts, len(acts)):
+            self.step += 1
             act()
             self.ingest()
             assert_follows_the_rules(self.store)
 
 
 def assert_follows_the_rules(store):
-    columns = ", ".join(migrations.tables()["records"])
+    selected = f"SELECT {', '.join(migrations.tables()['records'])} FROM"
     pairs = {
-        f"SELECT {columns} FROM internal.records WHERE trial IS NOT NULL": f"SELECT {columns} FROM internal.trial_rules",
+        f"{selected} internal.records WHERE trial IS NOT NULL": f"{selected} internal.trial_rules",
         "FROM internal.resolved_runs": "FROM internal.run_rules",
     }
     for stored, rule in pairs.items():

@@ -95,11 +95,10 @@ def test_one_odd_row_among_many_alike_is_noticed(store, monkeypatch):
     monkeypatch.setattr("trajstore.projection.projector._BATCH_BYTES", 1)
     odd = [{"a": 2**53 + 1, "b": "x"}, {"a": 0.5, "b": 'x","c":"y'}, {"a": 1, "b": "x", "c": 1}]
     for number, actions in enumerate([[{"a": 1, "b": "x"}] * 20, odd]):
-        store.ingest(
-            write(f"{number}/trajectory.csv", HEADER + "".join(row(n, **one) for n, one in enumerate(actions)))
-        )
+        lines = [json.dumps({"step": step, "action": one, "reward": 1}) + "\n" for step, one in enumerate(actions)]
+        store.ingest(write(f"r{number}/trajectory.jsonl", "".join(lines)))
     store._engine.projection.rebuild()
-    found = column(store, "SELECT to_json(params) FROM trials WHERE run = '1' ORDER BY step")
+    found = column(store, "SELECT to_json(params) FROM trials WHERE run = 'r1' ORDER BY step")
     assert list(map(json.loads, found)) == [{"c": None} | action for action in odd]
 
 
