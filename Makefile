@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint schemas docs catalog
+.PHONY: demo test test-nfs old-shell lint schemas docs catalog
 
 demo: $(VENV)/has-shell
 	$(BIN)/trajstore --store demo ingest examples/results --config examples/config
@@ -14,6 +14,18 @@ test: $(VENV)/has-test
 	@$(BIN)/python -m compileall -q trajstore  # Hundreds of test processes import it, perhaps with caching off.
 	@$(BIN)/python -m trajstore.projection.catalog_file
 	$(BIN)/pytest -n 2
+
+# Two real NFS clients in User Mode Linux. See tests/nfs/with-nfs for what that needs.
+test-nfs: $(VENV)/has-test catalog
+	@$(BIN)/python -m compileall -q trajstore  # The guest cannot write here.
+	NFS=3 tests/nfs/with-nfs $(BIN) tests/nfs/checks.py
+	NFS=4 tests/nfs/with-nfs $(BIN) tests/nfs/checks.py
+
+# The oldest DuckDB shell that is supported. Without it, its tests are skipped.
+old-shell: $(VENV)/duckdb-1.5
+
+$(VENV)/duckdb-1.5: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ "duckdb-cli==1.5.*"
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -8,21 +8,25 @@ retractions it saw, and all the rest of it follows from those two numbers.
 import collections
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 from helpers import PLAIN
+from msgspec.structs import replace
+
+from trajstore import Store
+from trajstore.log.disk import Disk
+from trajstore.projection import draft, versions
 
 ROUND, KEY_EVERY, RETRACT_EVERY = 10, 40, 3
 
 
-def publish(root, max_rows, seconds):
+def publish(root, max_rows, seconds, repeats):
     """The writer. It prints a line after its first round and another after its last."""
-    from trajstore import Store
-    from trajstore.projection import draft
-
     draft.MAX_ROWS = max_rows
     with Store(root) as store:
         run, end, rounds = store.trajectory("live"), None, 0
@@ -32,10 +36,28 @@ def publish(root, max_rows, seconds):
             store.retract("live", rounds * RETRACT_EVERY + 1, reason="a test")
             store.sql("SELECT 1 FROM runs").fetchall()
             rounds += 1
+            for _ in range(repeats if end else 0):
+                _publish_again(store.path)
             if end is None:
                 end = time.monotonic() + seconds
                 print(flush=True)
-    print(rounds * ROUND)
+    print(rounds * ROUND, _versions(store.path).newest()[0])
+
+
+def _versions(root):
+    return versions.Versions(root / "tables", Disk())
+
+
+def _publish_again(root):
+    """Publish the same rows with a new copy of the last slot. This is far faster than a projector could go."""
+    folder = _versions(root)
+    old = versions.decode(folder.newest()[1])
+    last, number = old.of("trials")[-1], old.number + 1
+    copy = replace(last, file=f"{versions.folder_name(number)}/{uuid.uuid4().hex}.slot")
+    prepared = folder.begin(number)
+    shutil.copyfile(folder.folder / last.file, prepared / Path(copy.file).name)
+    folder.publish(prepared, replace(old, number=number, slots=[copy if one is last else one for one in old.slots]))
+    folder.show(number)
 
 
 def _action(i):
@@ -94,21 +116,20 @@ def _judge(query, text, at_least):
 
 class Outcome:
     def __init__(self):
-        self.queries = self.trials = 0
+        self.queries = self.trials = self.versions = 0
         self.failures = collections.Counter()
         self.wrong = []
 
     def __str__(self):
-        counts = (
-            f"{self.queries} queries, {self.failures.total()} failed, {len(self.wrong)} wrong, {self.trials} trials"
-        )
+        counts = f"{self.queries} queries, {self.failures.total()} failed, {len(self.wrong)} wrong; "
+        counts += f"{self.trials} trials in {self.versions} versions"
         return "\n".join([counts, *(f"{n} x {text}" for text, n in self.failures.items()), *self.wrong[:5]])
 
 
-def check(shell_command, root, *, max_rows, seconds, writer_prefix=()):
+def check(shell_command, root, *, max_rows, seconds, repeats=0, writer_prefix=()):
     """Query until the writer ends, and once more, which must show every trial."""
     outcome = Outcome()
-    command = [*writer_prefix, sys.executable, __file__, root, max_rows, seconds]
+    command = [*writer_prefix, sys.executable, __file__, root, max_rows, seconds, repeats]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as writer:
         assert writer.stdout.readline(), "the writer failed"
@@ -118,7 +139,8 @@ def check(shell_command, root, *, max_rows, seconds, writer_prefix=()):
                 _ask(shell, list(QUERIES)[outcome.queries % len(QUERIES)], outcome)
             assert writer.returncode == 0, "the writer failed"
             _ask(shell, next(iter(QUERIES)), outcome)
-        assert outcome.trials == int(writer.stdout.read()), f"the last query missed trials: {outcome}"
+        trials, outcome.versions = map(int, writer.stdout.read().split())
+        assert outcome.trials == trials, f"the last query missed trials: {outcome}"
     return outcome
 
 
@@ -138,4 +160,4 @@ def _ask(shell, query, outcome):
 
 
 if __name__ == "__main__":
-    publish(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]))
+    publish(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]), int(sys.argv[4]))

@@ -1,0 +1,249 @@
+"""Two NFS clients, A and B, share a store. `make test-nfs` runs this inside `with-nfs`; arguments choose checks.
+
+This process is neither host, so whatever touches the store does so through `on` or a `Host`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb_cli
+import live_shell
+from helpers import COMMAND, HEADER, OLD_DUCKDB, PLAIN, row
+
+SHELL = Path(duckdb_cli.__file__).with_name("duckdb")
+LIVE_S, REPEATS = 25, 25
+# It runs each line of code that it is sent, and answers with the value of `answer`.
+HOST = """
+import json, sys, time, warnings
+from trajstore import Store
+warnings.simplefilter("error", UserWarning)
+store = Store(sys.argv[1])
+def one(query):
+    return store.sql(query).fetchall()[0]
+for line in sys.stdin:
+    answer = None
+    exec(json.loads(line))
+    print(json.dumps(answer), flush=True)
+store.close()
+"""
+
+
+class Host:
+    """A process that keeps the store open, so its client's caches stay warm."""
+
+    def __init__(self, name, root):
+        command = ["on", name, sys.executable, "-c", HOST, root]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def start(self, code):
+        print(json.dumps(code), file=self.process.stdin, flush=True)
+
+    def wait(self):
+        line = self.process.stdout.readline()
+        assert line, "a host's process failed"
+        return json.loads(line)
+
+    def do(self, code):
+        self.start(code)
+        return self.wait()
+
+    def ask(self, expression):
+        return self.do(f"answer = {expression}")
+
+
+@contextmanager
+def hosts(root):
+    a, b = Host("A", root), Host("B", root)
+    with a.process, b.process:
+        yield a, b
+    assert (a.process.returncode, b.process.returncode) == (0, 0)
+
+
+def on(host, *command, **options):
+    done = subprocess.run(["on", host, *command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{command} on {host}: {done.stdout}{done.stderr}"
+    return done.stdout.strip()
+
+
+def in_shell(host, root, query):
+    return on(host, SHELL, *PLAIN, "-readonly", f"{root}/store.duckdb", "-c", query)
+
+
+def same(found, expected):
+    assert found == expected, f"{found}, not {expected}"
+
+
+def live(root, program, max_rows):
+    outcome = live_shell.check(
+        ["on", "B", program], root, max_rows=max_rows, seconds=LIVE_S, repeats=REPEATS, writer_prefix=["on", "A"]
+    )
+    allowed = outcome.queries // 100 if os.environ["NFS"] == "3" else 0
+    assert not outcome.wrong and outcome.failures.total() <= allowed, str(outcome)
+    return outcome
+
+
+def shell_one_slot(root):
+    return live(root, SHELL, 10**5)
+
+
+def shell_many_slots(root):
+    return live(root, SHELL, 20)
+
+
+def old_shell(root):
+    return live(root, OLD_DUCKDB, 20) if OLD_DUCKDB.exists() else "skipped: run `make old-shell`"
+
+
+def lookups(root, rounds=4):
+    """What one host has stored, retracted or restored counts on the other at once, although it has just looked."""
+    with hosts(root) as (a, b):
+        a.do("run = store.trajectory('A', 's')")
+        b.do("run = store.trajectory('B', 's')")
+        for i in range(rounds):
+            name, writer, reader = ("A", a, b) if i % 2 else ("B", b, a)
+            find = f"getattr(run.find({{'x': {i}}}), 'reward', None)"
+            counts = "one('SELECT count(*), count(*) FILTER (retracted) FROM trials')"
+            same(reader.ask(find), None)
+            writer.do(f"run.append(step={i + 1}, action={{'x': {i}}}, reward={i}, observation=[])")
+            same(reader.ask(find), i)
+            reader.do(f"store.retract('{name}', {i + 1}, reason='a test')")
+            same((writer.ask(find), writer.ask(counts)), (None, [i + 1, 1]))
+            writer.do(f"store.retract('{name}', {i + 1}, undo=True)")
+            same((reader.ask(find), reader.ask(counts)), (i, [i + 1, 0]))
+            same(in_shell(name, root, "SELECT count(*), count(*) FILTER (retracted) FROM trials"), f"{i + 1}|0")
+    return f"{rounds} rounds"
+
+
+def claims(root, jobs=40):
+    work = f"""
+answer = 0
+for i in range({jobs}):
+    with run.claim({{'x': i}}) as hit:
+        if hit is None:
+            time.sleep(0.05)
+            run.append(action={{'x': i}}, reward=i, observation=[])
+            answer += 1
+        else:
+            assert hit.reward == i
+"""
+    with hosts(root) as (a, b), hosts(root) as (c, d):
+        workers = a, b, c, d
+        for worker in workers:
+            worker.do("run = store.trajectory('shared', 's')")
+        for worker in workers:
+            worker.start(work)
+        ran = [worker.wait() for worker in workers]
+        same(sum(ran), jobs)
+        same(a.ask("one('SELECT count(*), count(DISTINCT params.x) FROM trials')"), [jobs, jobs])
+    return f"{jobs} jobs ran once each, shared as {ran}"
+
+
+def projectors(root, rounds=6):
+    """Both publish at once, on NFSv3 with no lock between them. Old versions are removed after two seconds."""
+    work = f"""
+for i in range({rounds}):
+    run.append(action={{'x': i}}, reward=i, observation=[])
+    store._engine.projection.publish()
+    assert one(f"SELECT count(*), sum(params.x) FROM trials WHERE run = '{{name}}'") == (i + 1, i * (i + 1) // 2)
+"""
+    with hosts(root) as (a, b):
+        for name, host in zip("AB", (a, b), strict=True):
+            host.do("from trajstore.projection import draft, versions; draft.MAX_ROWS, versions.GRACE_S = 4, 2")
+            host.do(f"name = '{name}'; run = store.trajectory(name)")
+        a.start(work)
+        b.start(work)
+        a.wait()
+        b.wait()
+        query = "SELECT count(*), count(DISTINCT trial_id) FROM trials"
+        for name in "AB":
+            same(in_shell(name, root, query), f"{2 * rounds}|{2 * rounds}")
+    on("B", *COMMAND, "verify", "--store", root)
+    return f"{2 * rounds} publishes"
+
+
+def compaction(root, times=2):
+    """B packs segments and merges slots, while A adds more of both and reads them."""
+    work = """
+from pathlib import Path
+from trajstore.projection import draft
+draft.MAX_ROWS, answer = 3, 0
+while not Path('/run/compacted').exists():
+    with Store(store.path) as other:
+        other.trajectory(f'r{answer}', 's').append(action={'x': answer}, reward=answer, observation=[])
+    answer += 1
+    assert [hit.reward for hit in run.find_many({'x': i} for i in range(answer))] == list(range(answer))
+    assert one('SELECT count(*), count(DISTINCT params.x) FROM trials') == (answer, answer)
+"""
+    with hosts(root) as (a, b):
+        a.do("run = store.trajectory('reader', 's')")
+        a.start(work)
+        try:
+            for _ in range(times):
+                on("B", *COMMAND, "compact", "--store", root)
+        finally:
+            Path("/run/compacted").touch()
+        trials = a.wait()
+        same(b.ask("one('SELECT count(*), count(DISTINCT params.x) FROM trials')"), [trials, trials])
+    assert len(on("B", "ls", f"{root}/log").split()) < trials, "nothing was packed"
+    on("A", *COMMAND, "rebuild", "--store", root)
+    same(in_shell("B", root, "SELECT count(*) FROM trials"), str(trials))
+    on("B", *COMMAND, "verify", "--store", root)
+    return f"{times} compactions beside {trials} writers"
+
+
+def watcher(root, rows=3):
+    """B watches a file to which A appends, half a line at a time. A shell on A gets each row once."""
+    folder, delays = f"{root}-results", []
+
+    def append(text):
+        on("A", "tee", "-a", f"{folder}/trajectory.csv", input=text)
+
+    on("A", "mkdir", folder)
+    append(HEADER)
+    on("A", *COMMAND, "ingest", folder, "--store", root)
+    command = ["on", "B", *COMMAND, "watch", folder, "--store", root, "--interval", "0.2", "--no-notify"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as watch:
+        try:
+            for step in range(1, rows + 1):
+                append(row(step)[:7])
+                time.sleep(0.3)
+                append(row(step)[7:])
+                began = time.monotonic()
+                while (found := in_shell("A", root, "SELECT step FROM trials ORDER BY step").split()) != (
+                    wanted := [str(i + 1) for i in range(step)]
+                ):
+                    same(found, wanted[:-1])
+                    assert time.monotonic() < began + 90, "the row never came"
+                    time.sleep(0.2)
+                delays.append(time.monotonic() - began)
+        finally:
+            watch.terminate()
+        said = watch.stderr.read()
+    assert watch.returncode == 0, said
+    same(in_shell("A", root, "SELECT count(*) FROM bad_lines"), "0")
+    return f"{rows} rows, each within {max(delays):.0f} s"
+
+
+CHECKS = shell_one_slot, shell_many_slots, old_shell, lookups, claims, projectors, compaction, watcher
+
+
+def main(names):
+    checks, failed = {check.__name__: check for check in CHECKS}, False
+    for name in names or checks:
+        began = time.monotonic()
+        try:
+            result = checks[name](f"/mnt/S/{name}")
+        except Exception:
+            result, failed = f"FAILED\n{traceback.format_exc()}", True
+        print(f"NFSv{os.environ['NFS']} {name} ({time.monotonic() - began:.0f} s): {result}")
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
