@@ -1,8 +1,7 @@
 """The next version of the tables, while it is being written.
 
 New rows go to a copy of the last slot if that is small, and otherwise to a new slot, so a publish costs about what it
-adds. To change stored rows, their slot is copied and updated. A row keeps its slot and its place in it, because DuckDB
-may scan a slot twice in one query and join the scans by row number.
+adds. To change stored rows, their slot is copied and updated.
 """
 
 from __future__ import annotations
@@ -61,16 +60,27 @@ class Draft:
             return self._attached.add(self.folder, replace(slot, file=Path(slot.file).name))
         return self._attached.add(self._versions.folder, slot)
 
+    def whole(self, slot: Slot, table: str) -> str:
+        """SQL for a table of one slot, with all the columns that it may lack, and `rowid`."""
+        lacking = migrations.tables()[table].keys() - self.columns(slot, table).keys()
+        nulls = "".join(f", NULL::{migrations.tables()[table][name]} AS {name}" for name in lacking)
+        return f"(SELECT rowid, *{nulls} FROM {self.readable(slot)}.{table})"
+
     def everywhere(self, table: str, columns: str = "*") -> str:
         """SQL for these columns of all rows of a table."""
-        kind = migrations.kind_of(table)
-        names = [self.readable(slot) for slot in self.of(kind)] or [slots.alias(self.new_slot(kind))]
-        return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {name}.{table}" for name in names) + ")"
+        found = self.of(kind := migrations.kind_of(table)) or [self.new_slot(kind)]
+        parts = (self.whole(slot, table) if kind == "trials" else f"{self.readable(slot)}.{table}" for slot in found)
+        return "(" + " UNION ALL ".join(f"SELECT {columns} FROM {part}" for part in parts) + ")"
 
     def new_slot(self, kind: str, *, is_bulk: bool = False) -> Slot:
+        """A bulk slot of trials gets its columns as they are needed, because even an empty one costs time."""
+        is_sparse = is_bulk and kind == "trials"
+        if is_sparse and not self.of(kind):
+            self.new_slot(kind)  # It gives the views their columns.
         slot = Slot(kind, f"{self._home}/{uuid.uuid4().hex}.slot")
         self._attach(slot, f"BLOCK_SIZE {256 << 10 if is_bulk else 16 << 10}")
-        self.connection.execute(f"USE {slots.alias(slot)}; {migrations.script_for(kind)} USE memory")
+        script = "CREATE TABLE records (source BIGINT);" if is_sparse else migrations.script_for(kind)
+        self.connection.execute(f"USE {slots.alias(slot)}; {script} USE memory")
         self.slots.append(slot)
         return slot
 
@@ -98,14 +108,12 @@ class Draft:
         """The slot for new rows of about `size` bytes, attached for writing."""
         found, is_bulk = self.of(kind), size // _COMPRESSION >= _BULK_BYTES
         self.is_large |= is_bulk
-        if found and found[-1].rows < MAX_ROWS and found[-1].size < MAX_BYTES:
-            is_small = found[-1].size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
-            is_filling = slots.alias(found[-1]) in self._open and (found[-1].size >= _BULK_BYTES or not is_bulk)
-            if is_filling or not found[-1].rows or (is_small and not is_bulk):
-                if found[-1].rows or not is_bulk:
-                    return self.writable(found[-1])
-                self.drop(found[-1])
-        elif found:
+        if found and (last := found[-1]).rows < MAX_ROWS and last.size < MAX_BYTES:
+            is_small = last.size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
+            is_filling = slots.alias(last) in self._open and last.size >= _BULK_BYTES
+            if is_filling or (is_small and not is_bulk):
+                return self.writable(last)
+        if found:
             self.close(found[-1])
         return self.new_slot(kind, is_bulk=is_bulk)
 
@@ -145,10 +153,6 @@ class Draft:
         if self._is_own(slot):
             self._disk.remove(self._path(slot))
 
-    def start_epoch(self) -> None:
-        """Call this after a change that a query must not see in some slots and miss in others. See `Version`."""
-        self._version = replace(self._version, epoch=self._version.number)
-
     def merge_small_slots(self) -> None:
         for kind in ("events", "trials"):
             groups: list[list[Slot]] = [[]]
@@ -171,7 +175,6 @@ class Draft:
                     self.add(merged, table, f"FROM {name}.{table}")
             self.drop(slot)
         self.close(next(slot for slot in self.slots if slot.file == merged.file))
-        self.start_epoch()
 
     def columns(self, slot: Slot, table: str) -> dict[str, str]:
         """The name and type of each column that a table has in this slot."""
@@ -179,12 +182,17 @@ class Draft:
         return {name: str(kind) for name, kind, *_ in described}
 
     def add_columns(self, slot: Slot, table: str, wanted: dict[str, str]) -> None:
-        for name in sorted(wanted.keys() - self.columns(slot, table).keys()) if wanted else ():
-            self.connection.execute(
-                f"ALTER TABLE {slots.alias(slot)}.{table} ADD {database.identifier(name)} {wanted[name]}"
-            )
+        present, name = self.columns(slot, table), f"{slots.alias(slot)}.{table}"
+        added = {
+            column: f"{database.identifier(column)} {wanted[column]}" for column in sorted(wanted.keys() - present)
+        }
+        if len(present) == 1:  # It is a new bulk slot. Only CREATE can say how a column is compressed.
+            definitions = (f"{text} {migrations.compression(table, column)}" for column, text in added.items())
+            self.connection.execute(f"CREATE OR REPLACE TABLE {name} (source BIGINT, {', '.join(definitions)})")
+        elif added:
+            self.connection.execute(";".join(f"ALTER TABLE {name} ADD {text}" for text in added.values()))
 
-    def finish(self, fields: bytes) -> Version:
+    def finish(self, fields: bytes, typed: list[str]) -> Version:
         """Close and sync the slots, and return the manifest."""
         for kind in migrations.KINDS:
             if not self.of(kind):
@@ -194,4 +202,4 @@ class Draft:
         self._attached.keep_only(slot for slot in self.slots if not self._is_own(slot))
         for slot in filter(self._is_own, self.slots):
             self._disk.sync_path(self._path(slot))
-        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields))
+        return replace(self._version, slots=self.slots, fields=msgspec.Raw(fields), typed=typed)

@@ -13,7 +13,8 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent.parent
 # Each kind of slot has some of the tables, because DuckDB takes longer to open a file for every column in it.
 KINDS = ("events", "trials", "runs")
-_OWN_KIND = {"records": "trials", "resolved_runs": "runs"}
+TYPED = "typed_records"  # No table: it is `records` with its typed columns packed into `params` and `results`.
+_OWN_KIND = {"records": "trials", TYPED: "trials", "resolved_runs": "runs"}
 
 
 def kind_of(table: str) -> str:
@@ -43,3 +44,9 @@ def tables() -> dict[str, dict[str, str]]:
     for name, column, kind in re.findall(r"ALTER TABLE (\w+) ADD COLUMN (\w+) (\w+)", script()):
         found[name][column] = kind
     return found
+
+
+def compression(table: str, column: str) -> str:
+    """The USING COMPRESSION clause of a column, if it has one."""
+    found = re.search(rf"CREATE TABLE {table} \([^;]*?\s{re.escape(column)} \w+ (USING COMPRESSION \w+)", script())
+    return found[1] if found else ""

@@ -50,5 +50,5 @@ SELECT
     list_transform(cost, lambda own, axis: if(ends_with(goals[axis], ':min'), own, -own)) AS objectives,
     -- include trial_columns
     -- include typed_columns
-FROM internal.typed_trials JOIN front USING (run_id, trial)
+FROM internal.typed_records JOIN front USING (run_id, trial)
 ORDER BY run, run_id, cost

@@ -20,5 +20,5 @@ SELECT
     value,
     -- include trial_columns
     -- include typed_columns
-FROM internal.typed_trials JOIN best USING (run_id, trial)
+FROM internal.typed_records JOIN best USING (run_id, trial)
 ORDER BY run, run_id, rank

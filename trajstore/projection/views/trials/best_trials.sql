@@ -2,7 +2,7 @@
 -- left out, and the earliest trial wins a tie.
 WITH best AS (
     SELECT run_id, arg_min(trial, (if(r.direction = 'minimize', reward, -reward), order_ns, order_within)) AS trial
-    FROM internal.all_trials
+    FROM internal.records
     LEFT JOIN (SELECT run_id, direction FROM internal.resolved_runs) r USING (run_id)
     WHERE status = 'ok' AND NOT retracted AND NOT isnan(reward)
     GROUP BY run_id
@@ -10,4 +10,4 @@ WITH best AS (
 SELECT
     -- include trial_columns
     -- include typed_columns
-FROM internal.typed_trials SEMI JOIN best USING (run_id, trial)
+FROM internal.typed_records SEMI JOIN best USING (run_id, trial)

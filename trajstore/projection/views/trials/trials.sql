@@ -2,4 +2,5 @@
 SELECT
     -- include trial_columns
     -- include typed_columns
-FROM internal.typed_trials
+FROM internal.typed_records
+WHERE run_id IS NOT NULL
