@@ -118,10 +118,6 @@ class TrialTable:
         names = [name for name, flag in zip(RESOLVED_COLUMNS, flags, strict=True) if flag]
         if not names:
             return
-        if (
-            flips and len(self._draft.of("trials")) > 1
-        ):  # The row that takes a hidden one's place may be in another slot.
-            self._draft.start_epoch()
         slot = self._draft.writable(slot)
         self._draft.add_columns(slot, "records", {name: _TYPES[name] for name in names})
         table, connection = f"{slots.alias(slot)}.records", self._draft.connection

@@ -1,0 +1,27 @@
+"""The right of way, which stands in for a lock that holds on one host only."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from trajstore.errors import StorageError
+from trajstore.projection.lock import locked, right_of_way
+
+LOCK, NOTICE = Path("projector.lock"), Path("projector.busy")
+
+
+def test_the_right_of_way_does_not_stop_its_own_host_and_ends_with_the_work():
+    with right_of_way(LOCK), locked(LOCK, 0):
+        assert NOTICE.read_text() == os.uname().nodename
+    assert not NOTICE.exists()
+
+
+def test_another_host_has_the_right_of_way_until_it_falls_silent():
+    NOTICE.write_text("elsewhere")
+    with pytest.raises(StorageError, match="a process on elsewhere"), right_of_way(LOCK), locked(LOCK, 0.1):
+        pass
+    assert NOTICE.read_text() == "elsewhere"
+    os.utime(NOTICE, (1, 1))
+    with locked(LOCK, 0) as exclusive:
+        assert exclusive
