@@ -56,7 +56,8 @@ def scan(folder: Path, table: str) -> str:
 
     if table != migrations.TYPED:
         files = planned(f"list_transform({names}, lambda name: {literal(f'{root}/versions/')} || name)")
-        return f"read_duckdb({files}, table_name = '{table}', union_by_name = {table == 'records'}, hive_partitioning = false)"
+        options = f"table_name = '{table}', union_by_name = {table == 'records'}, hive_partitioning = false"
+        return f"read_duckdb({files}, {options})"
     # The fields of the STRUCTs differ from version to version, so this query is put together when it is bound.
     # Uniting columns by name opens each slot once more, and a single slot does not need it.
     opened = literal(f"{root}/versions/")[:-1]

@@ -19,6 +19,7 @@ import msgspec
 
 from trajstore.log.disk import Disk, draft_for, draft_suffix
 from trajstore.log.reader import fresh_listing
+from trajstore.log.segment import fresh_status
 
 CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
 SLOT_LIST = "slots.json"
@@ -52,7 +53,7 @@ class Version(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def structs(version: Version) -> str:
-    """The SQL that packs the typed columns into `params` and `results`. A STRUCT cannot be empty, so it may have `_`."""
+    """The SQL that packs the typed columns into `params` and `results`. A STRUCT with no field gets `_`."""
 
     def packed(prefix: str) -> str:
         names = [name.replace('"', '""') for name in version.typed if name.startswith(prefix)]
@@ -135,6 +136,7 @@ class Versions:
 
     def is_shown(self, number: int) -> bool:
         try:
+            fresh_status(str((self.tables / CURRENT).parent))  # NFS may have the link in its cache.
             return os.readlink(self.tables / CURRENT) == f"../versions/{folder_name(number)}"
         except OSError:
             return False
