@@ -135,6 +135,7 @@ class TrialTable:
         """Write the typed columns again in every slot where one now has another key or type."""
         before, self._columns = self._columns, self._fields.columns()
         outdated = {name for name, column in before.items() if self._columns.get(name) != column}
+        self._draft.present -= outdated
         for slot in self._draft.of("trials") if outdated else ():
             if dropped := outdated & self._draft.columns(slot, "records").keys():
                 slot = self._draft.writable(slot)
