@@ -148,3 +148,16 @@ def test_a_live_shell_is_never_wrong(any_duckdb, stalled, tmp_path):
         command = [*stall, "-e", "inject=openat:delay_enter=40000", binary]
     outcome = live_shell.check(command, tmp_path / "live", max_rows=10**5 if stalled else 20, seconds=5)
     assert not outcome.wrong and not outcome.failures, str(outcome)
+
+
+def test_a_filter_on_a_column_that_some_slots_lack_loses_no_row(store, any_duckdb, monkeypatch):
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 1)
+    run = store.trajectory("sparse")
+    for more in ({"elapsed_s": 5.0, "action": {"v": 5}}, {"action": {"w": 1}}, {"elapsed_s": 7.0, "action": {"v": 7}}):
+        run.append(reward=1.0, observation=[], **more)
+        store.sql("FROM runs")
+    assert len(slot_files(store.path, "trials")) == 3
+    filters = ("elapsed_s = 5", "params.v = 5", "elapsed_s IS NOT NULL", "params.v IS NULL")
+    script = "".join(f"SELECT count(*) FROM trials WHERE {condition};" for condition in filters)
+    command = [any_duckdb, *PLAIN, "-readonly", store.path / "store.duckdb", "-c", script]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=120).stdout.split() == ["1", "1", "2", "1"]

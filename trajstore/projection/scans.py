@@ -49,18 +49,18 @@ def select_list(table: str, present: Iterable[str]) -> str:
 def queries(files: dict[str, list[str]], present: list[str]) -> bytes:
     """The content of `QUERIES`, for the slot files of each kind.
 
-    With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Uniting
-    columns by name opens each slot once more. Each query ends in a comment: see `scan`.
+    With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Slots of
+    trials differ in their columns, and are read one by one: with `union_by_name`, DuckDB 1.5 and 2.0 lose rows when a
+    filter is on a column that some file lacks. Each query ends in a comment: see `scan`.
     """
     texts = []
     for section in _SECTIONS:
         found = files.get(kind := section if section in migrations.KINDS else "trials", [])
         options = f"table_name = '{_TABLE}', hive_partitioning = false"
-        options += ", union_by_name = true" if kind == "trials" and len(found) > 1 else ""
-        selected = select_list(section, present) if kind == "trials" else "*"
-        texts.append(
-            f"SELECT {selected} FROM read_duckdb([{', '.join(literal(_FOLDER + f) for f in found)}], {options}) --"
-        )
+        groups = [[file] for file in found] if kind == "trials" else [found]
+        reads = (f"FROM read_duckdb([{', '.join(literal(_FOLDER + f) for f in group)}], {options})" for group in groups)
+        source = f"FROM ({' UNION ALL BY NAME '.join(reads)})" if len(groups) > 1 else "".join(reads)
+        texts.append(f"SELECT {select_list(section, present) if kind == 'trials' else '*'} {source} --")
     return json.dumps({"".join(f"@{index}{text.encode().hex()}" for index, text in enumerate(texts)): 0}).encode()
 
 
