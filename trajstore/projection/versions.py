@@ -19,6 +19,7 @@ import msgspec
 
 from trajstore.log.disk import Disk, draft_for, draft_suffix
 from trajstore.log.reader import fresh_listing
+from trajstore.log.segment import fresh_status
 from trajstore.projection import scans
 from trajstore.projection.scans import CURRENT, QUERIES
 
@@ -125,6 +126,7 @@ class Versions:
 
     def is_shown(self, number: int) -> bool:
         try:
+            fresh_status(str((self.tables / CURRENT).parent))  # NFS may have the link in its cache.
             return os.readlink(self.tables / CURRENT) == f"../versions/{folder_name(number)}"
         except OSError:
             return False
