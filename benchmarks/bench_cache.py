@@ -54,14 +54,25 @@ def hit_and_miss(find: Find, count: int, calls: int) -> tuple[float, float]:
     return seconds_each(lambda i: find(stored[i]), calls), seconds_each(lambda i: find(absent[i]), calls)
 
 
-def lookups(folder: Path, count: int) -> tuple[float, float]:
-    path = folder / "store"
-    run_process(*TRAJSTORE, "ingest", data.write_csv(folder / "results", count), "--store", path)
+def ingested(folder: Path, count: int) -> tuple[Path, str]:
+    """A store, and the scope of its trials."""
+    run_process(*TRAJSTORE, "ingest", data.write_csv(folder / "results", count), "--store", folder / "store")
+    with Store(folder / "store") as store:
+        return store.path, store.sql("SELECT scope FROM runs").fetchall()[0][0]
+
+
+def first_lookups(small: tuple[Path, str], large: tuple[Path, str], count: int) -> None:
+    """Each process also publishes what the one before it wrote, as a series of short jobs does."""
+    command, action = [sys.executable, "-c", FIRST_LOOKUP], json.dumps(data.action(0))
+    turns = [[run_process(*command, *store, action) for store in (small, large)] for _ in range(7)]
+    few, many = (statistics.median(usage.seconds for usage in side) for side in zip(*turns, strict=True))
+    work, peak = f"First lookup in a new process, {count:,} trials", max(usage.peak_gb for _, usage in turns)
+    report_growth(work, many, few, "100 trials", 1.5)
+    report(f"{work}: peak memory", f"{peak:.2f} GB", "", "", "≤ 0.2 GB", peak <= 0.2)
+
+
+def lookups(path: Path, scope: str, count: int) -> tuple[float, float]:
     with Store(path) as store:
-        ((scope,),) = store.sql("SELECT scope FROM runs").fetchall()
-        cold = run_process(sys.executable, "-c", FIRST_LOOKUP, path, scope, json.dumps(data.action(0)))
-        work = f"First lookup in a cold process, {count:,} trials"
-        report(work, f"{duration(cold.seconds)}, {cold.peak_gb:.2f} GB", "", "", "none", True)
         trajectory = store.trajectory("warm", scope)
         return hit_and_miss(lambda action: (hit := trajectory.find(action)) and hit.reward, count, 2000)
 
@@ -109,12 +120,14 @@ def appends(folder: Path, count: int) -> None:
 
 def run(folder: Path, scale: float) -> None:
     small, large = max(int(10_000 * scale), 100), max(int(1_000_000 * scale), 100)
-    hit, miss = lookups(folder / "small", small)
+    hit, miss = lookups(*ingested(folder / "small", small), small)
     baseline, scan = linear_scan(folder, small)
     scan_hit, scan_miss = hit_and_miss(scan, small, 10)
     report_speedup(f"Cache hit, {small:,} trials", hit, scan_hit, baseline, 1000)
     report_speedup(f"Cache miss, {small:,} trials", miss, scan_miss, baseline, 50)
-    large_hit, large_miss = lookups(folder / "large", large)
+    large_store = ingested(folder / "large", large)
+    first_lookups(ingested(folder / "tiny", 100), large_store, large)
+    large_hit, large_miss = lookups(*large_store, large)
     report_growth(f"Cache hit, {large:,} trials", large_hit, hit, f"{small:,} trials", 2)
     report_growth(f"Cache miss, {large:,} trials", large_miss, miss, f"{small:,} trials", 2)
     appends(folder, max(int(2000 * scale), 50))

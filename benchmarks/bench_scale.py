@@ -16,7 +16,6 @@ from trajstore.ingest.loader import Loader
 from trajstore.ingest.options import Request
 from trajstore.ingest.sources import identify
 from trajstore.ingest.summary import IngestSummary
-from trajstore.projection import slots
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -38,7 +37,6 @@ def publish_seconds(engine: Engine, folder: Path, numbers: Iterator[int]) -> flo
 
 
 def publishing(folder: Path, rows: int) -> None:
-    """A publish copies the last slot, so its size is reported too."""
     results = data.write_csv(folder / "rows", rows)
     numbers, figures = count(rows, 100), []
     with closing(Engine(folder / "large")) as engine:
@@ -49,11 +47,8 @@ def publishing(folder: Path, rows: int) -> None:
             job.ingest(engine, Request([path]))
             if size in (1, 10):
                 assert engine.rows("SELECT count(*) FROM trials")[0][0] >= size * rows
-                last = max(slots.list_slots(engine.layout.tables).items())
-                figures.append((publish_seconds(engine, folder / "news", numbers), last[1][1] / 1e6))
-    (small, small_mb), (large, large_mb) = figures
-    work = f"Publish 100 rows at {10 * rows:,} (last slot {large_mb:.0f} MB)"
-    report_growth(work, large, small, f"at {rows:,} (last slot {small_mb:.0f} MB)", 2)
+                figures.append(publish_seconds(engine, folder / "added", numbers))
+    report_growth(f"Publish 100 rows at {10 * rows:,}", figures[1], figures[0], f"at {rows:,}", 2)
 
 
 def run(folder: Path, scale: float) -> None:

@@ -94,3 +94,40 @@ CREATE TABLE resolved_runs (
     space_size DOUBLE,
     gpus_per_node BIGINT
 );
+
+-- Besides the recorded steps, `env_steps` has those that were read from files. They have no batch.
+ALTER TABLE env_steps ADD COLUMN run_id VARCHAR;
+ALTER TABLE env_steps ADD COLUMN action_field VARCHAR;
+ALTER TABLE env_steps ADD COLUMN allowed BOOLEAN;
+ALTER TABLE env_steps ADD COLUMN reward DOUBLE;
+
+-- One row per episode. One that `is_summed` came from a file that gives only its length and return.
+CREATE TABLE resolved_episodes (
+    episode BIGINT,
+    run_id VARCHAR,
+    run VARCHAR,
+    is_summed BOOLEAN,
+    position BIGINT,
+    started_at BIGINT,
+    number BIGINT,
+    roles_id VARCHAR,
+    roles VARCHAR[],
+    seed HUGEINT,
+    metadata JSON,
+    observation JSON,
+    info JSON,
+    steps BIGINT,
+    total_reward DOUBLE,
+    joint_reward DOUBLE,
+    terminated BOOLEAN,
+    truncated BOOLEAN,
+    finished BOOLEAN
+);
+
+-- These are NULL for a write that a later one has replaced.
+ALTER TABLE rollout_writes ADD COLUMN run VARCHAR;
+ALTER TABLE rollout_writes ADD COLUMN state VARCHAR;
+ALTER TABLE rollout_writes ADD COLUMN batch VARCHAR;
+ALTER TABLE rollout_writes ADD COLUMN reason VARCHAR;
+ALTER TABLE rollout_writes ADD COLUMN moved_ns BIGINT;
+ALTER TABLE rollout_writes ADD COLUMN version BIGINT;

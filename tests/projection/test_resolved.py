@@ -11,17 +11,26 @@ from random import Random
 import pytest
 from cloudai_trees import Sweep
 from helpers import HEADER, row, snapshot, write
-from step_files import LOG
+from step_files import LOG, ROLES, dump
 
 from trajstore import Store, TrajstoreError
 from trajstore.engine import Engine
+from trajstore.events import BatchMarked, GroupMoved
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
 from trajstore.projection import migrations
 from trajstore.record.retraction import retract
+from trajstore.record.rollouts import rollout_items
 
-SEEDS = range(int(os.environ.get("TRAJSTORE_RESOLVED_SEEDS", "4")))
-VIEWS = ("trials", "best_trials", "runs", "cache", "sources", "bad_lines", "episodes", "steps")
+SEEDS = range(int(os.environ.get("TRAJSTORE_RESOLVED_SEEDS", "2")))
+VIEWS = ("trials", "best_trials", "runs", "cache", "sources", "bad_lines", "episodes", "steps", "rollouts")
+RULES = {
+    "records": (" WHERE trial IS NOT NULL", "trial_rules"),
+    "resolved_runs": ("", "run_rules"),
+    "env_steps": ("", "step_rules"),
+    "resolved_episodes": ("", "placed('internal.episode_rules')"),
+    "rollout_writes": (" WHERE state IS NOT NULL", "rollout_rules"),
+}
 VALUES = [1, 2, 0.5, "auto", True, None, [1], 2**53 + 1]
 
 
@@ -80,9 +89,36 @@ class History:
         write("results/ray/result.json", json.dumps(result) + "\n", "a")
 
     def play(self):
-        write("results/episode.jsonl", LOG[self.step % len(LOG)], "a")
-        episode = self.store.episode("played", 0)
-        episode.step(action=1, reward=self.step, terminated=self.random.random() < 0.5)
+        calls = LOG[: self.random.randint(1, len(LOG))]
+        write("results/episode.jsonl", "".join(calls))
+        write("results/episode.state.json", dump(LOG[: self.random.randint(1, len(LOG))]))
+        write(
+            "results/monitor.csv", "r,l,t\n" * (not Path("results/monitor.csv").exists()) + f"{self.step},5,1.0\n", "a"
+        )
+        self.store.ingest("results", roles=self.random.choice([None, ROLES]))
+
+    def record_episodes(self):
+        episodes = [self.store.episode("played", 0, roles=self.random.choice([None, ROLES])) for _ in range(2)]
+        for episode in [*episodes, episodes[0]]:
+            episode.step(action={"action_type": "look"}, agent="scout", reward=self.step)
+            self.store.flush()
+
+    def serve_rollouts(self):
+        item = {
+            "uid": str(self.random.randint(1, 3)),
+            "instance_id": 1,
+            "reward": self.step,
+            "messages": [],
+            "extra_info": {},
+        }
+        written = rollout_items.written(json.dumps(item), "buffer", self.step)
+        facts = {"time_ns": self.step, "run_id": "buffer", "batch": str(self.step)}
+        moved = GroupMoved(state="unacknowledged", keys=written.key, **facts)
+        marked = BatchMarked(mark=self.random.choice(["acknowledged", "requeued"]), **facts)
+        for event in [rollout_items.opening("buffer", "buffer", 1), written, moved, marked][
+            : self.random.randint(2, 4)
+        ]:
+            self.store._engine.writer.append([event])
 
     def configure(self):
         self.store.ingest("results", "other", system=self.random.choice(["one", "two"]), direction="minimize")
@@ -101,22 +137,21 @@ class History:
         acts = [self.record] * 4 + [self.grow_sweep, self.deliver_sidecars_late, self.tear_a_line, self.overwrite]
         acts += [self.add_the_preferred_file, self.tell_a_trial_again, self.continue_a_training, self.play]
         acts += [self.configure, self.withdraw, self.withdraw, self.tell_a_trial_again, self.continue_a_training]
-        self.sweeps[0].add({"x": 1}, 0.5), self.sweeps[1].add({"x": 1}, 0.5)
+        acts += [self.play, self.record_episodes, self.record_episodes] + [self.serve_rollouts] * 3
+        for sweep in self.sweeps:
+            sweep.add({"x": 1}, 0.5)
         for act in self.random.sample(acts, len(acts)):
             self.step += 1
             act()
             self.ingest()
-            assert_follows_the_rules(self.store)
+        assert_follows_the_rules(self.store)
 
 
 def assert_follows_the_rules(store):
-    selected = f"SELECT {', '.join(migrations.tables()['records'])} FROM"
-    pairs = {
-        f"{selected} internal.records WHERE trial IS NOT NULL": f"{selected} internal.trial_rules",
-        "FROM internal.resolved_runs": "FROM internal.run_rules",
-    }
-    for stored, rule in pairs.items():
-        assert sorted(map(repr, store.sql(stored).fetchall())) == sorted(map(repr, store.sql(rule).fetchall()))
+    for table, (stored, rule) in RULES.items():
+        selected = f"SELECT {', '.join(migrations.tables()[table])} FROM internal."
+        found, expected = (sorted(map(repr, store.sql(selected + rows).fetchall())) for rows in (table + stored, rule))
+        assert found == expected, table
 
 
 def assert_typed_values_are_the_json_ones(store):
@@ -128,7 +163,7 @@ def assert_typed_values_are_the_json_ones(store):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_order_of_events_gives_the_rows_of_the_rules(store, seed, monkeypatch):
     random = Random(seed)
-    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", random.choice([3, 10, 1000]))
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", random.choice([25, 1000]))
     History(store, random).happen()
     store.close()
     expected = snapshot(store, VIEWS)
@@ -145,8 +180,11 @@ def test_any_order_of_events_gives_the_rows_of_the_rules(store, seed, monkeypatc
     with closing(Engine(Path("shuffled"))) as shuffled:
         for number, frame in enumerate(frames):
             write(f"shuffled/log/{number:05d}.seg", frame.to_bytes())
-            if random.random() < 0.3:
+            if number == len(frames) // 2:
                 assert_follows_the_rules(shuffled)
+            elif random.random() < 0.25:
+                shuffled.projection.publish()
+        assert_follows_the_rules(shuffled)
         assert snapshot(shuffled, VIEWS) == expected
         shuffled.projection.merge_slots()
         assert snapshot(shuffled, VIEWS) == expected

@@ -156,7 +156,7 @@ def test_threads_lose_and_double_nothing(store, monkeypatch):
     for thread in threads:
         thread.join()
     assert store.sql("SELECT steps, total_reward, finished FROM episodes").fetchall() == [(100, 4950, True)] * 40
-    assert len(slot_files(store.path, "events")) == 2  # A slot's size is counted in steps.
+    assert len(slot_files(store.path, "steps")) == 2  # A slot's size is counted in steps.
 
 
 def test_a_batch_written_again_after_failed_syncs_counts_once(store, disk):

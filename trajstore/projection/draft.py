@@ -7,7 +7,8 @@ adds. To change stored rows, their slot is copied and updated.
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ MAX_BYTES = 96 << 20
 _COPIED_BYTES, _SLOTS_PER_DOUBLING = 512 << 10, 6
 _BULK_BYTES = 256 << 10  # An insert of this size gets a new slot, with larger blocks.
 _COMPRESSION = 4
+_ROW_BYTES = 200  # Where the size of rows is not known.
 
 
 class Draft:
@@ -90,7 +92,7 @@ class Draft:
         if not self._is_own(slot):
             copy = replace(slot, file=f"{self._home}/{uuid.uuid4().hex}.slot")
             self._disk.copy(self._versions.folder / slot.file, self._path(copy))
-        self._attached.keep_only(other for other in self.slots if other != slot)
+        self._attached.keep_only(other for other in self.slots if other.file != slot.file)
         self._replace(slot, copy)
         self._attach(copy)
         return copy
@@ -98,6 +100,9 @@ class Draft:
     def _attach(self, slot: Slot, *options: str) -> None:
         database.attach_for_writing(self.connection, self._path(slot), slots.alias(slot), *options)
         self._open.add(slots.alias(slot))
+
+    def _current(self, slot: Slot) -> Slot:
+        return next(other for other in self.slots if other.file == slot.file)
 
     def _replace(self, old: Slot, new: Slot) -> None:
         self.slots[[slot.file for slot in self.slots].index(old.file)] = new
@@ -118,7 +123,7 @@ class Draft:
     def add(self, slot: Slot, table: str, query: str, size: int = 0) -> int:
         """Insert the rows of a query, which take about `size` bytes before compression. Returns their number."""
         ((count,),) = self.connection.execute(f"INSERT INTO {slots.alias(slot)}.{table} BY NAME {query}").fetchall()
-        slot = next(other for other in self.slots if other.file == slot.file)
+        slot = self._current(slot)
         self._replace(slot, replace(slot, rows=slot.rows + count, size=slot.size + size // _COMPRESSION))
         return int(count)
 
@@ -126,22 +131,54 @@ class Draft:
         from trajstore.projection import columns
 
         with columns.incoming(self.connection, data):
-            self.add(self.last("events", data.nbytes), table, "FROM incoming", data.nbytes)
+            self.add(self.last(migrations.kind_of(table), data.nbytes), table, "FROM incoming", data.nbytes)
 
     def insert(self, table: str, rows: Sequence[Any]) -> None:
         """Add objects whose attributes are named like the table's columns."""
         from trajstore.projection import columns
 
-        self.insert_arrow(table, columns.table(rows, migrations.tables()[table]))
+        types = {name: kind for name, kind in migrations.tables()[table].items() if hasattr(rows[0], name)}
+        self.insert_arrow(table, columns.table(rows, types))
+
+    def holding(self, table: str, condition: str) -> Iterator[Slot]:
+        """The slots with a row that meets a condition. Each is looked up in its turn, as it may have been replaced."""
+        kind = migrations.kind_of(table)
+        for index in range(len(self.of(kind))):
+            slot = self.of(kind)[index]
+            if self.connection.execute(f"SELECT 1 FROM {self.whole(slot, table)} WHERE {condition} LIMIT 1").fetchall():
+                yield slot
+
+    def synchronise(self, table: str, condition: str, wanted: str) -> None:
+        """Make the rows that meet a condition those of the temporary table `wanted`. Equal rows are left alone."""
+        names = migrations.tables()[table]
+        same = " AND ".join(f"r.{name} IS NOT DISTINCT FROM n.{name}" for name in names)
+        stored = f"(FROM {self.everywhere(table)} WHERE {condition})"
+        ((count,),) = self.connection.execute(f"""
+            CREATE OR REPLACE TEMP TABLE added AS
+            SELECT {", ".join(names)} FROM {wanted} n ANTI JOIN {stored} r ON {same}
+        """).fetchall()
+        for slot in self.holding(table, condition):
+            ((gone,),) = self.connection.execute(f"""
+                CREATE OR REPLACE TEMP TABLE gone AS
+                SELECT r.rowid AS place
+                FROM (FROM {self.whole(slot, table)} WHERE {condition}) r ANTI JOIN {wanted} n ON {same}
+            """).fetchall()
+            if gone:
+                name = slots.alias(self.writable(slot))
+                self.connection.execute(f"DELETE FROM {name}.{table} WHERE rowid IN (FROM gone)")
+        if count:
+            self.add(self.last(migrations.kind_of(table), count * _ROW_BYTES), table, "FROM added", count * _ROW_BYTES)
 
     def close(self, slot: Slot) -> None:
         """Write a slot out, which frees its memory."""
         if (name := slots.alias(slot)) in self._open:
             # Merging row groups is useful after a small insert. After a large one it would compress them all again.
             self.connection.execute("SET max_vacuum_tasks = 0" if self.is_large else "RESET max_vacuum_tasks")
+            columns = repr(self.columns(slot, "records")) if slot.kind == "trials" else ""
             database.finish_writing(self.connection, name)
             self._open.remove(name)
-            self._replace(slot, replace(slot, size=self._path(slot).stat().st_size))
+            layout = blake2b(columns.encode(), digest_size=8).hexdigest()
+            self._replace(slot, replace(self._current(slot), size=self._path(slot).stat().st_size, layout=layout))
 
     def drop(self, slot: Slot) -> None:
         """Leave a slot out of the new version."""
@@ -152,7 +189,7 @@ class Draft:
             self._disk.remove(self._path(slot))
 
     def merge_small_slots(self) -> None:
-        for kind in ("events", "trials"):
+        for kind in migrations.KINDS:
             groups: list[list[Slot]] = [[]]
             for slot in self.of(kind):
                 group = [*groups[-1], slot]
@@ -172,7 +209,7 @@ class Draft:
                     self.add_columns(merged, table, self.columns(slot, table))
                     self.add(merged, table, f"FROM {name}.{table}")
             self.drop(slot)
-        self.close(next(slot for slot in self.slots if slot.file == merged.file))
+        self.close(merged)
 
     def columns(self, slot: Slot, table: str) -> dict[str, str]:
         """The name and type of each column that a table has in this slot."""

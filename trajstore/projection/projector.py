@@ -134,7 +134,8 @@ class Projector:
         self.reader = LogReader(self._log, Position())
 
     def _disconnect(self) -> None:
-        opened, self._open, self._has_rules = self._open, None, False
+        opened, self._open = self._open, None
+        self._rules_created: set[str] = set()
         if opened is not None:
             with contextlib.suppress(duckdb.Error):
                 opened[0].close()
@@ -228,10 +229,7 @@ class Projector:
 
         fields = Fields(bytes(self.version.fields))
         with self._drafting() as draft:
-            if not self._has_rules:
-                rules.prepare(draft.connection)
-                self._has_rules = True
-            resolver = Resolver(draft, fields)
+            resolver = Resolver(draft, fields, self._rules_created)
             while batch:
                 resolver.project(batch)
                 batch = self._next_batch(frames)

@@ -21,7 +21,7 @@ from trajstore.projection.database import identifier, literal
 CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
 QUERIES = "queries.json"
 _FOLDER, _TABLE = "\x01", "\x02"  # They stand for what differs between hosts and between views. No name has them.
-_SECTIONS = (migrations.TYPED, "records", "events", "runs")
+_SECTIONS = (migrations.TYPED, "records", *(kind for kind in migrations.KINDS if kind != "trials"))
 
 
 @cache
@@ -46,18 +46,17 @@ def select_list(table: str, present: Iterable[str]) -> str:
     return ", ".join(selected)
 
 
-def queries(files: dict[str, list[str]], present: list[str]) -> bytes:
-    """The content of `QUERIES`, for the slot files of each kind.
+def queries(files: dict[str, list[list[str]]], present: list[str]) -> bytes:
+    """The content of `QUERIES`, for the slot files of each kind, in groups that have the same columns.
 
-    With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Slots of
-    trials differ in their columns, and are read one by one: with `union_by_name`, DuckDB 1.5 and 2.0 lose rows when a
+    With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Slots that
+    differ in their columns are read apart: with `union_by_name`, DuckDB 1.5 and 2.0 lose rows when a
     filter is on a column that some file lacks. Each query ends in a comment: see `scan`.
     """
     texts = []
     for section in _SECTIONS:
-        found = files.get(kind := section if section in migrations.KINDS else "trials", [])
+        groups = files.get(kind := section if section in migrations.KINDS else "trials", [])
         options = f"table_name = '{_TABLE}', hive_partitioning = false"
-        groups = [[file] for file in found] if kind == "trials" else [found]
         reads = (f"FROM read_duckdb([{', '.join(literal(_FOLDER + f) for f in group)}], {options})" for group in groups)
         source = f"FROM ({' UNION ALL BY NAME '.join(reads)})" if len(groups) > 1 else "".join(reads)
         texts.append(f"SELECT {select_list(section, present) if kind == 'trials' else '*'} {source} --")

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -32,8 +33,8 @@ class _Batch(NamedTuple):
     address: str
 
 
-def project_steps(draft: Draft, events: Sequence[StepsRecorded]) -> None:
-    """Insert the batches that are not stored yet. A batch is in the log twice if it was retried after a failed sync."""
+def new_steps(draft: Draft, events: Sequence[StepsRecorded]) -> Iterator[Any]:
+    """Arrow tables of the batches that are not stored yet. One that was retried is in the log twice."""
     offered = {event.batch: event for event in events}
     query = f"SELECT batch FROM {draft.everywhere('step_batches')} WHERE batch IN ({', '.join(map(str, offered))})"
     for (batch,) in draft.connection.execute(query).fetchall():
@@ -46,19 +47,19 @@ def project_steps(draft: Draft, events: Sequence[StepsRecorded]) -> None:
         batches += [event.batch] * event.count
         size += event.size
         if size >= _INSERT_BYTES or number == len(offered):
-            _insert(draft, steps, batches)
+            yield _table(steps, batches)
             steps, batches, size = [], [], 0
     if offered:
         draft.insert("step_batches", [_Batch(event.batch, event.address) for event in offered.values()])
 
 
-def _insert(draft: Draft, steps: list[Step], batches: list[int]) -> None:
-    types = migrations.tables()["env_steps"]
+def _table(steps: list[Step], batches: list[int]) -> Any:
+    types = dict(takewhile(lambda column: column[0] != "run_id", migrations.tables()["env_steps"].items()))
     arrays = []
     for name, kind in types.items():
         cells: list[Any] = batches if name == "batch" else list(map(attrgetter(_FIELDS.get(name, name)), steps))
         arrays.append(columns.column(_json_column(cells) if kind == "JSON" else cells, kind))
-    draft.insert_arrow("env_steps", pa.Table.from_arrays(arrays, schema=columns.schema(types)))
+    return pa.Table.from_arrays(arrays, schema=columns.schema(types))
 
 
 def _json_column(cells: Iterable[msgspec.Raw]) -> list[bytes | None]:

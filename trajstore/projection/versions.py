@@ -13,6 +13,7 @@ import contextlib
 import errno
 import os
 import time
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -36,6 +37,7 @@ class Slot(msgspec.Struct, frozen=True):
     file: str
     size: int = 0
     rows: int = 0
+    layout: str = ""  # A hash of the columns of a slot of trials.
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True):
@@ -196,8 +198,12 @@ def decode(manifest: bytes) -> Version | None:
 
 def _queries(version: Version) -> bytes:
     """A slot of another folder of tables is named by a link."""
-    files: dict[str, list[str]] = {}
-    for slot in version.slots:
-        linked = f"{folder_name(version.number)}/{Path(slot.file).name}"
-        files.setdefault(slot.kind, []).append(linked if os.path.isabs(slot.file) else slot.file)
+    files: dict[str, list[list[str]]] = {}
+    for kind in {slot.kind for slot in version.slots}:
+        for _, group in groupby(version.of(kind), key=lambda slot: slot.layout):
+            paths = (Path(slot.file) for slot in group)
+            names = [
+                f"{folder_name(version.number)}/{path.name}" if path.is_absolute() else str(path) for path in paths
+            ]
+            files.setdefault(kind, []).append(names)
     return scans.queries(files, version.columns)

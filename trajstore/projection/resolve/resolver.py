@@ -16,18 +16,22 @@ from trajstore.events import LinesRead, TrialRecorded
 from trajstore.projection import columns, lines, migrations
 from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
+from trajstore.projection.resolve.episodes import Episodes
 from trajstore.projection.resolve.fields import Fields
-from trajstore.projection.resolve.rules import Rules
+from trajstore.projection.resolve.rollouts import Rollouts
+from trajstore.projection.resolve.rules import TRIAL_RULES, Rules
 from trajstore.projection.resolve.runs import resolve_runs
 from trajstore.projection.resolve.trials import TrialTable
-from trajstore.projection.steps import project_steps
 from trajstore.upgrades import upgraded
 
 
 class Resolver:
-    def __init__(self, draft: Draft, fields: Fields) -> None:
+    def __init__(self, draft: Draft, fields: Fields, created: set[str]) -> None:
         self._draft = draft
-        self._rules = Rules(draft)
+        self._rules = Rules(draft, created)
+        self._rules.need(TRIAL_RULES)
+        self._episodes = Episodes(draft, self._rules)
+        self._rollouts = Rollouts(draft, self._rules)
         self._trials = TrialTable(draft, self._rules, fields)
         self._facts: dict[int, set[int]] = {}  # See `Rules.file_facts`.
         self._runs: set[str] = set()
@@ -42,8 +46,9 @@ class Resolver:
         for event in batch:
             found[type(event)].append(upgraded(event))
         read, recorded = found.pop(LinesRead, []), found.pop(TrialRecorded, [])
-        if steps := found.pop(events.StepsRecorded, []):
-            project_steps(self._draft, steps)
+        steps = found.pop(events.StepsRecorded, [])
+        self._episodes.note(found, read)
+        self._rollouts.note(found)
 
         described = {event.source for event in (*read, *found[events.SourceDescribed])}
         configured = {event.run_id for event in (*read, *found[events.RunConfigured])}
@@ -67,6 +72,7 @@ class Resolver:
                 self._facts |= facts
             self._add_lines(fresh, overlapping, runs)
 
+        self._episodes.add(found[events.EpisodeStarted], steps)
         self._runs |= runs
         self._contested |= {event.source for event in overlapping}
         self._contested |= {event.source for event in fresh if event.rows.facts or event.tail is not None} & known
@@ -118,4 +124,6 @@ class Resolver:
             self._runs |= rules.column("openings", "run_id", f"writer IN {among(self._writers)}")
         if self._runs:
             resolve_runs(self._draft, rules, self._runs)
+        self._episodes.finish()
+        self._rollouts.finish()
         rules.clear()

@@ -6,18 +6,20 @@ fills them with the rows that matter to the runs at hand.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from functools import cache
 from hashlib import blake2b
 from typing import Any
 
 from trajstore.projection import catalog, migrations
-from trajstore.projection.database import Connection, among
+from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
 
-_RULES = ("internal.trial_rules", "internal.run_rules", "internal.settings_of")
-_INPUTS = ["reads", "descriptions", "configurations", "annotations", "withdrawals"]
-_INPUTS += ["openings", "sightings", "recordings", "completions"]
+TRIAL_RULES = ("internal.trial_rules", "internal.run_rules", "internal.settings_of")
+EPISODE_RULES = ("internal.step_rules", "internal.episode_rules", "internal.placed")
+ROLLOUT_RULES = ("internal.rollout_rules",)
+_STREAMED = ("env_steps", "rollout_writes")
 _RECORDS = list(migrations.tables()["records"])
 # The columns of internal.lines, each with its name in `records`.
 LINE_COLUMNS = {name.removeprefix("line_"): name for name in _RECORDS[: _RECORDS.index("trial")]}
@@ -33,23 +35,47 @@ _FILE_FACTS = """
 @cache
 def rules_id() -> str:
     """Tables that were resolved by other rules, or have another schema, are projected again."""
-    return blake2b(repr((migrations.script(), catalog.needed_by(_RULES))).encode(), digest_size=8).hexdigest()
+    rules = catalog.needed_by((*TRIAL_RULES, *EPISODE_RULES, *ROLLOUT_RULES))
+    return blake2b(repr((migrations.script(), rules)).encode(), digest_size=8).hexdigest()
 
 
-def prepare(connection: Connection) -> None:
-    """Create the rules over empty tables."""
-    types = migrations.tables() | {"no_lines": LINE_TYPES}
-    statements = ["CREATE SCHEMA internal"]
-    for table in (*_INPUTS, "no_lines"):
-        statements += [f"CREATE TABLE internal.{table} ({', '.join(map(' '.join, types[table].items()))})"]
-    connection.execute(";".join([*statements, "CREATE VIEW internal.lines AS FROM internal.no_lines"]))
-    catalog.create(connection, _RULES, {"internal.lines"})
+def _nothing(types: dict[str, str]) -> str:
+    return f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in types.items())} WHERE false"
 
 
 class Rules:
-    def __init__(self, draft: Draft) -> None:
+    """`created` has the tables and views that the connection has so far."""
+
+    def __init__(self, draft: Draft, created: set[str]) -> None:
         self._draft = draft
+        self._created = created
         self._filled: set[str] = set()
+
+    def need(self, rules: Sequence[str]) -> None:
+        """Create these rules, over empty tables."""
+        if rules[0] in self._created:
+            return
+        if not self._created:
+            self.rows("CREATE SCHEMA internal")
+            self.use("lines")
+            self._created.add("internal.lines")
+        code = " ".join(catalog.needed_by(rules).values())
+        for table, types in migrations.tables().items():
+            if re.search(rf"\binternal\.{table}\b", code) and table not in self._created | {"records"}:
+                self._created.add(table)
+                if table in _STREAMED:
+                    self.use(table)
+                else:
+                    self.rows(f"CREATE TABLE internal.{table} AS {_nothing(types)}")
+        catalog.create(self._draft.connection, rules, self._created)
+        if rules is EPISODE_RULES:  # This rule is slow to plan, so it is run once and the others read its rows.
+            self.rows("ALTER VIEW internal.ingested_steps RENAME TO ingested_step_rules")
+            self.rows("CREATE TABLE internal.ingested_steps AS FROM internal.ingested_step_rules")
+
+    def use(self, table: str, query: str | None = None) -> None:
+        """Let a large input be this query, without a copy. None makes it empty."""
+        types = LINE_TYPES if table == "lines" else migrations.tables()[table]
+        self.rows(f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {query or _nothing(types)}")
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         return self._draft.connection.execute(query).fetchall()
@@ -77,9 +103,6 @@ class Rules:
                 for table, where in conditions.items()
             }
         )
-
-    def use_lines(self, query: str = "FROM internal.no_lines") -> None:
-        self.rows(f"CREATE OR REPLACE VIEW internal.lines AS {query}")
 
     def clear(self) -> None:
         self.fill(**dict.fromkeys(self._filled))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from trajstore.projection import migrations, slots
 from trajstore.projection.database import among, identifier
@@ -36,7 +36,7 @@ class TrialTable:
             others += f" ANTI JOIN (SELECT source, chain, tail FROM ({_INGESTED})) n ON {_SAME_ROW}" if added else ""
             self._draft.add_columns(slot, "records", {name: _TYPES[name] for name in LINE_COLUMNS.values()})
             self._draft.add(slot, "records", others)
-        self._rules.use_lines()
+        self._rules.use("lines")
 
     def add_recorded(self, recordings: str, earlier: dict[str, int], size: int) -> None:
         """Store the recorded trials of a query, which follow so many `earlier` ones in each run."""
@@ -48,7 +48,7 @@ class TrialTable:
         )
 
     def _use_lines(self, lines: str, runs: Collection[str]) -> None:
-        self._rules.use_lines(lines)
+        self._rules.use("lines", lines)
         owners = self._rules.mirrored_in(runs)
         mirrors = f"run_id IN {among(owners)}" if owners else None
         of_files = "source IN (SELECT source FROM internal.reads)"
@@ -84,24 +84,17 @@ class TrialTable:
         if sources:
             related, runs = self._rules.related(sources, ())
             self._rules.load_files(related, runs)
-            for slot in self._holding(f"(source IS NOT NULL AND ({condition})) OR ({contested})"):
+            for slot in self._draft.holding("records", f"(source IS NOT NULL AND ({condition})) OR ({contested})"):
                 plain = f"NOT contested AND ({condition})"
                 own = f"SELECT {AS_LINES} FROM {self._draft.whole(slot, 'records')} WHERE {plain}"
                 rivals = f"FROM {self._draft.everywhere('records', AS_LINES)} WHERE {contested}"
                 self._use_lines(f"{own} UNION ALL {rivals}", runs)
                 self._update(slot, f"({plain}) OR ({contested})", _INGESTED)
-            self._rules.use_lines()
+            self._rules.use("lines")
         if recorded:
             self._rules.load(recordings=f"run_id IN {among(recorded)}", completions="true", withdrawals="true")
-            for slot in self._holding(chosen := f"source IS NULL AND run_id IN {among(recorded)}"):
+            for slot in self._draft.holding("records", chosen := f"source IS NULL AND run_id IN {among(recorded)}"):
                 self._update(slot, chosen, _RECORDED)
-
-    def _holding(self, condition: str) -> Iterator[Slot]:
-        """Each slot is looked up when its turn comes, because an update of another may have replaced it."""
-        for index in range(len(self._draft.of("trials"))):
-            slot = self._draft.of("trials")[index]
-            if self._rules.rows(f"SELECT 1 FROM {self._draft.whole(slot, 'records')} WHERE {condition} LIMIT 1"):
-                yield slot
 
     def _update(self, slot: Slot, condition: str, trials: str) -> None:
         differs = {name: f"r.{name} IS DISTINCT FROM n.{name}" for name in RESOLVED_COLUMNS}

@@ -1,5 +1,4 @@
 -- The run, seed and metadata of each episode in $ids.
 SELECT internal.trial_id(episode) AS episode_id, episode, run, seed, metadata
 FROM internal.all_episodes
-JOIN internal.run_names USING (run_id)
 WHERE internal.trial_id(episode) IN (SELECT unnest(string_split($ids, ',')))

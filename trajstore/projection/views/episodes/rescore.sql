@@ -15,7 +15,7 @@ WITH
     ),
     members AS (
         SELECT run_id, run, internal.trial_id(episode) AS episode_id, unnest(json_keys(roles_json::JSON, '$.roles')) AS agent
-        FROM internal.all_episodes JOIN internal.chosen_runs(pattern) USING (run_id)
+        FROM internal.all_episodes SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
     )
 SELECT
     run_id, run, episode_id, agent,

@@ -1,7 +1,7 @@
 -- One row per item of a rollout buffer, whatever became of it.
 SELECT
     i.run_id,  -- The id of the buffer's run.
-    r.run,  -- The name of that run.
+    i.run,  -- The name of that run.
     i.uid,  -- The item's own id, as text.
     i.instance::JSON AS instance_id,  -- The id of its group, as JSON, because 1 and "1" are different groups.
     i.reward,  -- The reward as written; NULL for a database row that awaits evaluation.
@@ -20,4 +20,3 @@ SELECT
     i.source,  -- The database that it was read from; NULL if it was posted.
     i.item  -- The whole item, as the text that was written.
 FROM internal.rollout_items i
-LEFT JOIN internal.recorded_runs r USING (run_id)

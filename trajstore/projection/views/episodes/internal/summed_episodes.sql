@@ -1,14 +1,14 @@
 -- The episodes for which a file gives only the length and the return. How they ended is unknown.
 SELECT
-    internal.trial_id(l.chain) AS episode_id,
+    l.chain AS episode,
+    true AS is_summed,
     v.run_id,
     v.run,
     l.step AS steps,
     l.reward AS total_reward,
     l.reward AS joint_reward,
     true AS finished,
-    row_number() OVER (PARTITION BY v.run_id ORDER BY l.generation, l.root, l.ordinal) - 1 AS position,
-    '{}'::JSON AS info,
+    row_number() OVER (PARTITION BY v.run_id ORDER BY l.generation, l.root, l.ordinal) AS number,
     l.extra AS metadata
 FROM internal.current_lines l
 JOIN (SELECT DISTINCT source, generation, root, run_id, run FROM internal.reads WHERE kind = 'episodes') v
