@@ -18,6 +18,7 @@ from trajstore.events import RunConfigured
 from trajstore.log.disk import Disk
 from trajstore.projection import projection
 from trajstore.projection.lock import locked
+from trajstore.projection.migrations import KINDS
 
 STEPS = list(range(1, 13))
 EVERY_VALUE = "SELECT step FROM internal.lines l WHERE hash(l) <> 0 ORDER BY step"
@@ -82,7 +83,7 @@ def test_replaced_versions_are_kept_for_a_while_and_then_removed(root, monkeypat
     assert replaced.exists()
     monkeypatch.setattr("trajstore.projection.versions.GRACE_S", 0)
     assert steps(root) == STEPS
-    in_use = {path for kind in ("events", "trials", "runs") for path in slot_files(root, kind)}
+    in_use = {path for kind in KINDS for path in slot_files(root, kind)}
     assert {path for path in root.rglob("*.slot") if not path.parent.is_symlink()} == in_use
 
 

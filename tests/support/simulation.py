@@ -17,19 +17,30 @@ import shutil
 import sys
 import tempfile
 import uuid
+import zlib
 from collections import Counter
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from helpers import snapshot
 from simulated_disk import Killed, Machine, ProcessDisk
 
 from trajstore.engine import Engine
 from trajstore.errors import StorageError
-from trajstore.events import Retracted, RunOpened, TrialRecorded
-from trajstore.log import frames, packs
+from trajstore.events import (
+    EpisodeStarted,
+    GroupMoved,
+    Retracted,
+    RolloutWritten,
+    RunOpened,
+    Step,
+    StepsRecorded,
+    TrialRecorded,
+)
+from trajstore.log import frames, packs, silence
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
@@ -38,8 +49,10 @@ from trajstore.projection.projector import Projector
 from trajstore.projection.scans import scan
 
 FAULTS = ("error", "full disk", "kill", "power cut")
-VIEWS = ("runs", "trials", "best_trials")
-_NUMBERS = " UNION ALL ".join(f"SELECT time_ns FROM {{{name}}}" for name in ("openings", "recordings", "withdrawals"))
+VIEWS = ("runs", "trials", "best_trials", "episodes", "steps", "rollouts")
+_TABLES = ("openings", "withdrawals", "episode_starts", "rollout_writes", "rollout_moves")
+_NUMBERS = " UNION ALL ".join(f"SELECT time_ns FROM {{{name}}}" for name in _TABLES)
+_NUMBERS += " UNION ALL SELECT order_ns FROM {records} UNION ALL SELECT batch FROM {env_steps}"
 
 
 def kind_of(seed):
@@ -65,6 +78,7 @@ class Schedule:
         self.attempted, self.acknowledged, self.theirs = set(), set(), set()
         self.processes, self.busy = {}, []
         self.counts = Counter()
+        self.now, self.episodes = 0, []
         self.actors = {"writer 1": self._write, "writer 2": self._write, "writer 3": self._write}
         self.actors |= {"compact 1": self._compact, "compact 2": self._compact, "merge": self._merge}
         self.weights = [4, 4, 4, 1, 1, 1]
@@ -82,6 +96,8 @@ class Schedule:
             patch.setattr("trajstore.log.writer.time", SimpleNamespace(time_ns=clock.__next__))
             patch.setattr("fcntl.flock", _no_locks)
             patch.setattr("trajstore.projection.draft.MAX_ROWS", 8)
+            patch.setattr(silence, "stopwatch", lambda: self.now)
+            patch.setattr(packs, "silence", SimpleNamespace(**vars(silence) | {"long_silent": lambda *_: True}))
             patch.setattr(packs, "PACK_BYTES", self.random.choice([700, 1 << 20]))
             try:
                 for _ in range(14):
@@ -112,6 +128,10 @@ class Schedule:
         return fault
 
     def _step(self):
+        if self.random.random() < 0.1:  # Every writer was suspended.
+            self._follow()
+            self.now += silence.WATCHED_NS
+            self._follow()
         if self.random.random() < 0.25:
             self._follow()
         (name,) = self.random.choices(list(self.actors), self.weights)
@@ -137,7 +157,29 @@ class Schedule:
             trial = {"trial": number, "step": number, "reward": float(number), "action": f'{{"x":{number}}}'}
             digest = number.to_bytes(16)
             events.append(TrialRecorded(time_ns=number, run_id="r", run="r", scope="s", action_digest=digest, **trial))
-        return events
+        return events + self.random.choice([list, self._episode, self._rollout])()
+
+    def _episode(self):
+        """A new episode, and a step of this or an earlier one, whose start may have been lost."""
+        opened, started, number = itertools.islice(self.numbers, 3)
+        self.episodes.append(started)
+        value, episode = msgspec.Raw(b"\x01"), self.random.choice(self.episodes)
+        steps = msgspec.msgpack.encode(
+            [Step(episode, number, number, None, value, value, 1.0, False, False, False, None, value)]
+        )
+        return [
+            RunOpened(time_ns=opened, run_id="e", run="e", scope="e", kind="episodes"),
+            StepsRecorded(time_ns=number, batch=number, count=1, steps=zlib.compress(steps), size=len(steps)),
+            EpisodeStarted(time_ns=started, episode=started, run_id="e"),
+        ]
+
+    def _rollout(self):
+        written, moved = itertools.islice(self.numbers, 2)
+        key, other = (str(self.random.randint(1, 3)) for _ in range(2))
+        return [
+            RolloutWritten(time_ns=written, run_id="b", key=key, uid=key, item="{}"),
+            GroupMoved(time_ns=moved, run_id="b", batch=str(moved), state="served", keys=other),
+        ]
 
     def _write(self, engine, _):
         if self.random.random() < 0.15:

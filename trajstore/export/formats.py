@@ -72,13 +72,13 @@ def export(request: Request) -> Outcome:
     return outcome
 
 
-def _selection(request: Request) -> Selection:
+def _selection(request: Request, *, with_structs: bool = False) -> Selection:
     from trajstore.export.selection import Selection, trials_query
 
     if request.query is not None:
         return Selection(request.engine, request.query)
     request.engine.be_frugal()
-    return Selection(request.engine, trials_query(request.runs, typed=request.typed))
+    return Selection(request.engine, trials_query(request.runs, typed=request.typed, with_structs=with_structs))
 
 
 def _parquet(request: Request) -> Outcome:
@@ -86,7 +86,7 @@ def _parquet(request: Request) -> Outcome:
 
     if request.query is not None:
         with request.destination.file() as file:
-            return Outcome(parquet.write_file(_selection(request), file), "row")
+            return Outcome(parquet.write_file(_selection(request, with_structs=True), file), "row")
     with request.destination.folder() as folder:
         return Outcome(parquet.write_partitions(_selection(request), folder), "row")
 

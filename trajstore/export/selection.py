@@ -20,12 +20,13 @@ def pattern(runs: Sequence[Run]) -> str:
     return literal(",".join(run.run_id for run in runs))
 
 
-def trials_query(runs: Sequence[Run], *, typed: bool) -> str:
+def trials_query(runs: Sequence[Run], *, typed: bool, with_structs: bool) -> str:
     """A query for the runs' trials, grouped by run and in order within each run."""
     if typed:
         return f"FROM flat_trials({pattern(runs)})"
     chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
-    return f"{UNTYPED_TRIALS} WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
+    trials = "FROM trials" if with_structs else UNTYPED_TRIALS
+    return f"{trials} WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
 
 
 class Selection:

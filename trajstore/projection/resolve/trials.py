@@ -13,9 +13,12 @@ from trajstore.projection.versions import Slot
 
 _STAGED_BYTES = 4 << 20  # Copying fewer bytes than this is cheaper than running the rules on them more than once.
 _TYPES = migrations.tables()["records"]
+_ONLY_RECORDED = {"components", "components_digest", "error"}
+_OF_INGESTED = [name for name in _TYPES if name not in _ONLY_RECORDED]
+_OF_RECORDED = ["chain", *list(_TYPES)[list(_TYPES).index("reward") :]]
 _TYPED_FROM = {"trial", "env_params", "metrics"}  # The columns that decide the typed ones, and can change.
-_INGESTED = "FROM internal.trial_rules WHERE source IS NOT NULL"
-_RECORDED = "FROM internal.trial_rules WHERE source IS NULL"
+_INGESTED = "FROM internal.judged('internal.unmirrored_trials')"
+_RECORDED = "FROM internal.judged('internal.recorded_trials')"
 _SAME_ROW = "r.chain = n.chain AND r.source IS NOT DISTINCT FROM n.source AND r.tail IS NOT DISTINCT FROM n.tail"
 
 
@@ -29,7 +32,7 @@ class TrialTable:
     def add_lines(self, lines: str, count: int, size: int, *, runs: Collection[str]) -> None:
         """Store the lines of a query. The rules must have their files loaded."""
         self._use_lines(lines, runs)
-        slot, added = self._add(_INGESTED, size)
+        slot, added = self._add(_INGESTED, _OF_INGESTED, size)
         if added < count:
             stored = ", ".join(f"{name} AS {column}" for name, column in LINE_COLUMNS.items())
             others = f"SELECT {stored} FROM internal.lines r"
@@ -43,9 +46,8 @@ class TrialTable:
         self._rules.fill(recordings=recordings)
         self._rules.load(completions="trial IN (SELECT trial FROM internal.recordings)", withdrawals="true")
         cases = "".join(f" WHEN run_id IN {among([run])} THEN {count}" for run, count in earlier.items() if count)
-        self._add(
-            f"SELECT * REPLACE (position + {f'CASE{cases} ELSE 0 END' if cases else 0} AS position) {_RECORDED}", size
-        )
+        offset = f"CASE{cases} ELSE 0 END" if cases else "0"
+        self._add(f"SELECT * REPLACE (position + {offset} AS position) {_RECORDED}", _OF_RECORDED, size)
 
     def _use_lines(self, lines: str, runs: Collection[str]) -> None:
         self._rules.use("lines", lines)
@@ -58,16 +60,17 @@ class TrialTable:
         annotated = f"{of_files} AND chain IN (SELECT chain FROM internal.lines)" if is_annotated else None
         self._rules.load(annotations=annotated, openings=mirrors, recordings=mirrors, withdrawals="true")
 
-    def _add(self, trials: str, size: int) -> tuple[Slot, int]:
+    def _add(self, trials: str, names: list[str], size: int) -> tuple[Slot, int]:
         relation = f"({trials})"
         if size < _STAGED_BYTES:
             self._rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS {trials}")
             relation = "staged"
-        keys, used = self._fields.count(self._draft.connection, relation, watch=list(_TYPES))
+        slot = self._draft.last("trials", size)
+        present = self._draft.columns(slot, "records").keys() | {"chain"}
+        keys, used = self._fields.count(self._draft.connection, relation, watch=sorted({*names} - present))
         self._settle_columns()
         typed = {name: column for name, column in self._columns.items() if column[:2] in keys}
-        kept = {name: kind for name, kind in _TYPES.items() if name in used or name == "chain"}
-        slot = self._draft.last("trials", size)
+        kept = {name: _TYPES[name] for name in names if name in used or name in present}
         self._draft.add_columns(slot, "records", kept | {name: column.type for name, column in typed.items()})
         return slot, self._draft.add(slot, "records", with_values(relation, kept, typed), size)
 
@@ -89,15 +92,15 @@ class TrialTable:
                 own = f"SELECT {AS_LINES} FROM {self._draft.whole(slot, 'records')} WHERE {plain}"
                 rivals = f"FROM {self._draft.everywhere('records', AS_LINES)} WHERE {contested}"
                 self._use_lines(f"{own} UNION ALL {rivals}", runs)
-                self._update(slot, f"({plain}) OR ({contested})", _INGESTED)
+                self._update(slot, f"({plain}) OR ({contested})", _INGESTED, _OF_INGESTED)
             self._rules.use("lines")
         if recorded:
             self._rules.load(recordings=f"run_id IN {among(recorded)}", completions="true", withdrawals="true")
             for slot in self._draft.holding("records", chosen := f"source IS NULL AND run_id IN {among(recorded)}"):
-                self._update(slot, chosen, _RECORDED)
+                self._update(slot, chosen, f"SELECT *, NULL AS source, NULL AS tail {_RECORDED}", _OF_RECORDED)
 
-    def _update(self, slot: Slot, condition: str, trials: str) -> None:
-        differs = {name: f"r.{name} IS DISTINCT FROM n.{name}" for name in RESOLVED_COLUMNS}
+    def _update(self, slot: Slot, condition: str, trials: str, given: list[str]) -> None:
+        differs = {name: f"r.{name} IS DISTINCT FROM n.{name}" for name in RESOLVED_COLUMNS if name in given}
         self._rules.rows(f"""
             CREATE OR REPLACE TEMP TABLE changed AS
             SELECT r.place,
@@ -108,7 +111,7 @@ class TrialTable:
             WHERE {" OR ".join(differs.values())}
         """)
         (flags,) = self._rules.rows("SELECT bool_or(COLUMNS('_differs$')) FROM changed")
-        names = [name for name, flag in zip(RESOLVED_COLUMNS, flags, strict=True) if flag]
+        names = [name for name, flag in zip(differs, flags, strict=True) if flag]
         if not names:
             return
         slot = self._draft.writable(slot)

@@ -1,6 +1,6 @@
 -- What is still in a buffer. The texts are joined last, so that those of served items are never held in memory.
-SELECT DISTINCT ON (i.key) i.state, i.batch, i.moved_ns, w.* EXCLUDE (readable, run, state, batch, reason, moved_ns, version)
-FROM internal.rollout_writes w
+SELECT DISTINCT ON (i.key) i.state, i.batch, i.moved_ns, w.*
+FROM (SELECT * EXCLUDE (readable, run, state, batch, reason, moved_ns, version) FROM internal.rollout_writes) w
 JOIN (
     SELECT run_id, key, time_ns, state, batch, moved_ns
     FROM internal.rollout_items

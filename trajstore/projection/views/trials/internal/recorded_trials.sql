@@ -1,6 +1,6 @@
 -- The trials recorded from Python. Their columns are named like those of internal.ingested_trials, where both apply.
 SELECT
-    r.* EXCLUDE (time_ns, scope, job_key, config, reward_function, path, job_id, node_info, nodes),
+    r.* EXCLUDE (time_ns, outdated, scope, job_key, config, reward_function, path, job_id, node_info, nodes),
     coalesce(c.scope, r.scope) AS scope,
     coalesce(c.job_key, r.job_key) AS cloudai_key,
     coalesce(c.config, r.config) AS cloudai_config,
@@ -9,6 +9,8 @@ SELECT
     coalesce(c.job_id, r.job_id) AS job_id,
     coalesce(c.node_info, r.node_info) AS node_info,
     coalesce(c.nodes, r.nodes) AS nodes,
+    trial AS chain,
+    NULL::VARCHAR[] AS metric_names,
     1 AS attempt,
     row_number() OVER (PARTITION BY run_id ORDER BY time_ns, trial) - 1 AS position,
     time_ns AS ended_at,
