@@ -3,22 +3,22 @@
 -- One row per non-blank line of a result file, and one per recorded trial. A row is never deleted.
 -- Each slot also has a column `param:<name>` or `result:<name>` for each parameter and metric of its trials.
 -- A slot lacks the columns that are NULL in all its rows.
--- Digests and chains are random bits, so trying to compress them only costs time.
+-- Digests and chains are random bits, so trying to compress them only costs time. So does choosing a method.
 CREATE TABLE records (
     -- These are never updated. They are NULL for a recorded trial, except that its id is in `chain`.
     -- `reason` is set for a line that could not be parsed. `contested` marks the lines that may supersede another line
     -- or be superseded: a provisional line (a last line that had no newline yet), a line at the same place as a
     -- provisional one, and a line with `facts`, whose trial key a later line may repeat.
-    source BIGINT,
-    generation BIGINT,
-    root BIGINT,
+    source BIGINT USING COMPRESSION rle,
+    generation BIGINT USING COMPRESSION rle,
+    root BIGINT USING COMPRESSION rle,
     ordinal BIGINT,
     chain BIGINT USING COMPRESSION uncompressed,
     line BIGINT,
     tail BLOB,
-    whole BOOLEAN,
-    contested BOOLEAN,
-    has_sidecars BOOLEAN,
+    whole BOOLEAN USING COMPRESSION rle,
+    contested BOOLEAN USING COMPRESSION rle,
+    has_sidecars BOOLEAN USING COMPRESSION rle,
     facts JSON,
     reason VARCHAR,
     text VARCHAR,
@@ -38,7 +38,7 @@ CREATE TABLE records (
     trial BIGINT USING COMPRESSION uncompressed,
     run_id VARCHAR,
     run VARCHAR,
-    attempt BIGINT,
+    attempt BIGINT USING COMPRESSION rle,
     position BIGINT,
     step BIGINT,
     env_params JSON,
@@ -50,7 +50,7 @@ CREATE TABLE records (
     components_digest BLOB,
     status VARCHAR,
     error VARCHAR,
-    cached BOOLEAN,
+    cached BOOLEAN USING COMPRESSION rle,
     copy_of BIGINT,
     copy_of_run VARCHAR,
     scope VARCHAR,
@@ -66,11 +66,11 @@ CREATE TABLE records (
     elapsed_s DOUBLE,
     ended_at BIGINT,
     measured_at BIGINT,
-    order_ns BIGINT,
+    order_ns BIGINT USING COMPRESSION rle,
     order_within BIGINT,
-    settled BOOLEAN,
-    retracted BOOLEAN,
-    kept_from_cache BOOLEAN
+    settled BOOLEAN USING COMPRESSION rle,
+    retracted BOOLEAN USING COMPRESSION rle,
+    kept_from_cache BOOLEAN USING COMPRESSION rle
 );
 
 -- One row per run. It is running until `alive_until`, and after that in its `last_state`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -100,7 +101,7 @@ class Loader:
         summary.files += 1
         for _ in range(_ATTEMPTS):
             try:
-                with _rare_collections():
+                with _tuned_for_bulk():
                     return self._load(source)
             except FileChangedError:
                 continue
@@ -258,11 +259,16 @@ class Loader:
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Decoding makes millions of short-lived containers and no cycles, so frequent collections waste a tenth."""
-    thresholds = gc.get_threshold()
+def _tuned_for_bulk() -> Iterator[None]:
+    """Decoding makes millions of short-lived containers and no cycles, so frequent collections waste a tenth.
+
+    The thread that publishes needs the interpreter briefly around each SQL statement, and must not wait long for it.
+    """
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
     gc.set_threshold(100_000, *thresholds[1:])
+    sys.setswitchinterval(0.0002)
     try:
         yield
     finally:
         gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval)

@@ -224,7 +224,8 @@ class Draft:
         self.present |= wanted.keys() if table == "records" else set()
         if added and len(present) == 1:  # It is a new slot of trials. Only CREATE can say how a column is compressed.
             definitions = (f"{text} {migrations.compression(table, column)}" for column, text in added.items())
-            self.connection.execute(f"CREATE OR REPLACE TABLE {name} (source BIGINT, {', '.join(definitions)})")
+            source = f"source BIGINT {migrations.compression(table, 'source')}"
+            self.connection.execute(f"CREATE OR REPLACE TABLE {name} ({source}, {', '.join(definitions)})")
         elif added:
             self.connection.execute(";".join(f"ALTER TABLE {name} ADD {text}" for text in added.values()))
 

@@ -28,7 +28,7 @@ from trajstore.projection.lock import locked
 from trajstore.projection.resolve import rules
 from trajstore.projection.versions import ClashError, Version, Versions
 
-_BATCH_BYTES = 12 << 20
+_BATCH_BYTES = 20 << 20
 _BATCH_EVENTS = 61_440
 _STEP_BYTES = 300  # The memory overhead of a decoded environment step, in addition to its values.
 _MAX_CLASHES = 20
