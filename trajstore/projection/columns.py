@@ -26,6 +26,7 @@ _TYPES = {
     "JSON": pa.string(),
     "BLOB": pa.binary(),
 }
+_STREAM_ROWS = 32_768  # DuckDB's threads share a stream batch by batch.
 _NUMBER_CODES = {"BIGINT": "q", "DOUBLE": "d"}
 _BIT_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
@@ -115,7 +116,7 @@ class _Stream:
         self._data = data
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._data.__arrow_c_stream__()
+        return self._data.to_reader(_STREAM_ROWS).__arrow_c_stream__()
 
 
 @contextmanager

@@ -110,7 +110,9 @@ class Draft:
     def last(self, kind: str, size: int = 0) -> Slot:
         """The slot for new rows of about `size` bytes, attached for writing."""
         found, is_bulk = self.of(kind), size // _COMPRESSION >= _BULK_BYTES
-        self.is_large |= is_bulk
+        if is_bulk and not self.is_large:
+            self.is_large = True
+            self.connection.execute("SET threads = 2")
         if found and (last := found[-1]).rows < MAX_ROWS and last.size < MAX_BYTES:
             is_small = last.size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
             is_filling = slots.alias(last) in self._open and last.size >= _BULK_BYTES
