@@ -23,12 +23,12 @@ import os, signal, sys
 from trajstore.ingest import batches, job
 from trajstore.ingest.options import Request
 from trajstore.log.disk import Disk
-from trajstore.projection import draft, projector
+from trajstore.projection import draft, feed
 from trajstore.engine import Engine
 from pathlib import Path
 
 operation, left = sys.argv[1], int(sys.argv[2])
-batches._FRAME_BYTES, projector._BATCH_BYTES, draft.MAX_ROWS = 1, 1, 5
+batches._FRAME_BYTES, feed._BATCH_BYTES, draft.MAX_ROWS = 1, 1, 5
 
 def dying(self, *arguments):
     global left

@@ -3,7 +3,10 @@
 import ctypes
 import errno
 import os
+import pty
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -197,3 +200,22 @@ def test_a_read_only_store_is_queried_up_to_the_end_of_its_log(root):
     assert done.stdout.split() == ["run_id,trials", "late,12"]
     assert "Permission denied" in refused.stderr
     assert slot_files(root, "events") == before
+
+
+def test_steady_publishing_keeps_the_slots_few(store, monkeypatch):
+    monkeypatch.setattr("trajstore.projection.draft._BULK_BYTES", 1)
+    monkeypatch.setattr("trajstore.projection.draft._SLOTS_PER_DOUBLING", 1)
+    run = store.trajectory("a")
+    for step in STEPS:
+        run.append(action={"x": step}, reward=1.0, observation=[])
+        assert column(store, "SELECT count(*) FROM trials") == [step]
+    assert len(slot_files(store.path, "trials")) <= 4
+
+
+def test_a_terminal_shows_a_bar_while_the_tables_are_made(root):
+    shutil.rmtree(root / "tables")
+    program = "from trajstore.cli import main, progress; progress._QUIET_S = -1; main()"
+    terminal, its_end = pty.openpty()
+    done = subprocess.run([sys.executable, "-c", program, "runs"], stdout=subprocess.PIPE, stderr=its_end, timeout=60)
+    assert b"sweep" in done.stdout
+    assert b"Making the tables" in os.read(terminal, 1 << 16)

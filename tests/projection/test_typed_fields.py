@@ -92,7 +92,7 @@ def test_keys_past_the_limit_stay_in_the_json(store, add, monkeypatch):
 
 def test_one_odd_row_among_many_alike_is_noticed(store, monkeypatch):
     monkeypatch.setattr(fields, "_MANY_ROWS", 10)
-    monkeypatch.setattr("trajstore.projection.projector._BATCH_BYTES", 1)
+    monkeypatch.setattr("trajstore.projection.feed._BATCH_BYTES", 1)
     odd = [{"a": 2**53 + 1, "b": "x"}, {"a": 0.5, "b": 'x","c":"y'}, {"a": 1, "b": "x", "c": 1}]
     for number, actions in enumerate([[{"a": 1, "b": "x"}] * 20, odd]):
         lines = [json.dumps({"step": step, "action": one, "reward": 1}) + "\n" for step, one in enumerate(actions)]

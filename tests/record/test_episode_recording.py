@@ -141,7 +141,7 @@ inherited.step(action=1, observation="parent")
 
 def test_threads_lose_and_double_nothing(store, monkeypatch):
     monkeypatch.setattr(step_buffer, "_MOST_BYTES", 50_000)
-    monkeypatch.setattr("trajstore.projection.projector._BATCH_BYTES", 400_000)
+    monkeypatch.setattr("trajstore.projection.feed._BATCH_BYTES", 400_000)
     monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 3000)
 
     def work(thread):

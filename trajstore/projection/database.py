@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -20,6 +22,11 @@ def connect(**settings: str | int) -> Connection:
     leak_on_fork(connection)
     connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false")
     return connection
+
+
+def spill_folder() -> str:
+    """A place for what does not fit in memory. DuckDB makes it if it is needed, by default in the working directory."""
+    return str(Path(tempfile.gettempdir(), f"trajstore-{os.urandom(16).hex()}"))
 
 
 def literal(text: str | Path) -> str:

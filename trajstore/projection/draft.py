@@ -25,9 +25,8 @@ MAX_BYTES = 96 << 20
 # A slot is copied to take more rows only while it is smaller than this. Every slot costs each query some time, so the
 # size doubles whenever there are six more of them.
 _COPIED_BYTES, _SLOTS_PER_DOUBLING = 512 << 10, 6
-_BULK_BYTES = 256 << 10  # An insert of this size gets a new slot, with larger blocks.
+_BULK_BYTES = 256 << 10  # An insert of this size goes to a slot with large blocks.
 _COMPRESSION = 4
-_ROW_BYTES = 200  # Where the size of rows is not known.
 
 
 class Draft:
@@ -77,7 +76,7 @@ class Draft:
 
     def new_slot(self, kind: str, *, is_bulk: bool = False) -> Slot:
         """A slot of trials gets its columns as they are needed, because even an empty one costs time."""
-        slot = Slot(kind, f"{self._home}/{uuid.uuid4().hex}.slot")
+        slot = Slot(kind, f"{self._home}/{uuid.uuid4().hex}.slot", is_bulk=is_bulk)
         self._attach(slot, f"BLOCK_SIZE {256 << 10 if is_bulk else 16 << 10}")
         script = "CREATE TABLE records (source BIGINT);" if kind == "trials" else migrations.script_for(kind)
         self.connection.execute(f"USE {slots.alias(slot)}; {script} USE memory")
@@ -115,11 +114,12 @@ class Draft:
             self.connection.execute("SET threads = 2")
         if found and (last := found[-1]).rows < MAX_ROWS and last.size < MAX_BYTES:
             is_small = last.size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
-            is_filling = slots.alias(last) in self._open and last.size >= _BULK_BYTES
-            if is_filling or (is_small and not is_bulk):
+            if (is_small or slots.alias(last) in self._open) and (last.is_bulk or not is_bulk):
                 return self.writable(last)
-        if found:
+        if found and found[-1].rows:
             self.close(found[-1])
+        elif found:
+            self.drop(found[-1])
         return self.new_slot(kind, is_bulk=is_bulk)
 
     def add(self, slot: Slot, table: str, query: str, size: int = 0) -> int:
@@ -150,27 +150,6 @@ class Draft:
             if self.connection.execute(f"SELECT 1 FROM {self.whole(slot, table)} WHERE {condition} LIMIT 1").fetchall():
                 yield slot
 
-    def synchronise(self, table: str, condition: str, wanted: str) -> None:
-        """Make the rows that meet a condition those of the temporary table `wanted`. Equal rows are left alone."""
-        names = migrations.tables()[table]
-        same = " AND ".join(f"r.{name} IS NOT DISTINCT FROM n.{name}" for name in names)
-        stored = f"(FROM {self.everywhere(table)} WHERE {condition})"
-        ((count,),) = self.connection.execute(f"""
-            CREATE OR REPLACE TEMP TABLE added AS
-            SELECT {", ".join(names)} FROM {wanted} n ANTI JOIN {stored} r ON {same}
-        """).fetchall()
-        for slot in self.holding(table, condition):
-            ((gone,),) = self.connection.execute(f"""
-                CREATE OR REPLACE TEMP TABLE gone AS
-                SELECT r.rowid AS place
-                FROM (FROM {self.whole(slot, table)} WHERE {condition}) r ANTI JOIN {wanted} n ON {same}
-            """).fetchall()
-            if gone:
-                name = slots.alias(self.writable(slot))
-                self.connection.execute(f"DELETE FROM {name}.{table} WHERE rowid IN (FROM gone)")
-        if count:
-            self.add(self.last(migrations.kind_of(table), count * _ROW_BYTES), table, "FROM added", count * _ROW_BYTES)
-
     def close(self, slot: Slot) -> None:
         """Write a slot out, which frees its memory."""
         if (name := slots.alias(slot)) in self._open:
@@ -189,29 +168,6 @@ class Draft:
         self._attached.keep_only(self.slots)
         if self._is_own(slot):
             self._disk.remove(self._path(slot))
-
-    def merge_small_slots(self) -> None:
-        for kind in migrations.KINDS:
-            groups: list[list[Slot]] = [[]]
-            for slot in self.of(kind):
-                group = [*groups[-1], slot]
-                fits = sum(one.rows for one in group) <= MAX_ROWS and sum(one.size for one in group) <= MAX_BYTES
-                groups[-1:] = [group] if fits else [groups[-1], [slot]]
-            for group in groups:
-                if len(group) > 1:
-                    self._merge(group)
-
-    def _merge(self, group: list[Slot]) -> None:
-        merged = self.new_slot(group[0].kind, is_bulk=sum(slot.size for slot in group) > 4 * _COPIED_BYTES)
-        self.slots.insert(self.slots.index(group[0]), self.slots.pop())
-        for slot in group:
-            name = self.readable(slot)
-            for table in migrations.tables():
-                if migrations.kind_of(table) == slot.kind:
-                    self.add_columns(merged, table, self.columns(slot, table))
-                    self.add(merged, table, f"FROM {name}.{table}")
-            self.drop(slot)
-        self.close(merged)
 
     def columns(self, slot: Slot, table: str) -> dict[str, str]:
         """The name and type of each column that a table has in this slot."""

@@ -16,21 +16,18 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from trajstore.errors import StorageError, reason
-from trajstore.events import Event, StepsRecorded
 from trajstore.log.disk import Disk
-from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
 from trajstore.log.position import Entry, Position
 from trajstore.log.reader import LogReader
 from trajstore.projection import database, slots, versions
 from trajstore.projection.draft import Draft
+from trajstore.projection.feed import batches
 from trajstore.projection.lock import locked
+from trajstore.projection.merging import merge_small_slots
 from trajstore.projection.resolve import rules
 from trajstore.projection.versions import ClashError, Version, Versions
 
-_BATCH_BYTES = 20 << 20
-_BATCH_EVENTS = 61_440
-_STEP_BYTES = 300  # The memory overhead of a decoded environment step, in addition to its values.
 _MAX_CLASHES = 20
 _TIDY_S = 1.0
 
@@ -78,7 +75,7 @@ class Projector:
         def merge() -> None:
             self._catch_up(None)
             with self._drafting() as draft:
-                draft.merge_small_slots()
+                merge_small_slots(draft)
                 if draft.slots != self.version.slots:
                     self._publish(draft, bytes(self.version.fields))
 
@@ -146,7 +143,7 @@ class Projector:
             connection = database.connect(
                 threads=1,
                 memory_limit="2GB",
-                temp_directory="",
+                temp_directory=database.spill_folder(),
                 write_buffer_row_group_count=1,
                 disabled_optimizers="join_order,build_side_probe_side",
             )
@@ -220,8 +217,8 @@ class Projector:
             self.versions.remove_old()
 
     def _catch_up(self, more: Callable[[], bool] | None) -> None:
-        frames = self._frames(more)
-        batch = self._next_batch(frames)
+        pending = batches(self.reader, self._disk, more, self.on_progress)
+        batch = next(pending, [])
         if self.version.slots and not self.reader.position.moved:
             return
         from trajstore.projection.resolve.fields import Fields
@@ -232,7 +229,7 @@ class Projector:
             resolver = Resolver(draft, fields, self._rules_created)
             while batch:
                 resolver.project(batch)
-                batch = self._next_batch(frames)
+                batch = next(pending, [])
             resolver.finish()
             self._note_position(draft)
             self._publish(draft, fields.state())
@@ -251,45 +248,6 @@ class Projector:
             self.versions.discard(draft.folder)
             if self.on_progress:
                 self.on_progress(0, 0)
-
-    def _frames(self, more: Callable[[], bool] | None) -> Iterator[Frame]:
-        done, total = 0, self._unread_bytes() if self.on_progress else 0
-        for frame in self.reader.frames():
-            if self.on_progress:
-                self.on_progress(min(done := done + frame.header.size, total - 1), total)
-            yield frame
-        while more and more():
-            yield from self.reader.frames()
-
-    def _unread_bytes(self) -> int:
-        total = 0
-        for name in self.reader.pending():
-            with contextlib.suppress(FileNotFoundError):
-                total += (self._log / name).stat().st_size - self.reader.position.offsets.get(name, 0)
-        return total
-
-    def _next_batch(self, frames: Iterator[Frame]) -> list[Event]:
-        events: list[Event] = []
-        size = unpacked = 0
-        segments = set()
-        for frame in frames:
-            new_events = frame.events()
-            events += new_events
-            unpacked += sum(item.size + _STEP_BYTES * item.count for item in new_events if type(item) is StepsRecorded)
-            size += frame.header.raw_size
-            segments.add(frame.segment)
-            if size + unpacked >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
-                break
-        # Sync the segments first: a writer may be between its write and its sync, and a segment that was copied in was
-        # never synced. Otherwise a power cut could remove a frame from the log that the tables already contain.
-        if segments:
-            self._disk.sync_path(self._log)
-        for name in segments:
-            try:
-                self._disk.sync_path(self._log / name)
-            except FileNotFoundError:
-                continue  # A compaction has moved its frames to a synced pack.
-        return events
 
     def _note_position(self, draft: Draft) -> None:
         if changes := self.reader.position.take_changes():

@@ -37,6 +37,7 @@ class Slot(msgspec.Struct, frozen=True):
     file: str
     size: int = 0
     rows: int = 0
+    is_bulk: bool = False  # Whether it has large blocks.
     layout: str = ""  # A hash of the columns of a slot of trials.
 
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import tempfile
 import threading
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
@@ -31,9 +28,7 @@ _INTROSPECTS = re.compile(r"\b(show|describe|pragma|information_schema|duckdb_\w
 
 
 def open_database(**settings: str | int) -> database.Connection:
-    """Large queries spill to the system's temporary folder instead of the working directory."""
-    spill = Path(tempfile.gettempdir(), f"trajstore-{uuid.uuid4().hex}")
-    return database.connect(temp_directory=str(spill), **settings)
+    return database.connect(temp_directory=database.spill_folder(), **settings)
 
 
 class Session:

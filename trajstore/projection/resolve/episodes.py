@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trajstore import events
-from trajstore.projection import columns, migrations
+from trajstore.projection import columns, migrations, slots
 from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
 from trajstore.projection.resolve.rules import AS_LINES, EPISODE_RULES, Rules
@@ -18,6 +18,7 @@ from trajstore.projection.steps import new_steps
 
 _EPISODES_AT_ONCE = 50_000
 _RUNS_AT_ONCE = 500
+_ROW_BYTES = 200  # A guess, which only decides the slot for new rows.
 _STEPS = ", ".join(migrations.tables()["env_steps"])
 
 
@@ -69,7 +70,7 @@ class Episodes:
 
     def _synchronise_steps(self, condition: str) -> None:
         self._rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {_STEPS} FROM internal.step_rules")
-        self._draft.synchronise("env_steps", condition, "staged")
+        _synchronise(self._draft, "env_steps", condition, "staged")
 
     def finish(self) -> None:
         rules = self._rules
@@ -98,7 +99,7 @@ class Episodes:
         self._synchronise_steps(f"batch IS NULL AND {chosen}")
         rules.use("env_steps", f"FROM {self._draft.everywhere('env_steps')} WHERE {chosen}")
         rules.rows("CREATE OR REPLACE TEMP TABLE staged AS FROM internal.placed('internal.episode_rules')")
-        self._draft.synchronise("resolved_episodes", chosen, "staged")
+        _synchronise(self._draft, "resolved_episodes", chosen, "staged")
         rules.fill(ingested_steps=None)
         rules.use("lines")
         rules.use("env_steps")
@@ -128,5 +129,27 @@ class Episodes:
                 SELECT run_id, count(*) AS earlier FROM {stored} WHERE {chosen} AND started_at < {since} GROUP BY run_id
             ) USING (run_id)
         """)
-        self._draft.synchronise("resolved_episodes", later, "staged")
+        _synchronise(self._draft, "resolved_episodes", later, "staged")
         rules.use("env_steps")
+
+
+def _synchronise(draft: Draft, table: str, condition: str, wanted: str) -> None:
+    """Make the rows that meet a condition those of the temporary table `wanted`. Equal rows are left alone."""
+    names = migrations.tables()[table]
+    same = " AND ".join(f"r.{name} IS NOT DISTINCT FROM n.{name}" for name in names)
+    stored = f"(FROM {draft.everywhere(table)} WHERE {condition})"
+    ((count,),) = draft.connection.execute(f"""
+        CREATE OR REPLACE TEMP TABLE added AS
+        SELECT {", ".join(names)} FROM {wanted} n ANTI JOIN {stored} r ON {same}
+    """).fetchall()
+    for slot in draft.holding(table, condition):
+        ((gone,),) = draft.connection.execute(f"""
+            CREATE OR REPLACE TEMP TABLE gone AS
+            SELECT r.rowid AS place
+            FROM (FROM {draft.whole(slot, table)} WHERE {condition}) r ANTI JOIN {wanted} n ON {same}
+        """).fetchall()
+        if gone:
+            name = slots.alias(draft.writable(slot))
+            draft.connection.execute(f"DELETE FROM {name}.{table} WHERE rowid IN (FROM gone)")
+    if count:
+        draft.add(draft.last(migrations.kind_of(table), count * _ROW_BYTES), table, "FROM added", count * _ROW_BYTES)

@@ -1,5 +1,5 @@
 -- All lines, except the provisional ones that a longer or finished line has replaced.
--- Each scan of the slots may see a different commit, so all candidates for one line are compared in the same scan.
+-- Each scan of the slots may see another version, so all candidates for one line are compared in the same scan.
 -- Another tool may write a trial again under the same key. All its records but the last are `superseded`, and `trial`
 -- keeps the id of the first. If the tool reuses a trial number for another key, that starts a new `study_attempt`.
 -- A line `concludes` its file if no line has followed it and all lines of its version have one action.
