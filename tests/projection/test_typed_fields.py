@@ -33,18 +33,29 @@ def typed(store, name):
     return result.types[0], [value for (value,) in result.fetchall()]
 
 
-def test_a_column_widens_only_to_a_type_that_loses_nothing(store, add):
+def test_a_value_that_does_not_fit_its_keys_type_is_kept_apart(store, add):
     add({"real": 1, "edge": 2**53 + 1, "mixed": 1, "flag": True, "big": 2**63 - 1, "none": None})
     assert typed(store, "edge") == ("BIGINT", [2**53 + 1])
     add({"real": math.inf, "edge": 0.5, "mixed": "1", "flag": 1, "big": -1}, {"mixed": [1], "huge": 2**64})
     assert typed(store, "real") == ("DOUBLE", [1.0, math.inf, None])
-    assert typed(store, "edge") == ("JSON", ["9007199254740993", "0.5", None])
-    assert typed(store, "mixed") == ("JSON", ["1", '"1"', "[1]"])
-    assert typed(store, "flag") == ("JSON", ["true", "1", None])
+    assert typed(store, "edge") == ("DOUBLE", [None, 0.5, None])
+    assert typed(store, "edge#other") == ("JSON", ["9007199254740993", None, None])
+    assert typed(store, "mixed") == ("BIGINT", [1, None, None])
+    assert typed(store, "mixed#other") == ("JSON", [None, '"1"', "[1]"])
+    assert typed(store, "flag") == ("BIGINT", [None, 1, None])
+    assert typed(store, "flag#other") == ("JSON", ["true", None, None])
     assert typed(store, "big") == ("BIGINT", [2**63 - 1, -1, None])
     assert typed(store, "huge") == ("JSON", [None, None, "18446744073709551616"])
     assert typed(store, "none")[1] == [None] * 3
-    assert column(store, "SELECT step FROM trials WHERE TRY_CAST(params.edge AS DOUBLE) < 1") == [2]
+    assert column(store, "SELECT step FROM trials WHERE params.edge < 1") == [2]
+
+
+def test_a_stray_text_does_not_change_how_numbers_sort(store, add):
+    for value in ("oom", 9.0, 100.0, "oom"):
+        add({"tp": 1, "bs": 4}, env_params={"seq": 8, "bs": 2}, observation={"speed": value})
+    query = """SELECT arg_max(step, results.speed), avg(results.speed), count(results."speed#other") FROM trials"""
+    assert store.sql(query).fetchall() == [(3, 54.5, 2)]
+    assert column(store, "SELECT DISTINCT params FROM trials") == [{"bs": 4, "env_params.bs": 2, "seq": 8, "tp": 1}]
 
 
 def test_keys_that_differ_in_case_stay_apart(store, add):
@@ -88,6 +99,9 @@ def test_keys_past_the_limit_stay_in_the_json(store, add, monkeypatch):
     assert store.sql("SELECT params, action ->> 'z' FROM trials WHERE step = 4").fetchall() == [
         ({"tp": None, "x": None, "y": 5}, "6")
     ]
+    store.trajectory("b").append(action={"a": 1}, reward=1.0, observation=[])
+    store._engine.projection.rebuild()
+    assert column(store, "SELECT params FROM trials")[0].keys() == {"tp", "x", "y"}
 
 
 def test_one_odd_row_among_many_alike_is_noticed(store, monkeypatch):
@@ -99,7 +113,8 @@ def test_one_odd_row_among_many_alike_is_noticed(store, monkeypatch):
         store.ingest(write(f"r{number}/trajectory.jsonl", "".join(lines)))
     store._engine.projection.rebuild()
     found = column(store, "SELECT to_json(params) FROM trials WHERE run = 'r1' ORDER BY step")
-    assert list(map(json.loads, found)) == [{"c": None} | action for action in odd]
+    odd[0] |= {"a": None, "a#other": 2**53 + 1}
+    assert list(map(json.loads, found)) == [{"c": None, "a#other": None} | action for action in odd]
 
 
 def test_a_short_job_leaves_a_large_slot_alone_and_loads_no_scope(store, monkeypatch):

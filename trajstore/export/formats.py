@@ -86,9 +86,9 @@ def _parquet(request: Request) -> Outcome:
 
     if request.query is not None:
         with request.destination.file() as file:
-            return Outcome(parquet.write_file(_selection(request, with_structs=True), file), "row")
+            return Outcome(parquet.write_file(_selection(request), file), "row")
     with request.destination.folder() as folder:
-        return Outcome(parquet.write_partitions(_selection(request), folder), "row")
+        return Outcome(parquet.write_partitions(_selection(request, with_structs=True), folder), "row")
 
 
 def _lines(request: Request) -> Outcome:

@@ -2,7 +2,8 @@
 
 Each key has one name and one type in the whole store, because DuckDB would otherwise reconcile the slots by rounding
 numbers and by merging names that differ in case. Both follow from how many trials have each kind of value for each key,
-so they do not depend on the order of events.
+so they do not depend on the order of events. Values that do not fit a key's type go to a second column. A type that
+held them all would have to be text or JSON, and one stray "oom" would make every run's numbers sort as text.
 
 The columns are flat, and the view packs them. Slots whose STRUCT columns have different fields crash DuckDB 2.0, and
 read as NULL in DuckDB 1.5.
@@ -23,7 +24,7 @@ from trajstore.projection.database import Connection, identifier, literal
 MOST_FIELDS = 1000  # Of each part. Every column costs each query a little time.
 # The JSON object of each part, from the columns of `records`.
 PARTS = {
-    "param": "internal.settings_of(action, env_params)",
+    "param": "internal.params_of(action, env_params)",
     "result": "metrics",
 }
 _UNUSABLE = re.compile(r"[\x00-\x1f\x7f]|\A\Z")
@@ -37,8 +38,11 @@ _SHAPE = """
         ELSE json_structure({part})::VARCHAR
     END
 """
-_PATTERNS = {"UBIGINT": r"\d{1,15}", "BIGINT": r"-\d{1,15}", "DOUBLE": r"-?\d+[.e][-+e\d]+", "NULL": "null"}
+_PATTERNS = {"UBIGINT": r"\d{1,15}", "BIGINT": r"-\d{1,14}", "DOUBLE": r"-?\d+[.e][-+e\d]+", "NULL": "null"}
 _PATTERNS |= {"BOOLEAN": "(?:true|false)", "VARCHAR": r'"[^"\\]*"'}
+# The kinds of value that each type holds without loss.
+_HELD = {"DOUBLE": {"small", "DOUBLE"}, "BIGINT": {"small", "large"}}
+_HELD |= {"VARCHAR": {"VARCHAR"}, "BOOLEAN": {"BOOLEAN"}, "JSON": {"JSON"}}
 _PLAIN_KEY = re.compile(r"[\w./ -]+", re.ASCII)
 _MANY_ROWS = 10_000
 
@@ -47,6 +51,7 @@ class Column(NamedTuple):
     part: str
     key: str
     type: str
+    rest_of: str | None = None  # For a key's second column: the type of its first, which cannot hold these values.
 
 
 class Survey(NamedTuple):
@@ -73,32 +78,33 @@ class Fields:
         """Count in the trials of a relation, or with `sign` -1 count them out. Also look at the columns to `watch`."""
         objects = ", ".join(f"{expression} AS {part}" for part, expression in PARTS.items())
         shapes = [_SHAPE.format(part=part, usual=self._usual.get(part, "")) for part in PARTS]
-        selected = ", ".join([*shapes, "count(*)", *(f"count({name})" for name in watch)])
+        selected = ", ".join([*shapes, "count(*)", "min(order_ns)", *(f"count({name})" for name in watch)])
         groups = connection.execute(
             f"SELECT {selected} FROM (SELECT *, {objects} FROM {trials}) GROUP BY ALL"
         ).fetchall()
+        groups.sort(key=lambda group: group[len(PARTS) + 1] or 0)  # The oldest keys are the first to get a column.
         keys = set()
         for index, part in enumerate(PARTS):
             found = Counter[str]()
             for group in groups:
                 found[group[index] or "{}"] += group[len(PARTS)]
             keys |= {(part, key) for key in self._count_shapes(part, found, sign)}
-        used = {name for index, name in enumerate(watch, len(PARTS) + 1) if any(group[index] for group in groups)}
+        used = {name for index, name in enumerate(watch, len(PARTS) + 2) if any(group[index] for group in groups)}
         return Survey(keys, used)
 
     def _count_shapes(self, name: str, shapes: Counter[str], sign: int) -> set[str]:
         part, found = self._parts[name], Counter[tuple[str, str]]()
-        offered: set[str] = set()
+        offered: dict[str, object] = {}
         for text, rows in shapes.items():
             shape = values.from_json(text.removeprefix("="))
             shape = shape if isinstance(shape, dict) else {}
             for key, value in shape.items():
                 found[key, _kind_of_value(value) if text[0] == "=" else _kind_of_structure(value)] += rows
             if len(shape) <= MOST_FIELDS:  # One huge object must not use up the limit.
-                offered |= shape.keys()
+                offered |= shape
             if rows >= _MANY_ROWS and 2 * rows > shapes.total() and (pattern := _pattern(text)):
                 self._usual[name] = f"WHEN regexp_full_match({name}::VARCHAR, {literal(pattern)}) THEN {literal(text)}"
-        for key in sorted(offered - part.counts.keys()) if sign > 0 else ():
+        for key in [key for key in offered if key not in part.counts] if sign > 0 else ():
             part.is_full |= len(part.counts) >= MOST_FIELDS
             if not part.is_full:
                 part.counts[key] = {}
@@ -116,12 +122,17 @@ class Fields:
             labels = {key: _UNUSABLE.sub("?", key) for key in kinds if kinds[key]}
             reserved, taken = {label.lower() for label in labels.values()}, set()
             for key in sorted(labels, key=lambda key: (key == labels[key], key), reverse=True):
-                label, number = labels[key], 1
-                while label.lower() in taken or (number > 1 and label.lower() in reserved):
-                    number += 1
-                    label = f"{labels[key]}#{number}"
-                taken.add(label.lower())
-                found[f"{name}:{label}"] = Column(name, key, _type_for(kinds[key] - {"NULL"}))
+                own, kind = kinds[key] - {"NULL"}, _type_for(kinds[key] - {"NULL"})
+                columns = {labels[key]: Column(name, key, kind)}
+                if not own <= _HELD[kind]:
+                    columns[f"{labels[key]}#other"] = Column(name, key, "JSON", kind)
+                for wanted, column in columns.items():
+                    label, number = wanted, 1
+                    while label.lower() in taken or (label != labels[key] and label.lower() in reserved):
+                        number += 1
+                        label = f"{wanted}#{number}"
+                    taken.add(label.lower())
+                    found[f"{name}:{label}"] = column
         return found
 
 
@@ -130,23 +141,26 @@ def with_values(trials: str, kept: Iterable[str], columns: dict[str, Column]) ->
     parsed, picked = [], []
     for part, expression in PARTS.items():
         own = {name: column for name, column in columns.items() if column.part == part}
-        plain = {column.key: column.type for name, column in own.items() if name == f"{part}:{column.key}"}
+        mixed = {column.key for column in own.values() if column.rest_of}
+        plain = {key: kind for name, (_, key, kind, _) in own.items() if name == f"{part}:{key}" and key not in mixed}
         if plain:
-            parsed.append(
-                f"json_transform({expression}, {literal(msgspec.json.encode(plain).decode())}) AS {part}_values"
-            )
-        for name, (_, key, kind) in own.items():
-            value = f"{part}_values.{identifier(key)}" if key in plain else _extracted(expression, key, kind)
+            structure = literal(msgspec.json.encode(plain).decode())
+            parsed.append(f"json_transform({expression}, {structure}) AS {part}_values")
+        for name, column in own.items():
+            value = f"{part}_values.{identifier(column.key)}" if column.key in plain else _extracted(expression, column)
             picked.append(f"{value} AS {identifier(name)}")
     inner = ", ".join(["*", *parsed])
     return f"SELECT {', '.join([*kept, *picked])} FROM (SELECT {inner} FROM {trials})"
 
 
-def _extracted(expression: str, key: str, kind: str) -> str:
-    """For a key that cannot be the name of a field. It is spelled in hex, since it may hold any character."""
-    pointer = "/" + key.replace("~", "~0").replace("/", "~1")
-    value = f"nullif(json_extract({expression}, decode(unhex('{pointer.encode().hex()}')))::VARCHAR, 'null')"
-    return f"json_extract_string({value}, '$')" if kind == "VARCHAR" else f"{value}::{kind}"
+def _extracted(expression: str, column: Column) -> str:
+    """For a key with two columns, or one that cannot be a field's name. It is spelled in hex, to hold any character."""
+    pointer = "/" + column.key.replace("~", "~0").replace("/", "~1")
+    text = f"nullif(json_extract({expression}, decode(unhex('{pointer.encode().hex()}')))::VARCHAR, 'null')"
+    value = "json_extract_string(value, '$')" if column.type == "VARCHAR" else f"value::{column.type}"
+    held = ", ".join(map(literal, sorted(_HELD[column.rest_of or column.type])))
+    fits = f"internal.value_kind(value) {'NOT IN' if column.rest_of else 'IN'} ({held})"
+    return f"list_transform([{text}], lambda value: CASE WHEN {fits} THEN {value} END)[1]"
 
 
 def _pattern(shape: str) -> str | None:
@@ -164,14 +178,12 @@ def _kind_of_structure(structure: Any) -> str:
 def _kind_of_value(value: Any) -> str:
     """A `small` integer fits a double exactly, and a `large` one fits a BIGINT."""
     if type(value) is int:
-        return "small" if abs(value) < 10**15 else "large" if -(2**63) <= value < 2**63 else "JSON"
+        return "small" if -(10**14) < value < 10**15 else "large" if -(2**63) <= value < 2**63 else "JSON"
     return {type(None): "NULL", bool: "BOOLEAN", float: "DOUBLE", str: "VARCHAR"}.get(type(value), "JSON")
 
 
 def _type_for(kinds: set[str]) -> str:
-    """The type that holds all these kinds of value without loss."""
-    if kinds <= {"small", "large"}:
-        return "BIGINT"
-    if kinds <= {"small", "DOUBLE"}:
+    """Numbers come first, then text."""
+    if "DOUBLE" in kinds:
         return "DOUBLE"
-    return next(iter(kinds)) if len(kinds) == 1 else "JSON"
+    return next((name for name, held in _HELD.items() if name != "DOUBLE" and kinds & held), "BIGINT")

@@ -16,7 +16,8 @@ from trajstore.projection import catalog, migrations
 from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
 
-TRIAL_RULES = ("internal.trial_rules", "internal.run_rules", "internal.settings_of")
+_REVISION = 1  # Raise it when the Python code in this folder comes to store something else.
+TRIAL_RULES = ("internal.trial_rules", "internal.run_rules", "internal.params_of", "internal.value_kind")
 EPISODE_RULES = ("internal.step_rules", "internal.episode_rules", "internal.placed")
 ROLLOUT_RULES = ("internal.rollout_rules",)
 _STREAMED = ("env_steps", "rollout_writes")
@@ -36,7 +37,7 @@ _FILE_FACTS = """
 def rules_id() -> str:
     """Tables that were resolved by other rules, or have another schema, are projected again."""
     rules = catalog.needed_by((*TRIAL_RULES, *EPISODE_RULES, *ROLLOUT_RULES))
-    return blake2b(repr((migrations.script(), rules)).encode(), digest_size=8).hexdigest()
+    return blake2b(repr((_REVISION, migrations.script(), rules)).encode(), digest_size=8).hexdigest()
 
 
 def _nothing(types: dict[str, str]) -> str:
