@@ -83,15 +83,16 @@ def crowd(run, count=6, succeeds=lambda turn: True, **options):
 def test_a_waiter_gets_the_result_of_a_holder_that_runs_longer_than_the_silence_limit(store, state, worker, impatient):
     holder = worker()
     assert holder.stdout.readline() == "mine\n"
-    told = []
+    told, finish = [], threading.Timer(1.2, holder.communicate, ["7\n"])
 
     def finish_later(message):
         told.append(message)
-        threading.Timer(1.2, holder.communicate, ["7\n"]).start()
+        finish.start()
 
     with store.trajectory("here", "s").claim(JOB, _on_wait=finish_later) as hit:
         assert (hit.reward, hit.run) == (7, "worker")
     assert told == [f"waiting for process {holder.pid} on {os.uname().nodename}, which is running the same job"]
+    finish.join()
     assert holder.wait() == 0
     assert left(store) == []
 
