@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from trajstore.events import Event, LinesRead
 from trajstore.log.writer import LogWriter
+from trajstore.projection.handover import Handover
 from trajstore.projection.publisher import Publisher
 
 _FRAME_BYTES = 4 << 20
@@ -27,6 +29,7 @@ class Batches:
         self._events: list[Event] = []
         self._bytes = 0
         self._written_at = time.monotonic()
+        self._handover: Handover | None = None
         self._writing: Future[None] | None = None
 
     def add(self, event: Event) -> None:
@@ -43,12 +46,15 @@ class Batches:
 
     def _write(self) -> None:
         self._wait_for_write()
-        events, self._events = self._events, []
+        events, size = self._events, self._bytes
+        self._events, self._bytes, self._written_at = [], 0, time.monotonic()
         if self._publisher is not None:
-            self._publisher.note(self._bytes)
-        self._bytes, self._written_at = 0, time.monotonic()
+            self._publisher.note(size)
+            if size >= _FRAME_BYTES:
+                self._handover = self._publisher.handover()
         if events:
-            self._writing = self._thread.submit(self._writer.append, events, compress=True)
+            frame = partial(self._handover.offer, events, size) if self._handover else events
+            self._writing = self._thread.submit(self._writer.append, frame, compress=True)
 
     def _wait_for_write(self) -> None:
         """A failure is raised again on every call: a later frame's cursors would vouch for the lost one."""
@@ -67,3 +73,5 @@ class Batches:
         self._writer.close()
         if self._publisher is not None:
             self._publisher.close()
+        if self._handover is not None:
+            self._handover.clear()  # Another process may have projected those frames.

@@ -223,7 +223,7 @@ def _set_up_worker(parent: int, needs_numpy: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent.
     gc.set_threshold(100_000)
     with contextlib.suppress(OSError):
-        os.nice(5)  # If the parent fell behind in updating the tables, it would end the ingest alone, on one core.
+        os.nice(10)  # If the parent fell behind in updating the tables, it would end the ingest alone, on one core.
 
     def end_with_parent() -> None:
         """Or the workers of an ingest that was killed would wait for more work for ever."""

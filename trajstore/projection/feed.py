@@ -9,6 +9,7 @@ from trajstore.events import Event, StepsRecorded
 from trajstore.log.disk import Disk
 from trajstore.log.frames import Frame
 from trajstore.log.reader import LogReader
+from trajstore.projection.handover import Handover
 
 _BATCH_BYTES = 20 << 20
 _BATCH_EVENTS = 61_440
@@ -16,11 +17,15 @@ _STEP_BYTES = 300  # The memory overhead of a decoded environment step, in addit
 
 
 def batches(
-    reader: LogReader, disk: Disk, more: Callable[[], bool] | None, on_progress: Callable[[int, int], None] | None
+    reader: LogReader,
+    disk: Disk,
+    handover: Handover,
+    more: Callable[[], bool] | None,
+    on_progress: Callable[[int, int], None] | None,
 ) -> Iterator[list[Event]]:
     """For `more` and `on_progress`, see `Projector`."""
     frames = _frames(reader, more, on_progress)
-    while batch := _next_batch(frames, reader, disk):
+    while batch := _next_batch(frames, reader, disk, handover):
         yield batch
 
 
@@ -39,12 +44,12 @@ def _frames(
         yield from reader.frames()
 
 
-def _next_batch(frames: Iterator[Frame], reader: LogReader, disk: Disk) -> list[Event]:
+def _next_batch(frames: Iterator[Frame], reader: LogReader, disk: Disk, handover: Handover) -> list[Event]:
     events: list[Event] = []
     size = 0
     segments = set()
     for frame in frames:
-        new_events = frame.events()
+        new_events = handover.events(frame)
         events += new_events
         size += frame.header.raw_size
         size += sum(item.size + _STEP_BYTES * item.count for item in new_events if type(item) is StepsRecorded)

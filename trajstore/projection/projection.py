@@ -52,6 +52,7 @@ class Projection:
         self._lock_file = layout.root / "projector.lock"
         self._shared = Projector(layout, layout.tables, disk, self._lock_file)
         self._shared.on_progress = on_progress
+        self.handover = self._shared.handover
         self._private: Projector | None = None
         self._remove_private: Callable[[], None] = lambda: None
         self._current = self._shared

@@ -23,6 +23,7 @@ from trajstore.log.reader import LogReader
 from trajstore.projection import database, slots, versions
 from trajstore.projection.draft import Draft
 from trajstore.projection.feed import batches
+from trajstore.projection.handover import Handover
 from trajstore.projection.lock import locked
 from trajstore.projection.merging import merge_small_slots
 from trajstore.projection.resolve import rules
@@ -45,6 +46,7 @@ class Projector:
 
     def __init__(self, layout: Layout, folder: Path, disk: Disk, lock: Path | None = None) -> None:
         self.versions = Versions(folder, disk)
+        self.handover = Handover()
         self.damaged: set[str] = set()
         self.on_progress: Callable[[int, int], None] | None = None  # It is told the log's bytes done, and in all.
         self._layout = layout
@@ -217,7 +219,7 @@ class Projector:
             self.versions.remove_old()
 
     def _catch_up(self, more: Callable[[], bool] | None) -> None:
-        pending = batches(self.reader, self._disk, more, self.on_progress)
+        pending = batches(self.reader, self._disk, self.handover, more, self.on_progress)
         batch = next(pending, [])
         if self.version.slots and not self.reader.position.moved:
             return
@@ -226,7 +228,7 @@ class Projector:
 
         fields = Fields(bytes(self.version.fields))
         with self._drafting() as draft:
-            resolver = Resolver(draft, fields, self._rules_created)
+            resolver = Resolver(draft, fields, self._rules_created, self.handover)
             while batch:
                 resolver.project(batch)
                 batch = next(pending, [])

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from trajstore.errors import StorageError, TrajstoreError, reason
 
 if TYPE_CHECKING:
+    from trajstore.projection.handover import Handover
     from trajstore.projection.projection import Projection
 
 BACKLOG_BYTES = 12 << 20  # So much is published at once, without a rest.
@@ -41,6 +42,10 @@ class Publisher:
 
     def note(self, size: int = 1) -> None:
         self._written += size
+
+    def handover(self) -> Handover | None:
+        """Where a writer can leave the events of its frames, if they are published in this process."""
+        return self._projection().handover if self._projection else None
 
     def publish_if_due(self) -> Future[None] | None:
         """The publication, if one was started. If it fails, a later one tries again."""

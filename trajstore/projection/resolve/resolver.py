@@ -16,6 +16,7 @@ from trajstore.events import LinesRead, TrialRecorded
 from trajstore.projection import columns, lines, migrations
 from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
+from trajstore.projection.handover import Handover
 from trajstore.projection.resolve.episodes import Episodes
 from trajstore.projection.resolve.fields import Fields
 from trajstore.projection.resolve.rollouts import Rollouts
@@ -26,7 +27,8 @@ from trajstore.upgrades import upgraded
 
 
 class Resolver:
-    def __init__(self, draft: Draft, fields: Fields, created: set[str]) -> None:
+    def __init__(self, draft: Draft, fields: Fields, created: set[str], handover: Handover) -> None:
+        self._handover = handover
         self._draft = draft
         self._rules = Rules(draft, created)
         self._rules.need(TRIAL_RULES)
@@ -88,7 +90,7 @@ class Resolver:
 
     def _add_lines(self, fresh: list[LinesRead], overlapping: list[LinesRead], runs: set[str]) -> None:
         for group in filter(None, (fresh, overlapping)):
-            data = lines.table(group)
+            data = self._handover.table(group)
             with columns.incoming(self._draft.connection, data):
                 query, count = ("FROM incoming", len(data)) if group is fresh else lines.not_stored(self._draft, group)
                 if count:
