@@ -65,6 +65,7 @@ class Trait(StrEnum):
 
     JOBS = "jobs"  # The trials are cluster jobs, which sidecars and `--config` can describe.
     OVER_TIME = "over-time"  # The rows are stages of one training, not independent trials.
+    ONE_TRIAL = "one-trial"  # The run is one trial of its experiment, and its last row is that trial's result.
     PREFERRED = "preferred"  # If a run has several files, this one counts.
     SUPPLEMENT = "supplement"  # The file adds to another one, and is no run without it.
 
@@ -74,9 +75,10 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
 
     `generation` counts the times the file was overwritten and `root` is the chain of that version's first
     finished line. `chains` has 8 bytes per line. `tail` is the text of the last line if it had no newline,
-    and `whole` says that its syntax proves it complete. `kind` says what the rows are: "trials" or "steps".
+    and `whole` says that its syntax proves it complete. `kind` says what the rows are: see `Parser.kind`.
     The first lines of a version name the root of the `parent` version that holds the lines before them.
     `traits` are those of the format, separated by spaces. Earlier versions wrote none: see `upgrades`.
+    `experiment` and `setting` are as in `Parser`.
     """
 
     changes_lookups = True
@@ -100,6 +102,8 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     tail: bytes | None = None
     whole: bool = True
     has_sidecars: bool = False
+    experiment: str | None = None
+    setting: str | None = None
     cursor: Cursor
 
 
@@ -189,7 +193,8 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     """The user supplied what a run's results lack. For each field, the latest value given holds.
 
     `labels` is as `labels.parse` spells them. `job_settings` is the JSON of what CloudAI's system and scenario files
-    say about a job, which stands in for a job script that the results lack.
+    say about a job, which stands in for a job script that the results lack. `objectives`, a JSON list of
+    `objectives.Objective`, and `tags`, a JSON object, are what the run's own files say.
     """
 
     table = "configurations"
@@ -207,6 +212,22 @@ class RunConfigured(_Event, tag="run_configured", frozen=True, kw_only=True):
     labels: str | None = None
     job_settings: str | None = None
     encoding: str | None = None
+    objectives: str | None = None
+    tags: str | None = None
+
+
+class RunTagged(_Event, tag="run_tagged", frozen=True, kw_only=True):
+    """A user gave a run's tag `key` the JSON `value`, or with no value removed it. With no key, it is the run's note.
+
+    The latest holds, also over a tag that the run's files have. The key "experiment" moves the run to that experiment.
+    """
+
+    table = "taggings"
+
+    run_id: str
+    key: str | None = None
+    value: str | None = None
+    author: str | None = None
 
 
 class RunOpened(_Event, tag="run_opened", frozen=True, kw_only=True):
@@ -425,6 +446,26 @@ class StepsRecorded(_Event, tag="steps_recorded", frozen=True, kw_only=True):
         return msgspec.msgpack.decode(zlib.decompress(self.steps), type=list[Step])
 
 
+class Logged(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One call of `Store.log`."""
+
+    run_id: str
+    step: int
+    time_ns: int
+    values: dict[str, float]
+
+
+class ValuesLogged(_Event, tag="values_logged", frozen=True, kw_only=True):
+    """Points were added to curves. `calls` is a MessagePack list of `Logged`, compressed with zlib."""
+
+    batch: int
+    calls: bytes
+    size: int
+
+    def decode(self) -> list[Logged]:
+        return msgspec.msgpack.decode(zlib.decompress(self.calls), type=list[Logged])
+
+
 class RolloutWritten(_Event, tag="rollout_written", frozen=True, kw_only=True):
     """An item reached a rollout buffer. `key` is the hash of its uid in hex; of several with one key, the latest holds.
 
@@ -494,6 +535,7 @@ Event = (
     | SourceDescribed
     | RowAnnotated
     | RunConfigured
+    | RunTagged
     | RunOpened
     | WriterSeen
     | TrialRecorded
@@ -504,6 +546,7 @@ Event = (
     | RolesDeclared
     | EpisodeStarted
     | StepsRecorded
+    | ValuesLogged
     | RolloutWritten
     | GroupMoved
     | BatchMarked

@@ -17,6 +17,7 @@ from trajstore.labels import parse as parse_labels
 from trajstore.query.cache.policy import CachePolicy
 from trajstore.record import memoize, retraction
 from trajstore.record.components import Components
+from trajstore.record.curves import Curves
 from trajstore.record.episode import Episode
 from trajstore.record.roles import Roles, RolesLike
 from trajstore.record.run import Run
@@ -48,6 +49,7 @@ class Store:
         self._engine = Engine(store_folder(path))
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         self._declarations = Declarations(self._engine)
+        self._curves = Curves(self._engine)
 
     @property
     def path(self) -> Path:
@@ -188,8 +190,26 @@ class Store:
 
         return read_transitions(self._engine, query, parameters, batch_size, arrow=arrow)
 
+    def log(self, run: str, values: Mapping[str, Any], step: int | None = None) -> None:
+        """Add a point to each of these curves of the run of this name. The values may be NumPy or torch scalars.
+
+        `step` is any whole number from 0, in any order, and several calls may share one. By default it follows the
+        run's highest step.
+        """
+        self._curves.log(run, values, step)
+
+    def tag(self, run: str, /, *, note: str | None = None, **tags: Any) -> None:
+        """Tag a run, or all runs of an experiment. None removes a tag, and an empty `note` the note.
+
+        The tag `experiment` moves the runs to the experiment of that name.
+        """
+        from trajstore.query.runs import select_runs
+        from trajstore.record.tags import tag
+
+        tag(self._engine, [found.run_id for found in select_runs(self._engine, [run], exact=True)], tags, note)
+
     def flush(self) -> None:
-        """Put buffered env steps on disk now. They get there within a second anyway; trials are never buffered."""
+        """Put buffered env steps and logged values on disk now, not within a second. Trials are never buffered."""
         self._engine.steps.flush()
 
     def retract(

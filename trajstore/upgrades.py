@@ -14,11 +14,18 @@ _CLOUDAI_SCOPE = re.compile(r".+@.+:[0-9a-f]{20}")
 _TRAITS = {
     "cloudai-csv": "jobs",
     "cloudai-jsonl": "jobs preferred",
-    "ray-csv": "over-time",
-    "ray-jsonl": "over-time preferred",
+    "ray-csv": "one-trial over-time",
+    "ray-jsonl": "one-trial over-time preferred",
     "reset-observation": "supplement",
     "sb3-progress": "over-time",
     "step-log": "preferred",
+}
+# For those of them whose runs are pooled, what to take off the end of a file's path to get its experiment.
+_WITHIN_EXPERIMENT = {
+    "ray-csv": r"/[^/]*/progress\.csv",
+    "ray-jsonl": r"/[^/]*/result\.json",
+    "sb3-monitor": r"/(\d+\.)*monitor\.csv",
+    "sb3-progress": r"/progress\.(csv|json)",
 }
 
 
@@ -31,7 +38,7 @@ def upgraded(event: Any) -> Any:
         return _masked(_rescoped(event), "action", "env_params", "extra")
     if kind is events.LinesRead:
         if event.traits is None:
-            event = replace(event, traits=_TRAITS.get(event.format, ""))
+            event = replace(event, traits=_TRAITS.get(event.format, ""), experiment=_experiment(event))
         if event.kind == "trials" and not event.rows.masked:
             event = replace(event, rows=credentials.mask_rows(event.rows))
     if kind is events.SourceDescribed:
@@ -39,8 +46,14 @@ def upgraded(event: Any) -> Any:
     if kind is events.RowAnnotated:
         return _masked(event, "env_params", "extra")
     if kind is events.RunConfigured:
-        return _masked(event, "space")
+        return _masked(event, "space", "tags")
     return event
+
+
+def _experiment(event: events.LinesRead) -> str | None:
+    ending = _WITHIN_EXPERIMENT.get(event.format)
+    found = re.search(rf"{ending}(\.gz)?\Z", event.path) if ending else None
+    return event.path[: found.start()] if found else None
 
 
 def _rescoped(trial: events.TrialRecorded) -> events.TrialRecorded:

@@ -7,7 +7,7 @@ import sys
 from helpers import PROJECT
 
 ROWS = [
-    {"errors", "values", "identity", "credentials", "labels", "jobs", "events", "upgrades"},
+    {"errors", "values", "identity", "credentials", "labels", "jobs", "objectives", "events", "upgrades"},
     {"log", "text"},
     {"projection"},
     {"query"},

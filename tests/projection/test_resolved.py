@@ -24,9 +24,11 @@ from trajstore.record.rollouts import rollout_items
 
 SEEDS = range(int(os.environ.get("TRAJSTORE_RESOLVED_SEEDS", "2")))
 VIEWS = ("trials", "best_trials", "runs", "cache", "sources", "bad_lines", "episodes", "steps", "rollouts")
+VIEWS += ("experiments", "curves")
+EXPERIMENTS = "SELECT run_id, nullif(experiment, run) AS experiment FROM internal.resolved_runs"
 RULES = {
-    "records": (" WHERE trial IS NOT NULL", "trial_rules"),
-    "resolved_runs": ("", "run_rules"),
+    "records": (" WHERE trial IS NOT NULL", f"trial_rules LEFT JOIN ({EXPERIMENTS}) USING (run_id)"),
+    "resolved_runs": ("", "with_experiments('internal.run_rules')"),
     "env_steps": ("", "step_rules"),
     "resolved_episodes": ("", "placed('internal.episode_rules')"),
     "rollout_writes": (" WHERE state IS NOT NULL", "rollout_rules"),
@@ -130,6 +132,12 @@ class History:
             with contextlib.suppress(TrajstoreError):  # It may not be retracted yet, or be so already.
                 retract(self.store._engine, run_id, self.random.choice([step, step, None]), None, None, **options)
 
+    def log_and_tag(self):
+        self.store.log(self.random.choice(["a", "ppo/seed0", "ppo/seed1"]), {"loss": self.step}, step=self.step)
+        self.store.trajectory(f"search-seed{self.step % 2}").append(action=self.action(), reward=1.0, observation=[])
+        run_id = self.random.choice(self.store.sql("SELECT run_id FROM runs ORDER BY ALL").fetchall())[0]
+        self.store.tag(run_id, experiment=self.random.choice(["a", "joined", None]), driver=self.step)
+
     def ingest(self):
         self.store.ingest(path for path in ("results", "other") if Path(path).exists())
 
@@ -137,7 +145,7 @@ class History:
         acts = [self.record] * 4 + [self.grow_sweep, self.deliver_sidecars_late, self.tear_a_line, self.overwrite]
         acts += [self.add_the_preferred_file, self.tell_a_trial_again, self.continue_a_training, self.play]
         acts += [self.configure, self.withdraw, self.withdraw, self.tell_a_trial_again, self.continue_a_training]
-        acts += [self.play, self.record_episodes, self.record_episodes] + [self.serve_rollouts] * 3
+        acts += [self.play, self.record_episodes, self.record_episodes] + [self.serve_rollouts, self.log_and_tag] * 3
         for sweep in self.sweeps:
             sweep.add({"x": 1}, 0.5)
         for act in self.random.sample(acts, len(acts)):

@@ -40,6 +40,10 @@ StoreOption = Annotated[
     Path | None, typer.Option("--store", metavar="DIR", help="The store. Default: $TRAJSTORE_DIR, else ./.trajstore.")
 ]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the data.")]
+TagOption = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="KEY=VALUE", help="Only the runs with this tag; KEY alone is any value. Repeatable."),
+]
 LabelOption = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="KEY=VALUE", help="A label to add to the job key, such as driver=570. Repeatable."),

@@ -12,6 +12,9 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from trajstore import credentials
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed
@@ -32,6 +35,7 @@ from trajstore.log.clock import may_change_unseen, status_of
 from trajstore.projection.publisher import Publisher
 from trajstore.record.roles import Roles
 from trajstore.text.lines import is_already_read_as, printable
+from trajstore.values import JsonWriter
 
 EMPTY_FILE = "the file is empty, or ends within its header"
 _ATTEMPTS = 3
@@ -187,10 +191,14 @@ class Loader:
         return bool(runs) and not any(reading.held_tail for reading in readings)
 
     def _with_options(self, file: Source, run: Run) -> Run:
-        """Remember the direction and the columns that were chosen. With other columns, the lines are other rows."""
+        """Remember what is known of the run as a whole. With other chosen columns, the lines are other rows."""
         source, parser = run
         if parser.kind == "trials" and (direction := parser.direction or file.options.direction):
             self._set(source.run_id, "direction", direction)
+        if parser.objectives:
+            self._set(source.run_id, "objectives", msgspec.json.encode(parser.objectives).decode())
+        if parser.tags or (parser.tags is not None and (source.run_id, "tags") in self._ledger.settings):
+            self._set(source.run_id, "tags", credentials.mask_json(JsonWriter().write(parser.tags).decode()))
         if not parser.uses_options or source.id != file.id:  # One of several runs in a file describes itself.
             return run
         if any(file.options):

@@ -1,4 +1,4 @@
-"""A write buffer for environment steps. They reach the disk on `flush`, when the store closes, or within a second.
+"""A write buffer for env steps and logged values. They reach the disk on `flush`, on closing, or within a second.
 
 The thread that adds a step to a full buffer writes the buffer first, so memory use is bounded however fast steps
 arrive. Adding a step takes no lock: adders only append to the list, and a flush only removes from its front.
@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from trajstore.errors import StorageError
-from trajstore.events import Event, StepsRecorded
+from trajstore.events import Event, Logged, StepsRecorded, ValuesLogged
 from trajstore.log.forks import on_fork
 from trajstore.log.writer import LogWriter
 
@@ -55,8 +55,8 @@ class StepBuffer:
         self._lock = threading.RLock()
         self._timer: threading.Thread | None = None
 
-    def add(self, step: tuple[Any, ...], size: int, events: Sequence[Event] = ()) -> None:
-        """Buffer `step`, a tuple with the fields of `events.Step`, to be written in the same frame as `events`.
+    def add(self, step: tuple[Any, ...] | Logged, size: int, events: Sequence[Event] = ()) -> None:
+        """Buffer a tuple with the fields of `events.Step`, or logged values, to be written in one frame with `events`.
 
         If this raises StorageError, neither the step nor the events were added.
         """
@@ -80,9 +80,12 @@ class StepBuffer:
             except StorageError as error:
                 waiting = sum(event.count for event in self._unwritten if isinstance(event, StepsRecorded))
                 waiting += sum(type(item) is tuple for item in self._items[:])
+                logged = sum(len(event.decode()) for event in self._unwritten if isinstance(event, ValuesLogged))
+                logged += sum(type(item) is Logged for item in self._items[:])
+                counts = {"env steps and first observations": waiting, "calls of log": logged}
                 raise StorageError(
-                    f"{waiting:,} env steps and first observations are only in memory, and are lost if this process "
-                    f"ends before a flush succeeds: {error}"
+                    f"{' and '.join(f'{count:,} {what}' for what, count in counts.items() if count)} are only in "
+                    f"memory, and are lost if this process ends before a flush succeeds: {error}"
                 ) from error
 
     def _seal(self) -> None:
@@ -91,13 +94,16 @@ class StepBuffer:
             return
         count = len(items)
         steps = [item for item in items if type(item) is tuple]
-        events = [item for item in items if type(item) is not tuple]
-        data = _encode(steps)
-        batch = int.from_bytes(os.urandom(8), signed=True)
-        packed = zlib.compress(data, 0 if _is_incompressible(data) else 1)
-        events.append(
-            StepsRecorded(time_ns=time.time_ns(), batch=batch, count=len(steps), steps=packed, size=len(data))
-        )
+        others = [item for item in items if type(item) is not tuple]
+        events = [item for item in others if type(item) is not Logged]
+        now, batch = time.time_ns(), int.from_bytes(os.urandom(8), signed=True)
+        if steps:
+            data = _encode(steps)
+            packed = zlib.compress(data, 0 if _is_incompressible(data) else 1)
+            events.append(StepsRecorded(time_ns=now, batch=batch, count=len(steps), steps=packed, size=len(data)))
+        if logged := [item for item in others if type(item) is Logged]:
+            data = _encode(logged)
+            events.append(ValuesLogged(time_ns=now, batch=batch, calls=zlib.compress(data, 1), size=len(data)))
         # The lines below make no calls, so a KeyboardInterrupt cannot leave the steps in both lists or in neither.
         if self._items and self._items[0] is items[0]:  # Otherwise a signal handler has already flushed them.
             self._unwritten = events

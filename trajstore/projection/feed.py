@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 
-from trajstore.events import Event, StepsRecorded
+from trajstore.events import Event, StepsRecorded, ValuesLogged
 from trajstore.log.disk import Disk
 from trajstore.log.frames import Frame
 from trajstore.log.reader import LogReader
@@ -13,6 +13,7 @@ from trajstore.projection.handover import Handover
 
 _BATCH_BYTES = 20 << 20
 _BATCH_EVENTS = 61_440
+_LOGGED_GROWTH = 8  # How much larger logged values are as rows than as MessagePack.
 _STEP_BYTES = 300  # The memory overhead of a decoded environment step, in addition to its values.
 
 
@@ -53,6 +54,7 @@ def _next_batch(frames: Iterator[Frame], reader: LogReader, disk: Disk, handover
         events += new_events
         size += frame.header.raw_size
         size += sum(item.size + _STEP_BYTES * item.count for item in new_events if type(item) is StepsRecorded)
+        size += sum(_LOGGED_GROWTH * item.size for item in new_events if type(item) is ValuesLogged)
         segments.add(frame.segment)
         if size >= _BATCH_BYTES or len(events) >= _BATCH_EVENTS:
             break

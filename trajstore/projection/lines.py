@@ -40,6 +40,8 @@ class _Read(NamedTuple):
     size: int
     cursor: bytes
     traits: str | None
+    experiment: str | None
+    setting: str | None
 
 
 _copied = attrgetter(*_Read._fields[: _Read._fields.index("extent")])
@@ -83,6 +85,8 @@ def read_of(event: LinesRead) -> _Read:
             event.cursor.size,
             msgspec.msgpack.encode(event.cursor),
             event.traits,
+            event.experiment,
+            event.setting,
         )
     )
 

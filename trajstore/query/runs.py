@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -22,10 +22,12 @@ class Run(NamedTuple):
     run: str
     scope: str
     source: str | None
+    experiment: str
+    kind: str
 
 
 def all_runs(database: Database) -> list[Run]:
-    return [Run(*row) for row in database.rows("SELECT run_id, run, scope, source FROM runs ORDER BY run, run_id")]
+    return [Run(*row) for row in database.rows(f"SELECT {', '.join(Run._fields)} FROM runs ORDER BY run, run_id")]
 
 
 def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
@@ -51,8 +53,7 @@ def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
 
 def find_run(database: Database, name: str, *, exact: bool = False) -> Run:
     """The one run that `name` stands for."""
-    runs = {run.run_id: run for run in all_runs(database)}
-    matches = [runs[key] for key in matching_ids({key: run.run for key, run in runs.items()}, name, exact=exact)]
+    matches = matching(all_runs(database), name, exact=exact)
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
         more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""
@@ -60,35 +61,54 @@ def find_run(database: Database, name: str, *, exact: bool = False) -> Run:
     return matches[0]
 
 
-def select_runs(database: Database, patterns: Sequence[str]) -> list[Run]:
-    """The runs that match any of the patterns, each once. With no patterns, all runs."""
+def select_runs(
+    database: Database, patterns: Sequence[str], tags: Sequence[str] = (), *, exact: bool = False
+) -> list[Run]:
+    """The runs that match any of the patterns and have all the `tags`, each once. With no patterns, all runs match."""
     runs = all_runs(database)
-    names = {run.run_id: run.run for run in runs}
-    chosen = {run_id for pattern in patterns for run_id in matching_ids(names, pattern)}
-    return [run for run in runs if run.run_id in chosen or not patterns]
+    chosen = {run.run_id for pattern in patterns for run in matching(runs, pattern, exact=exact)}
+    return with_tags(database, [run for run in runs if run.run_id in chosen or not patterns], tags)
 
 
-def matching_ids(names: Mapping[str, str], pattern: str, *, exact: bool = False) -> list[str]:
-    """The ids of the runs that a command's RUN argument matches. `names` maps run ids to names.
+def with_tags(database: Database, runs: list[Run], tags: Sequence[str]) -> list[Run]:
+    """Those that have all these tags, each given as KEY=VALUE or just KEY. Raises NotFoundError if there are none."""
+    for tag in tags:
+        key, has_value, value = tag.partition("=")
+        found = dict(database.rows(sql_file("tag_values"), [key]))
+        values = sorted({found[run.run_id] for run in runs if run.run_id in found})
+        runs = [run for run in runs if run.run_id in found and (found[run.run_id] == value or not has_value)]
+        if not runs:
+            others = f"; its values are {', '.join(values[:_LISTED])}" if values else ""
+            raise NotFoundError(f"none of the chosen runs has the tag {tag}{others}")
+    return runs
 
-    The first rule that matches any run decides: an exact id, then an exact name. Unless `exact` is set, these follow: a
-    folder within a name, a prefix of a name or an id, and a glob. Raises NotFoundError if no run matches.
+
+def matching(runs: Sequence[Run], pattern: str, *, exact: bool = False) -> list[Run]:
+    """The runs that a command's RUN argument matches.
+
+    The first rule that matches any run decides: an exact id, an exact name, an experiment's name. Unless `exact` is
+    set, these follow: a folder within a name, a prefix of a name or an id, a glob, and a prefix or a glob of an
+    experiment's name. Raises NotFoundError if no run matches.
     """
     folder = f"/{pattern.strip('/')}/"
-    tests: list[Callable[[str, str], bool]] = [lambda run_id, _: run_id == pattern, lambda _, name: name == pattern]
+    tests: list[Callable[[Run], bool]] = [
+        lambda run: run.run_id == pattern,
+        lambda run: run.run == pattern,
+        lambda run: run.experiment == pattern,
+    ]
     if pattern and not exact:
         tests += [
-            lambda _, name: folder in f"/{name}/",
-            lambda run_id, name: name.startswith(pattern) or (len(pattern) >= 6 and run_id.startswith(pattern)),
-            lambda _, name: fnmatchcase(name, pattern),
+            lambda run: folder in f"/{run.run}/",
+            lambda run: run.run.startswith(pattern) or (len(pattern) >= 6 and run.run_id.startswith(pattern)),
+            lambda run: fnmatchcase(run.run, pattern),
+            lambda run: run.experiment.startswith(pattern) or fnmatchcase(run.experiment, pattern),
         ]
     for test in tests:
-        if found := [run_id for run_id, name in names.items() if test(run_id, name)]:
+        if found := list(filter(test, runs)):
             return found
-    parts = [] if exact else [part for name in names.values() for part in name.split("/")]
-    raise NotFoundError(
-        f"no run is named {pattern!r}{suggestion(pattern, [*names.values(), *parts], 'trajstore runs')}"
-    )
+    names = [name for run in runs for name in (run.run, run.experiment)]
+    parts = [] if exact else [part for run in runs for part in run.run.split("/")]
+    raise NotFoundError(f"no run is named {pattern!r}{suggestion(pattern, [*names, *parts], 'trajstore runs')}")
 
 
 def suggestion(name: str, known: Iterable[str], command: str | None = None) -> str:

@@ -72,7 +72,7 @@ def retract(
         trial=trial,
         reason=reason,
         undo=undo,
-        author=_login(),
+        author=login(),
         cache_only=cache_only and not undo,
     )
     engine.writer.announce([event])
@@ -82,7 +82,7 @@ def retract(
     return f"restored {target}" if undo else f"retracted {target}{' from the cache' if cache_only else ''}"
 
 
-def _login() -> str | None:
+def login() -> str | None:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -35,7 +35,7 @@ def compare(engine: Engine, question: Question, limit: int | None) -> Record:
     changes first.
     """
     known = sweeps(engine)
-    groups = [matching(known, pattern) for pattern in question.runs]
+    groups = [matching(engine, known, pattern) for pattern in question.runs]
     if len(groups) > 1 and len(groups[0]) > 1:
         listed = "".join(f"\n  {run['run_id']}  {run['run']}" for run in groups[0][:20])
         raise NotFoundError(f"the baseline {question.runs[0]!r} matches {len(groups[0])} runs; give one:{listed}")

@@ -71,7 +71,9 @@ def build(engine: Engine, question: Question, *, sampling: bool = False) -> Reco
     runs = sweeps(engine) + [run for run in episodes.runs(engine) if question.runs or not run["retracted"]]
     runs += rollouts.runs(engine)
     if question.runs:
-        runs = list({run["run_id"]: run for pattern in question.runs for run in matching(runs, pattern)}.values())
+        runs = list(
+            {run["run_id"]: run for pattern in question.runs for run in matching(engine, runs, pattern)}.values()
+        )
     experiments = episodes.experiments(engine, [run for run in runs if run.get("kind") == "episodes"])
     buffers = rollouts.buffers(engine, [run for run in runs if run.get("kind") == "rollouts"])
     runs = [run for run in runs if run.get("kind") not in ("episodes", "rollouts")]

@@ -9,7 +9,8 @@ from typing import Any
 
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
-from trajstore.query.runs import matching_ids, suggestion
+from trajstore.query.runs import all_runs, suggestion
+from trajstore.query.runs import matching as matching_runs
 
 Record = dict[str, Any]
 CONDITION = re.compile(r"\s*([^<>=!\s].*?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*?)\s*")
@@ -60,9 +61,11 @@ def sweeps(engine: Engine) -> list[Record]:
     )
 
 
-def matching(runs: Sequence[Record], pattern: str) -> list[Record]:
+def matching(engine: Engine, runs: Sequence[Record], pattern: str) -> list[Record]:
     by_id = {run["run_id"]: run for run in runs}
-    return [by_id[run_id] for run_id in matching_ids({key: run["run"] for key, run in by_id.items()}, pattern)]
+    return [
+        by_id[run.run_id] for run in matching_runs([run for run in all_runs(engine) if run.run_id in by_id], pattern)
+    ]
 
 
 def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> None:

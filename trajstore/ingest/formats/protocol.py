@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from trajstore.events import Event, Rows, Trait
 from trajstore.ingest.sources import Source
 from trajstore.log.clock import Status
+from trajstore.objectives import Objective
 from trajstore.text import lines as text
 
 if TYPE_CHECKING:
@@ -27,11 +28,17 @@ class Parser:
     """Turns the lines of one run into rows. A subclass sets `format` and implements `parse`."""
 
     format: str  # The name that the view `sources` shows.
-    kind = "trials"  # Or "steps" or "episodes". It decides which views show the rows.
+    kind = "trials"  # Or "steps", "episodes" or "curves". It decides which views show the rows.
     traits: tuple[Trait, ...] = ()
     header = b""  # Whatever gives the lines their meaning. Equal lines under different headers are different rows.
     note: str | None = None  # A warning for the user, such as an assumption that was made.
     direction: str | None = None  # "maximize" or "minimize", if the file says.
+    objectives: tuple[Objective, ...] = ()  # If the file says, or the format chose the reward. That one is first.
+    tags: dict[str, object] | None = None
+    # A path whose last part names the run's experiment, usually a folder. Runs with one path are pooled. So are those
+    # whose paths differ only in a part such as seed3, unless they are `Trait.ONE_TRIAL`.
+    experiment: str | None = None
+    setting: str | None = None  # Runs that differ in this are never pooled.
     uses_options = False  # Whether --reward, --step and --param change its rows.
     # For a file that gets rewritten in other bytes: what a line is recognised by, in place of its bytes.
     fingerprint: Callable[[bytes], bytes] | None = None

@@ -141,5 +141,8 @@ def recognise(head: list[bytes], options: Options, path: Path) -> TableParser | 
         )
 
     meaning = (reward, params is not None and identity.digest(params))
-    traits = (Trait.OVER_TIME,) if isinstance(table, tables.Csv) else (Trait.OVER_TIME, Trait.PREFERRED)
-    return TableParser(f"ray-{table.container}", table, trial, meaning, direction=direction, note=note, traits=traits)
+    traits = (Trait.ONE_TRIAL, Trait.OVER_TIME, *(() if isinstance(table, tables.Csv) else (Trait.PREFERRED,)))
+    parser = TableParser(f"ray-{table.container}", table, trial, meaning, direction=direction, note=note, traits=traits)
+    if path.name.removesuffix(".gz") in FILES:
+        parser.experiment = lines.printable(path.parent.parent)
+    return parser

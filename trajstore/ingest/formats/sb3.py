@@ -24,6 +24,7 @@ from trajstore.text import lines as text
 _COMMENT = re.compile(rb'"?#\s*\{.*t_start')
 _COLUMNS = ("r", "l", "t")
 _ROW = re.compile(rb"-?\d[-+.e\d]*,\d+,\d[-+.e\d]*(,|\Z)")
+_OF_ONE_TRAINING = re.compile(r"((\d+\.)*monitor\.csv|progress\.(csv|json))(\.gz)?")
 _STEP = "time/total_timesteps"
 _GROUPS = ("time/", "rollout/", "train/", "eval/")
 
@@ -81,6 +82,8 @@ def _runs(file: File, parser: Parser, table: tables.Table) -> list[Run]:
         if "/" in file.source.run
         else f"{Path(text.printable(file.path.parent)).name}/{file.source.run}"
     )
+    if _OF_ONE_TRAINING.fullmatch(file.path.name):
+        parser.experiment = text.printable(file.path.parent)
     return tables.runs(file.source._replace(run=run), parser, table)
 
 

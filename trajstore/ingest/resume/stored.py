@@ -108,7 +108,7 @@ class Ledger:
     @cached_property
     def settings(self) -> dict[tuple[str, str], str]:
         """What the user said about how to read each run's files, by run id and name."""
-        names = ("direction", "read_options", "encoding")
+        names = ("direction", "read_options", "encoding", "objectives", "tags")
         rows = self._query(f"SELECT run_id, {', '.join(names)} FROM internal.run_configs", [])
         return {(row[0], name): value for row in rows for name, value in zip(names, row[1:], strict=True) if value}
 

@@ -185,6 +185,8 @@ class Reading:
             tail=None if block.finished else _kept_tail(block.lines[0], rows),
             whole=block.finished or self._is_whole(block),
             has_sidecars=self.has_sidecars,
+            experiment=self.parser.experiment,
+            setting=self.parser.setting,
             cursor=cursor,
         )
         self.emit(event)

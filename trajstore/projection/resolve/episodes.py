@@ -33,7 +33,7 @@ class Episodes:
 
     def note(self, found: Mapping[type, list[Any]], read: Sequence[events.LinesRead]) -> None:
         """Call this before a batch's events are stored."""
-        self._runs |= {event.run_id for event in read if event.kind != "trials"}
+        self._runs |= {event.run_id for event in read if event.kind in ("steps", "episodes")}
         self._runs |= {event.run_id for event in (*found[events.EpisodeStarted], *found[events.RunConfigured])}
         self._opened |= {event.run_id for event in found[events.RunOpened] if event.kind == "episodes"}
         if declared := {event.roles_id for event in found[events.RolesDeclared]}:
@@ -79,7 +79,9 @@ class Episodes:
                 "resolved_episodes", "episode", f"run IS NULL AND run_id IN {among(self._opened)}"
             )
         if self._runs:
-            runs = sorted(rules.column("reads", "run_id", f"kind <> 'trials' AND run_id IN {among(self._runs)}"))
+            runs = sorted(
+                rules.column("reads", "run_id", f"kind IN ('steps', 'episodes') AND run_id IN {among(self._runs)}")
+            )
             for start in range(0, len(runs), _RUNS_AT_ONCE):
                 self._resolve_files(runs[start : start + _RUNS_AT_ONCE])
         if self._episodes:

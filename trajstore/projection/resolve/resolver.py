@@ -13,7 +13,7 @@ from typing import Any
 
 from trajstore import events
 from trajstore.events import LinesRead, TrialRecorded
-from trajstore.projection import columns, lines, migrations
+from trajstore.projection import columns, curves, lines, migrations
 from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
 from trajstore.projection.handover import Handover
@@ -21,7 +21,7 @@ from trajstore.projection.resolve.episodes import Episodes
 from trajstore.projection.resolve.fields import Fields
 from trajstore.projection.resolve.rollouts import Rollouts
 from trajstore.projection.resolve.rules import TRIAL_RULES, Rules
-from trajstore.projection.resolve.runs import resolve_runs
+from trajstore.projection.resolve.runs import copy_experiments, resolve_runs
 from trajstore.projection.resolve.trials import TrialTable
 from trajstore.upgrades import upgraded
 
@@ -49,6 +49,8 @@ class Resolver:
             found[type(event)].append(upgraded(event))
         read, recorded = found.pop(LinesRead, []), found.pop(TrialRecorded, [])
         steps = found.pop(events.StepsRecorded, [])
+        if logged := found.pop(events.ValuesLogged, []):
+            curves.add(self._draft, logged)
         self._episodes.note(found, read)
         self._rollouts.note(found)
 
@@ -83,6 +85,7 @@ class Resolver:
         self._touched["chain"] |= {event.trial for event in found[events.TrialCompleted]}
         self._writers |= {event.writer for event in found[events.WriterSeen]}
         self._runs |= {event.run_id for event in (*found[events.RunOpened], *found[events.Retracted])}
+        self._runs |= {event.run_id for event in (*found[events.RunTagged], *found[events.RunDeclared])}
         self._mirroring |= {event.run_id for event in found[events.RunOpened] if event.mirror}
         for event in found[events.Retracted]:
             for column in ("run_id", "copy_of_run") if event.trial is None else ("trial", "copy_of"):
@@ -124,8 +127,9 @@ class Resolver:
             self._trials.resolve_again(" OR ".join(conditions))
         if self._writers:
             self._runs |= rules.column("openings", "run_id", f"writer IN {among(self._writers)}")
-        if self._runs:
-            resolve_runs(self._draft, rules, self._runs)
+        renamed = resolve_runs(self._draft, rules, self._runs) if self._runs else set()
+        if runs := renamed | self._runs | self._mirroring:
+            copy_experiments(self._draft, rules, runs)
         self._episodes.finish()
         self._rollouts.finish()
         rules.clear()

@@ -24,7 +24,7 @@ class Rollouts:
 
     def note(self, found: Mapping[type, list[Any]]) -> None:
         written, moved, marked = found[events.RolloutWritten], found[events.GroupMoved], found[events.BatchMarked]
-        opened = [event for event in found[events.RunOpened] if event.kind not in ("sweep", "episodes")]
+        opened = [event for event in found[events.RunOpened] if event.kind not in ("sweep", "episodes", "curve")]
         self._runs |= {event.run_id for event in (*written, *moved, *marked, *opened)}
         self._keys |= {event.key for event in written} | {key for event in moved for key in event.keys.split(",")}
         self._marked |= {event.batch for event in marked}

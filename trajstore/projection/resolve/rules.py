@@ -17,7 +17,13 @@ from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
 
 _REVISION = 1  # Raise it when the Python code in this folder comes to store something else.
-TRIAL_RULES = ("internal.trial_rules", "internal.run_rules", "internal.params_of", "internal.value_kind")
+TRIAL_RULES: tuple[str, ...] = (
+    "internal.trial_rules",
+    "internal.run_rules",
+    "internal.params_of",
+    "internal.value_kind",
+)
+TRIAL_RULES += ("internal.with_experiments",)
 EPISODE_RULES = ("internal.step_rules", "internal.episode_rules", "internal.placed")
 ROLLOUT_RULES = ("internal.rollout_rules",)
 _STREAMED = ("env_steps", "rollout_writes")
@@ -25,7 +31,7 @@ _RECORDS = list(migrations.tables()["records"])
 # The columns of internal.lines, each with its name in `records`.
 LINE_COLUMNS = {name.removeprefix("line_"): name for name in _RECORDS[: _RECORDS.index("trial")]}
 LINE_TYPES = {name: migrations.tables()["records"][stored] for name, stored in LINE_COLUMNS.items()}
-RESOLVED_COLUMNS = _RECORDS[_RECORDS.index("trial") :]
+RESOLVED_COLUMNS = _RECORDS[_RECORDS.index("trial") : _RECORDS.index("experiment")]
 AS_LINES = ", ".join(f"{stored} AS {name}" for name, stored in LINE_COLUMNS.items())
 _FILE_FACTS = """
     SELECT source, list(hash(f.used, f.has_trials, f.run_id, f.run, f.traits, f.started_at, f.first_seen, v))

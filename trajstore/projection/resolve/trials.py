@@ -13,9 +13,9 @@ from trajstore.projection.versions import Slot
 
 _STAGED_BYTES = 4 << 20  # Copying fewer bytes than this is cheaper than running the rules on them more than once.
 _TYPES = migrations.tables()["records"]
-_ONLY_RECORDED = {"components", "components_digest", "error"}
-_OF_INGESTED = [name for name in _TYPES if name not in _ONLY_RECORDED]
-_OF_RECORDED = ["chain", *list(_TYPES)[list(_TYPES).index("reward") :]]
+_ONLY_RECORDED = {"components", "components_digest"}
+_OF_INGESTED = [name for name in _TYPES if name not in {*_ONLY_RECORDED, "experiment"}]  # See `runs` for that one.
+_OF_RECORDED = ["chain", *list(_TYPES)[list(_TYPES).index("reward") : list(_TYPES).index("interim")]]
 _TYPED_FROM = {"trial", "env_params", "metrics"}  # The columns that decide the typed ones, and can change.
 _INGESTED = "FROM internal.judged('internal.unmirrored_trials')"
 _RECORDED = "FROM internal.judged('internal.recorded_trials')"

@@ -180,7 +180,7 @@ class Follower:
             for event in frame.events():
                 if isinstance(event, events.TrialRecorded):
                     self._add_trial(upgraded(event))
-                elif isinstance(event, events.RunOpened):
+                elif isinstance(event, events.RunOpened) and event.kind != "curve":
                     self._runs.setdefault(event.run_id, RunSettings(event.scope, event.direction))
                 elif event.changes_lookups:
                     self._stale = True

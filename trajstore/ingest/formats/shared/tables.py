@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trajstore import values
+from trajstore import credentials, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser, Run
@@ -195,6 +195,7 @@ class Trial:
     key: str | None = None
     elapsed_s: float | None = None
     ended_at: int | None = None
+    error: str | None = None
 
 
 class TableParser(Parser):
@@ -250,6 +251,8 @@ class TableParser(Parser):
             return b""
         key = self.table.fingerprint(line) if trial.key is None else trial.key.encode(errors="replace")
         facts = {name: getattr(trial, name) for name in ("status", "final", "elapsed_s", "ended_at")}
+        if trial.error:
+            facts["error"] = credentials.mask_text(text.printable(trial.error.encode(errors="backslashreplace")))
         facts["final"] &= trial.reward is not None or trial.status != "ok"
         return msgspec.json.encode(
             facts | {"key": blake2b(key, digest_size=12).hexdigest(), "numbered": trial.key is not None}

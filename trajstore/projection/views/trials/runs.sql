@@ -2,7 +2,7 @@
 SELECT
     run_id,  -- The run's unique id.
     run,  -- The readable name, which need not be unique.
-    kind,  -- sweep for a run of trials, or episodes.
+    kind,  -- sweep for a run of trials; episodes; rollouts; or curve, for a run that has only values over time.
     scope,  -- Where the results may be reused; run:<run_id> means in this run only.
     scope_note,  -- Why the scope is limited to this run.
     source,  -- The file that the rows came from; NULL if they were recorded from Python.
@@ -16,5 +16,9 @@ SELECT
     settings,  -- The fixed settings that the scope covers.
     space,  -- The candidate values of each swept parameter, from --config.
     space_size,  -- The number of combinations in the space.
-    gpus_per_node  -- The number of GPUs per node, from the system file in --config.
+    gpus_per_node,  -- The number of GPUs per node, from the system file in --config.
+    experiment,  -- The experiment that it belongs to.
+    tags,  -- Its tags, as a JSON object.
+    note,  -- Its note.
+    objectives  -- What it optimises, as a JSON list. Each has a name, a direction, and whether that is only assumed.
 FROM internal.resolved_runs

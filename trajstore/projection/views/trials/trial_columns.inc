@@ -16,7 +16,7 @@
     elapsed_s,  -- How long the job ran, in seconds.
     settled,  -- Whether the line is complete, its env_params and job state have arrived, and its sidecar files belong to this trial.
     retracted,  -- Whether it is withdrawn from the cache and the rankings; see retractions.
-    error,  -- Why a recorded trial failed, if that was given.
+    error,  -- Why the trial failed, if that is known.
     job_state,  -- Slurm's final state of the job.
     nodes,  -- How many nodes the job used.
     gpu,  -- The GPU type.
@@ -27,3 +27,5 @@
     path,  -- The folder with the job's output, where it was first seen.
     job_id,  -- Slurm's id of the job.
     node_info,  -- What the job found on its first node, such as the driver's and NCCL's versions.
+    coalesce(experiment, run) AS experiment,  -- The experiment of its run.
+    coalesce(interim, false) AS interim,  -- Whether the row is a stage of a training, such as a Ray trial's earlier iteration, and no trial's result.

@@ -15,12 +15,13 @@ FROM (
         min(generation) OVER same_trial AS first_generation,
         key IS NOT NULL
             AND row_number() OVER (same_trial ORDER BY status = 'running', generation DESC, ordinal DESC) > 1 AS superseded,
+        (generation, ordinal) = max((generation, ordinal)) FILTER (reason IS NULL) OVER (PARTITION BY source) AS is_last,
         (generation, ordinal) = max((generation, ordinal)) OVER (PARTITION BY source)
             AND min(action_digest) FILTER (reason IS NULL) OVER version = max(action_digest) OVER version AS concludes
     FROM (
         SELECT *, unnest(json_transform(facts, '{
             "key": "VARCHAR", "numbered": "BOOLEAN", "status": "VARCHAR", "final": "BOOLEAN",
-            "elapsed_s": "DOUBLE", "ended_at": "BIGINT"
+            "elapsed_s": "DOUBLE", "ended_at": "BIGINT", "error": "VARCHAR"
         }'))
         FROM internal.lines WHERE contested
         QUALIFY rank() OVER (PARTITION BY source, generation, ordinal ORDER BY octet_length(tail) DESC NULLS FIRST) = 1

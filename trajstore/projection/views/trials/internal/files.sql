@@ -6,6 +6,8 @@ WITH grouped AS (
         arg_max(run, (kind = 'trials' AND row_count > 0, attempt)) AS run,
         arg_max(format, attempt) AS format,
         arg_max(traits, attempt) AS traits,
+        arg_max_null(experiment, attempt) AS experiment,
+        arg_max_null(setting, attempt) AS setting,
         bool_or(kind = 'trials' AND row_count > 0) OR bool_and(kind = 'trials') AS has_trials,
         arg_max(path, attempt) AS path,
         min(started_at) AS started_at,
@@ -18,6 +20,6 @@ WITH grouped AS (
 SELECT
     *,
     NOT has_trials OR row_number() OVER (
-        PARTITION BY run_id ORDER BY row_count > 0 DESC, contains(traits, 'preferred') DESC, source
+        PARTITION BY run_id ORDER BY has_trials DESC, row_count > 0 DESC, contains(traits, 'preferred') DESC, source
     ) = 1 AS used
 FROM grouped

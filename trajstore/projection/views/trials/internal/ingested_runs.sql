@@ -1,6 +1,8 @@
 -- One row per run of trials that was read from files, as its latest attempt describes it.
 -- A mirror file is no run of its own unless it has more rows than were mirrored to it.
-SELECT f.run_id, f.run, f.path, f.started_at, v.* EXCLUDE (source, kind), 'sweep' AS kind
+SELECT
+    f.run_id, f.run, f.path, f.started_at, f.traits, f.experiment, f.setting, v.* EXCLUDE (source, kind),
+    if(contains(f.traits, 'over-time') AND NOT contains(f.traits, 'one-trial'), 'curve', 'sweep') AS kind
 FROM internal.files f
 LEFT JOIN (
     FROM internal.attempts WHERE NOT outgrown QUALIFY attempt = max(attempt) OVER (PARTITION BY source)
@@ -10,8 +12,16 @@ WHERE f.used AND f.has_trials AND (
     m.row_count IS NULL OR f.row_count > m.row_count OR f.run_id IN (SELECT run_id FROM internal.openings)
 )
 UNION ALL BY NAME
--- And one per run of episodes, whose source is its log if it has one. A first observation alone is no run yet.
-SELECT run_id, any_value(run) AS run, arg_max(path, (contains(traits, 'preferred'), path)) AS path, 'episodes' AS kind
+-- And one per run of episodes or curves, whose source is its log if it has one. A first observation alone is no run yet.
+SELECT
+    run_id,
+    any_value(run) AS run,
+    arg_max(path, (contains(traits, 'preferred'), path)) AS path,
+    arg_max(traits, time_ns) AS traits,
+    arg_max(experiment, time_ns) AS experiment,
+    arg_max(setting, time_ns) AS setting,
+    if(bool_and(kind = 'curves'), 'curve', 'episodes') AS kind
 FROM internal.reads
-WHERE kind IN ('steps', 'episodes') AND NOT contains(traits, 'supplement')
+WHERE kind <> 'trials' AND NOT contains(traits, 'supplement')
+    AND (kind <> 'curves' OR run_id NOT IN (SELECT run_id FROM internal.files WHERE has_trials))
 GROUP BY run_id

@@ -27,6 +27,8 @@ SELECT
         WHEN list_contains(internal.numbers(l.observation), v.failure_value) THEN 'failed'
         ELSE 'ok'
     END AS status,
+    l.error,
+    nullif(contains(f.traits, 'over-time') AND NOT (contains(f.traits, 'one-trial') AND l.is_last IS TRUE), false) AS interim,
     a.copy_of IS NOT NULL AS cached,
     a.copy_of,
     l.action_digest,

@@ -7,4 +7,5 @@ SELECT
     arg_min(direction, time_ns) AS direction,
     min(time_ns) AS started_at
 FROM internal.openings
+WHERE kind <> 'curve'  -- Values can be logged to a run of any kind, so that settles nothing about it.
 GROUP BY run_id

@@ -1,0 +1,44 @@
+"""What a run optimises, and which way a metric is better if nobody has said so."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+
+# The macro internal.assumed_direction has the same three patterns, and a test holds the two equal.
+_INVERTED = re.compile(" (neg|negative|inverse|inv|per (s|sec|second|min|minute|h|hour|ms|dollar)) ")
+_LOWER = (
+    "loss|losses|error|errors|err|latency|latencies|lat|time|runtime|walltime|duration|elapsed|delay|cost|regret|"
+    "seconds|secs|sec|ms|us|ns|mse|rmse|rmsle|msle|mae|mape|smape|nll|logloss|perplexity|ppl|bpb|bpc|wer|cer|fid|"
+    "ttft|tpot|itl"
+)
+_HIGHER = (
+    "reward|rew|return|score|accuracy|acc|precision|recall|auc|f1|throughput|bandwidth|bw|fps|speedup|success|"
+    "timesteps|reduction|improvement|saved|savings"
+)
+_LAST_KNOWN_WORD = re.compile(f".* ({_LOWER}|{_HIGHER}) ")
+
+
+class Objective(msgspec.Struct, frozen=True):
+    """A metric's name, and "maximize" or "minimize". It is `assumed` if the direction was guessed from the name."""
+
+    name: str
+    direction: str
+    assumed: bool = False
+
+
+def assumed_direction(name: str) -> str:
+    """A loss, an error, a latency, a time or a cost is minimised, and anything else is maximised.
+
+    The last word that means either decides, so that score_time is a time and latency_score is a score.
+    """
+    spaced = re.sub("([a-z])([A-Z])", r"\1 \2", re.sub(r"/(s|sec)\b", " per s", name, flags=re.ASCII))
+    words = f" {re.sub('[^a-z0-9]+', ' ', spaced.lower())} "
+    last = _LAST_KNOWN_WORD.match(words)
+    return "minimize" if last and last[1] in _LOWER.split("|") and not _INVERTED.search(words) else "maximize"
+
+
+def objective(name: str, direction: str | None) -> Objective:
+    """The objective with this direction, or without one with the assumed direction."""
+    return Objective(name, direction or assumed_direction(name), assumed=direction is None)

@@ -1,0 +1,27 @@
+-- One row per value that was logged over the course of a training, from Python or in a file. A value that was logged
+-- twice at one step has two rows.
+SELECT
+    run_id,  -- The id of its run.
+    run,  -- The name of its run.
+    experiment,  -- The name of its experiment.
+    name,  -- What was measured.
+    step,  -- The training's step, or the iteration.
+    value,  -- It can be NaN or infinite.
+    make_timestamp(time_ns // 1000) AS time,  -- When it was logged, in UTC, where that is known.
+    trial,  -- For an intermediate value of one of the run's trials, that trial's step.
+    retracted  -- Whether its run is withdrawn.
+FROM (
+    SELECT run_id, name, step, value, time_ns, NULL::BIGINT AS trial FROM internal.logged_values
+    UNION ALL
+    SELECT run_id, key, step, internal.curve_value(value), time_ns, NULL
+    FROM (SELECT *, unnest(map_entries(TRY_CAST(point AS MAP(VARCHAR, JSON))), recursive := true) FROM internal.curve_lines)
+    UNION ALL
+    SELECT run_id, 'intermediate_value', TRY_CAST(key AS BIGINT), internal.curve_value(value), NULL, step
+    FROM (
+        SELECT run_id, step, unnest(map_entries(TRY_CAST(extra -> 'intermediate_values' AS MAP(VARCHAR, JSON))), recursive := true)
+        FROM internal.records
+        WHERE trial IS NOT NULL AND contains(extra, 'intermediate_values')
+    )
+)
+JOIN (SELECT run_id, run, experiment, retracted FROM internal.resolved_runs) USING (run_id)
+WHERE value IS NOT NULL AND step IS NOT NULL

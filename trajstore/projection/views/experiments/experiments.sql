@@ -1,0 +1,51 @@
+-- One row per experiment: the trials of a Ray or MLflow experiment, the seeds or workers of one setting, or else one run.
+WITH
+    members AS (
+        FROM internal.resolved_runs r
+        LEFT JOIN (
+            SELECT
+                run_id,
+                count(*) AS trial_count,
+                count(*) FILTER (status = 'failed') AS failed_count,
+                min(reward) FILTER (status = 'ok' AND NOT retracted AND NOT isnan(reward)) AS lowest,
+                max(reward) FILTER (status = 'ok' AND NOT retracted AND NOT isnan(reward)) AS highest
+            FROM internal.records
+            WHERE run_id IS NOT NULL AND interim IS NULL
+            GROUP BY run_id
+        ) USING (run_id)
+        LEFT JOIN (
+            SELECT run_id, count(*) AS episode_count, max(joint_reward) FILTER (finished AND NOT isnan(joint_reward)) AS best_return
+            FROM internal.resolved_episodes
+            GROUP BY run_id
+        ) USING (run_id)
+    ),
+    shared_tags AS (
+        SELECT experiment, to_json(map_from_entries(list((key, value) ORDER BY key))) AS tags
+        FROM (
+            SELECT experiment, key, value
+            FROM (
+                SELECT experiment, size, unnest(map_entries(tags::MAP(VARCHAR, JSON)), recursive := true)
+                FROM (SELECT *, count(*) OVER (PARTITION BY experiment) AS size FROM internal.resolved_runs)
+            )
+            GROUP BY experiment, key, value
+            HAVING count(*) = max(size)
+        )
+        GROUP BY experiment
+    )
+SELECT
+    experiment,  -- Its name, which no other experiment has.
+    arg_min(kind, list_position(['episodes', 'sweep', 'rollouts', 'curve'], kind)) AS kind,  -- The first of episodes, sweep, rollouts and curve that any of its runs is.
+    count(*) AS runs,  -- How many runs it has.
+    coalesce(sum(trial_count), 0)::BIGINT AS trials,  -- How many trials they have, without the interim rows.
+    coalesce(sum(episode_count), 0)::BIGINT AS episodes,  -- How many episodes they have.
+    CASE
+        WHEN bool_or(kind = 'episodes') THEN max(best_return) FILTER (NOT retracted)
+        WHEN bool_and(direction = 'minimize') FILTER (lowest IS NOT NULL) THEN min(lowest)
+        WHEN bool_and(direction = 'maximize') FILTER (lowest IS NOT NULL) THEN max(highest)
+    END AS best_reward,  -- That of the best trial or episode; NULL if its runs disagree on the direction.
+    coalesce(any_value(s.tags), '{}'::JSON) AS tags,  -- The tags that all its runs have.
+    coalesce(sum(failed_count), 0)::BIGINT AS failed,  -- How many of its trials failed.
+    arg_min(objectives, (lowest IS NULL, run_id)) AS objectives  -- As in runs.
+FROM members
+LEFT JOIN shared_tags s USING (experiment)
+GROUP BY experiment

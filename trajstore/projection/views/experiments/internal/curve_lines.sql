@@ -1,0 +1,28 @@
+-- The lines of files that are points in time, each with its values as a JSON object.
+-- Of an overwritten file, these are the lines of its latest version, with those that it shares with earlier ones.
+-- Where a training was logged to two tables in one folder, such as progress.csv and progress.json, the longer is used.
+WITH
+    spans AS (
+        SELECT
+            source, generation, any_value(run_id) AS run_id, any_value(kind) AS kind,
+            min(min(ordinal)) OVER (PARTITION BY source ORDER BY generation DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+                AS until
+        FROM internal.reads
+        WHERE kind = 'curves' OR contains(traits, 'over-time')
+        GROUP BY source, generation
+    ),
+    tables AS (
+        SELECT source
+        FROM internal.files JOIN (SELECT run_id, member FROM internal.resolved_runs) USING (run_id)
+        WHERE has_trials AND used
+        QUALIFY row_number() OVER (PARTITION BY member, run ORDER BY row_count DESC, path) = 1
+    )
+SELECT v.run_id, step, observation AS point, ended_at AS time_ns
+FROM internal.records l
+JOIN (FROM spans SEMI JOIN tables USING (source)) v USING (source, generation)
+WHERE trial IS NOT NULL AND ordinal < coalesce(until, ordinal + 1)
+UNION ALL
+SELECT run_id, step, observation, (extra ->> 'time_ns')::BIGINT
+FROM internal.current_lines
+JOIN (FROM spans WHERE kind = 'curves') USING (source, generation)
+WHERE reason IS NULL AND ordinal < coalesce(until, ordinal + 1)

@@ -1,0 +1,82 @@
+"""Logging values over the course of a training. They are buffered like env steps."""
+
+from __future__ import annotations
+
+import operator
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from trajstore import identity, values
+from trajstore.engine import Engine
+from trajstore.errors import InvalidTypeError, InvalidValueError
+from trajstore.events import Event, Logged, RunOpened
+from trajstore.record.trial_values import label
+
+_VALUE_BYTES = 80
+
+
+class Curves:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._opened: dict[str, tuple[str, int]] = {}  # By name: the run's id, and the writer that has opened it.
+        self._next_steps: dict[str, int] = {}
+        self._names: set[str] = set()  # Those known to be storable as they are.
+
+    def log(self, run: str, measured: Mapping[str, Any], step: Any) -> None:
+        if type(measured) is not dict and not isinstance(measured, Mapping):
+            raise InvalidTypeError(f"the values must be a mapping of names to numbers, got {type(measured).__name__}")
+        numbers: dict[str, float] = {}
+        self._collect(numbers, measured, "")
+        run_id, writer = self._opened.get(run, ("", 0)) if type(run) is str else ("", 0)
+        opening: list[Event] = []
+        if writer != self._engine.presence.id:
+            name, heartbeat = label(run, "the run's name"), self._engine.presence.begin()
+            run_id, writer = identity.named_run_id(name), heartbeat.writer
+            facts: dict[str, Any] = {"run_id": run_id, "run": name, "scope": f"run:{run_id}", "writer": writer}
+            opening = [heartbeat, RunOpened(time_ns=heartbeat.time_ns, kind="curve", **facts)]
+        step = self._next_step(run_id) if step is None else _checked_step(step)
+        self._engine.steps.add(Logged(run_id, step, time.time_ns(), numbers), _VALUE_BYTES * len(numbers), opening)
+        self._opened[run] = run_id, writer
+        if step >= self._next_steps.get(run_id, step + 1):
+            self._next_steps[run_id] = step + 1
+
+    def _collect(self, numbers: dict[str, float], measured: Mapping[str, Any], prefix: str) -> None:
+        """A nested mapping gives names such as train/loss, and None gives nothing."""
+        for name, value in measured.items():
+            if name not in self._names:
+                self._names.add(name := label(name, "a value's name"))
+            if type(value) is float:
+                numbers[prefix + name] = value
+            elif isinstance(value, Mapping) and prefix.count("/") < values.MAX_DEPTH:
+                self._collect(numbers, value, f"{prefix}{name}/")
+            elif value is not None:
+                numbers[prefix + name] = _number(value, prefix + name)
+
+    def _next_step(self, run_id: str) -> int:
+        if run_id not in self._next_steps:
+            query = "SELECT coalesce(max(step) + 1, 0) FROM internal.logged_values WHERE run_id = ?"
+            ((self._next_steps[run_id],),) = self._engine.rows(query, [run_id])
+        return self._next_steps[run_id]
+
+
+def _number(value: Any, name: str) -> float:
+    """NumPy, torch and JAX scalars, and their arrays of one element, all have `item`."""
+    try:
+        scalar = value.item() if hasattr(value, "item") else value
+        if not isinstance(scalar, str | bytes):
+            return float(scalar)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        pass
+    shape = f" of shape {tuple(value.shape)}" if getattr(value, "shape", None) else ""
+    raise InvalidTypeError(f"{name} must be one number, got {type(value).__name__}{shape}")
+
+
+def _checked_step(step: Any) -> int:
+    try:
+        number = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
+    except TypeError:
+        raise InvalidTypeError(f"step must be a whole number, got {step!r}") from None
+    if not 0 <= number < 2**63 - 1:
+        raise InvalidValueError(f"step must be from 0 to 2**63 - 2, got {number}")
+    return number
