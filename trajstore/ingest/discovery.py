@@ -53,7 +53,7 @@ def discover(
         if path.is_dir():
             problems, before = len(summary.problems), len(files)
             for file in _walk(path, store, problem):
-                if registry.is_result(file, request.encoding):
+                if registry.is_result(file, request.encoding, request.options):
                     files.append(Path(file))
                     if on_count:
                         on_count(len(files))

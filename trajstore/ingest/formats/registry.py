@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import sources
 from trajstore.ingest.formats.protocol import File, Format, Importer, OnError, Run, Sidecars
+from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.summary import Notice
 
 ENTRY_POINTS = "trajstore.formats"
@@ -99,14 +100,17 @@ def is_candidate(name: str) -> bool:
     return plain.endswith(suffixes()) and name[0] != "." and plain not in sources.ENV_FILES
 
 
-def is_result(path: str, encoding: str | None = None) -> bool:
+def is_result(path: str, encoding: str | None = None, options: Options = NO_OPTIONS) -> bool:
     """Whether to load a file that was met in a folder. An unrelated one costs one short read."""
     name = os.path.basename(path)
     if name in sources.TRAJECTORY_FILES:
         return True
     if not is_candidate(name):
         return False
-    file, plain = File(sources.identify(Path(path))._replace(encoding=encoding)), name.lower().removesuffix(".gz")
+    file, plain = (
+        File(sources.identify(Path(path))._replace(encoding=encoding, options=options)),
+        name.lower().removesuffix(".gz"),
+    )
     asked = (one for one in formats() if any(plain.endswith(suffix.lower()) for suffix in one.suffixes))
     try:
         return any(ask(one, one.is_found_in_folder, file) for one in asked)
