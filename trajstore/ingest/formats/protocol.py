@@ -116,6 +116,7 @@ class Format:
 
     name: str
     suffixes: tuple[str, ...] = TEXT_SUFFIXES  # In a folder, only files whose names end so are looked at.
+    names: tuple[str, ...] = ()  # So are those whose names, in lower case, match one of these shell patterns.
     priority = 50  # Formats are asked in this order, lowest first.
 
     def runs(self, file: File) -> list[Run] | None:

@@ -7,9 +7,11 @@ Another package names a `Format` subclass in the entry-point group `trajstore.fo
 from __future__ import annotations
 
 import copy
+import fnmatch
 import importlib
 import os
 import pkgutil
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -46,10 +48,9 @@ def _plug_ins() -> Iterator[Format]:
             format = entry.load()()
             if not (isinstance(format, Format) and isinstance(format.name, str) and isinstance(format.priority, int)):
                 raise TypeError("it is not a subclass of Format with a name")
-            if not isinstance(format.suffixes, tuple | list) or not all(
-                isinstance(end, str) for end in format.suffixes
-            ):
-                raise TypeError("its suffixes are not a tuple of texts")
+            for what, texts in (("suffixes", format.suffixes), ("names", format.names)):
+                if not isinstance(texts, tuple | list) or not all(isinstance(text, str) for text in texts):
+                    raise TypeError(f"its {what} are not a tuple of texts")
         except (Exception, SystemExit) as error:
             _note_failure(entry.name, "could not be loaded", error)
         else:
@@ -94,10 +95,26 @@ def suffixes() -> tuple[str, ...]:
     return tuple({suffix.lower() for format in formats() for suffix in format.suffixes})
 
 
+@cache
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
+
+
+@cache
+def _claimed_names() -> re.Pattern[str]:
+    return _any_of(tuple(pattern for format in formats() for pattern in format.names))
+
+
+def _claims(format: Format, plain: str) -> bool:
+    has_suffix = any(plain.endswith(suffix.lower()) for suffix in format.suffixes)
+    return has_suffix or _any_of(tuple(format.names)).match(plain) is not None
+
+
 def is_candidate(name: str) -> bool:
     """Whether a file in a folder may hold results, by its name."""
     plain = name.lower().removesuffix(".gz")
-    return plain.endswith(suffixes()) and name[0] != "." and plain not in sources.ENV_FILES
+    is_claimed = plain.endswith(suffixes()) or _claimed_names().match(plain) is not None
+    return is_claimed and name[0] != "." and plain not in sources.ENV_FILES
 
 
 def is_result(path: str, encoding: str | None = None, options: Options = NO_OPTIONS) -> bool:
@@ -111,7 +128,7 @@ def is_result(path: str, encoding: str | None = None, options: Options = NO_OPTI
         File(sources.identify(Path(path))._replace(encoding=encoding, options=options)),
         name.lower().removesuffix(".gz"),
     )
-    asked = (one for one in formats() if any(plain.endswith(suffix.lower()) for suffix in one.suffixes))
+    asked = (one for one in formats() if _claims(one, plain))
     try:
         return any(ask(one, one.is_found_in_folder, file) for one in asked)
     except (OSError, InvalidValueError):
