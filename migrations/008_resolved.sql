@@ -1,6 +1,7 @@
 -- The resolved tables: what the rules in projection/views make of the events, kept up to date by projection/resolve.
 
--- One row per non-blank line of a result file, and one per recorded trial. A row is never deleted.
+-- One row per non-blank line of a result file, and one per recorded trial. A row is deleted only to make way for a
+-- later reading of its line.
 -- Each slot also has a column `param:<name>` or `result:<name>` for each parameter and metric of its trials.
 -- A slot lacks the columns that are NULL in all its rows.
 -- Digests and chains are random bits, so trying to compress them only costs time. So does choosing a method.
@@ -14,6 +15,7 @@ CREATE TABLE records (
     root BIGINT USING COMPRESSION rle,
     ordinal BIGINT USING COMPRESSION bitpacking,
     chain BIGINT USING COMPRESSION uncompressed,
+    reading BIGINT USING COMPRESSION rle,
     line BIGINT USING COMPRESSION bitpacking,
     tail BLOB,
     whole BOOLEAN USING COMPRESSION rle,

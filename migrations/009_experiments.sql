@@ -2,6 +2,8 @@
 
 ALTER TABLE reads ADD COLUMN experiment VARCHAR;
 ALTER TABLE reads ADD COLUMN setting VARCHAR;
+ALTER TABLE reads ADD COLUMN reading BIGINT;
+ALTER TABLE reads ADD COLUMN checked BOOLEAN;
 ALTER TABLE configurations ADD COLUMN objectives JSON;
 ALTER TABLE configurations ADD COLUMN tags JSON;
 

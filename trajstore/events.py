@@ -79,6 +79,9 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     The first lines of a version name the root of the `parent` version that holds the lines before them.
     `traits` are those of the format, separated by spaces. Earlier versions wrote none: see `upgrades`.
     `experiment` and `setting` are as in `Parser`.
+
+    `reading` is the `Parser.reading` that made the rows. A line that is stored more than once has the row of its
+    highest reading. `checked` says that the file's earlier lines have been held against that reading too.
     """
 
     changes_lookups = True
@@ -104,6 +107,8 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     has_sidecars: bool = False
     experiment: str | None = None
     setting: str | None = None
+    reading: int = 0
+    checked: bool = False
     cursor: Cursor
 
 

@@ -195,6 +195,7 @@ def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> N
         plural(summary.files, "file")
         + (f" ({summary.unchanged_files:,} unchanged)" if summary.unchanged_files else ""),
         plural(summary.new_rows, "new row"),
+        *([plural(summary.corrected_rows, "row") + " corrected"] if summary.corrected_rows else []),
         plural(summary.bad_lines, "rejected line"),
         *([plural(summary.new_components, "new component")] if summary.manifests else []),
         *([plural(len(summary.problems), "unreadable file")] if summary.problems else []),

@@ -17,13 +17,13 @@ import msgspec
 from trajstore import credentials
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
-from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed
+from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed, Trait
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.complete import completions
 from trajstore.ingest.formats.cloudai.config import Config
 from trajstore.ingest.formats.cloudai.configure import configure
-from trajstore.ingest.formats.protocol import File, Run, Sidecars
+from trajstore.ingest.formats.protocol import File, Parser, Run, Sidecars
 from trajstore.ingest.formats.teams.roles import assign, misfits
 from trajstore.ingest.options import Options
 from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id
@@ -138,7 +138,9 @@ class Loader:
             files |= {other.name: status_of(other) for other in registry.companions(source.path) if other.exists()}
             stored = Options.from_json(self._ledger.settings.get((source.run_id, "read_options")))
             source = source._replace(options=source.options.over(stored))
-        seen = repr((sorted(files.items()), [source.encoding] if source.encoding else [], source.options))
+        seen = repr(
+            (sorted(files.items()), [source.encoding] if source.encoding else [], source.options, Parser.reading)
+        )
         signature = blake2b(seen.encode(), digest_size=16).digest()
         racy = any(may_change_unseen(status, started) for status in files.values())
         if self._ledger.signatures.get(path) == signature:
@@ -215,6 +217,9 @@ class Loader:
     def _read(self, run: Run, sidecars: Sidecars | None) -> Reading:
         (source, parser), summary = run, self._summary
         is_new = not self._ledger.heads(source.id)
+        is_curve = parser.kind == "curves" or (
+            Trait.OVER_TIME in parser.traits and Trait.ONE_TRIAL not in parser.traits
+        )
         sidecars = sidecars if parser.kind == "trials" else None
         if sidecars:  # The file is read once more for them, to see whether it has changed meanwhile.
             source = source._replace(text=None)
@@ -223,7 +228,9 @@ class Loader:
             reading.run(self._parse_ahead if parser.kind == "trials" else None)
         finally:
             summary.new_rows += reading.new_rows
-            summary.new_steps += reading.new_rows if parser.kind != "trials" else 0
+            summary.corrected_rows += reading.corrected_rows
+            summary.new_steps += reading.new_rows if parser.kind in ("steps", "episodes") else 0
+            summary.new_points += reading.new_rows if is_curve else 0
             summary.warnings += [Notice(printable(source.path), message) for message in reading.warnings]
         for event in sidecars.events(reading, is_new=is_new) if sidecars else ():
             self._emit(event)

@@ -53,6 +53,9 @@ class IngestSummary:
     problems: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+    corrected_rows: int = 0  # Stored rows that an earlier version had read differently.
+    new_points: int = 0  # Those of the new rows that only belong to curves.
+    not_loaded: list[Notice] = field(default_factory=list)  # Files in folders that look like results, with the cure.
     # For the ingest itself: how many runs have bad lines in their sidecars, and the files that importers loaded.
     _bad_sidecars: int = field(default=0, repr=False)
     _imported: list[tuple[Importer, Path]] = field(default_factory=list, repr=False)

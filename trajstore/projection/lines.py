@@ -42,6 +42,8 @@ class _Read(NamedTuple):
     traits: str | None
     experiment: str | None
     setting: str | None
+    reading: int
+    checked: bool
 
 
 _copied = attrgetter(*_Read._fields[: _Read._fields.index("extent")])
@@ -87,6 +89,8 @@ def read_of(event: LinesRead) -> _Read:
             event.traits,
             event.experiment,
             event.setting,
+            event.reading,
+            event.checked,
         )
     )
 
@@ -100,7 +104,7 @@ def table(events: Sequence[LinesRead]) -> Any:
     whole, contested, has_sidecars = bytearray(), bytearray(), bytearray()
     for event in events:
         start, count, rows = len(steps), len(event.lines), event.rows
-        for name in ("source", "generation", "root"):
+        for name in ("source", "generation", "root", "reading"):
             numbers[name].append(columns.packed([getattr(event, name)]) * count)
         ordinals = positions = columns.packed(range(event.ordinal, event.ordinal + count))
         if rows.bad or event.position != event.ordinal:

@@ -3,7 +3,7 @@
 -- A provisional line is dropped if its finished form is already stored. That stored row may not be marked as contested,
 -- in which case the views would not let it supersede the provisional line.
 WITH
-    offered AS MATERIALIZED (SELECT DISTINCT ON (source, chain, tail) * FROM incoming),
+    offered AS MATERIALIZED (SELECT DISTINCT ON (source, chain, tail) * FROM incoming ORDER BY reading DESC),
     stored AS MATERIALIZED (
         SELECT source, generation, ordinal, chain, tail
         FROM {lines}

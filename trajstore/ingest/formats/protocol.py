@@ -39,6 +39,9 @@ class Parser:
     # whose paths differ only in a part such as seed3, unless they are `Trait.ONE_TRIAL`.
     experiment: str | None = None
     setting: str | None = None  # Runs that differ in this are never pooled.
+    # Raise it here when any format's `parse` is corrected. The next ingest then parses the stored lines again, and
+    # replaces the rows that come out differently.
+    reading = 1
     uses_options = False  # Whether --reward, --step and --param change its rows.
     # For a file that gets rewritten in other bytes: what a line is recognised by, in place of its bytes.
     fingerprint: Callable[[bytes], bytes] | None = None

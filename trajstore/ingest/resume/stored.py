@@ -19,6 +19,17 @@ _E = TypeVar("_E", RowAnnotated, SourceDescribed)
 _AHEAD_SOURCES = 500
 _AHEAD_LINES = 100_000
 _LINES = "SELECT source, ordinal, chain, generation, root, tail, reason IS NULL FROM internal.current_lines"
+_ROWS = """
+    SELECT source, ordinal, chain, position, step, reward, reason, exact, action, observation, env_params, extra, facts
+    FROM internal.current_lines
+"""
+_MANNERS = """
+    SELECT
+        source,
+        coalesce(max(reading) FILTER (checked), 0),
+        unnest(arg_max({{'traits': traits, 'experiment': experiment, 'setting': setting}}, time_ns))
+    FROM internal.reads WHERE {chosen} GROUP BY source
+"""
 _ANNOTATIONS = f"""
     SELECT
         source, generation, whole, step, action_digest, reward, observation,
@@ -40,6 +51,15 @@ class Version(NamedTuple):
 
     generation: int
     root: int
+
+
+class Manner(NamedTuple):
+    """How a file is read, as `events.LinesRead` has it. All its stored lines have been held against the `reading`."""
+
+    reading: int
+    traits: str | None
+    experiment: str | None
+    setting: str | None
 
 
 class StoredLine(NamedTuple):
@@ -77,6 +97,8 @@ class Ledger:
         self.signatures: dict[str, bytes] = {}
         self._heads: dict[int, dict[Version, Cursor | None]] = defaultdict(dict)
         self._extents: dict[int, int] = {}
+        self.manners: dict[int, Manner] = {}
+        self._windows: dict[str, tuple[int, range, dict[int, list[tuple[Any, ...]]]]] = {}
         self._expected: dict[int, None] = {}
         self._fetched: dict[str, dict[int, list[tuple[Any, ...]]]] = defaultdict(dict)
         if blank:
@@ -89,6 +111,7 @@ class Ledger:
         chosen = "true" if only is None else f"source IN ({', '.join(map(str, only)) or 'NULL'})"
         extents = query(_EXTENTS.format(chosen=chosen), [])
         self._extents.update((source, extent) for source, extent, _ in extents)
+        self.manners.update((row[0], Manner(*row[1:])) for row in query(_MANNERS.format(chosen=chosen), []))
         holed = {source for source, _, has_hole in extents if has_hole}
         checks = (
             "SELECT path, arg_max(source, time_ns), arg_max(signature, time_ns) FROM internal.checks "
@@ -126,6 +149,7 @@ class Ledger:
     def release(self, source: int) -> None:
         """To be called after each pass over a source: what was fetched about it is out of date."""
         self._expected.pop(source, None)
+        self._windows.clear()
         for fetched in self._fetched.values():
             fetched.pop(source, None)
 
@@ -139,6 +163,8 @@ class Ledger:
 
     def note(self, event: LinesRead) -> None:
         self._extents[event.source] = max(self.extent(event.source), event.ordinal + len(event.lines))
+        if event.checked:
+            self.manners[event.source] = Manner(event.reading, event.traits, event.experiment, event.setting)
         heads = self._heads[event.source]
         heads.pop(Version(event.generation, 0), None)
         version = Version(event.generation, event.root)
@@ -147,13 +173,25 @@ class Ledger:
             heads[version] = event.cursor
 
     def lines(self, source: int, first: int, count: int) -> list[StoredLine]:
-        if source in self._expected and self.extent(source) <= _AHEAD_LINES // 10:
-            rows = [row for row in self._fetch(_LINES, source) if first <= row[1] < first + count]
-        else:
-            rows = self._query(
-                f"{_LINES} WHERE source = ? AND ordinal >= ? AND ordinal < ?", [source, first, first + count]
-            )
+        rows = self._between(_LINES, source, first, count)
         return [StoredLine(row[1], row[2], Version(row[3], row[4]), row[5], row[6]) for row in rows]
+
+    def rows(self, source: int, first: int, count: int) -> dict[int, tuple[Any, ...]]:
+        """What was made of those lines, by chain: the columns of `_ROWS` from `position` on."""
+        return {row[2]: row[3:] for row in self._between(_ROWS, source, first, count)}
+
+    def _between(self, select: str, source: int, first: int, count: int) -> list[tuple[Any, ...]]:
+        """A pass over a large file asks for many lines at once, as each query first publishes what it has written."""
+        if source in self._expected and self.extent(source) <= _AHEAD_LINES // 10:
+            return [row for row in self._fetch(select, source) if first <= row[1] < first + count]
+        held, span, by_ordinal = self._windows.get(select, (None, range(0), {}))
+        if held != source or first not in span or first + count > span.stop:
+            span, by_ordinal = range(first, first + max(count, _AHEAD_LINES // 4)), {}
+            query = f"{select} WHERE source = ? AND ordinal >= ? AND ordinal < ?"
+            for row in self._query(query, [source, span.start, span.stop]):
+                by_ordinal.setdefault(row[1], []).append(row)
+            self._windows[select] = source, span, by_ordinal
+        return [row for ordinal in range(first, first + count) for row in by_ordinal.get(ordinal, ())]
 
     def has_result(self, source: int, ordinal: int, step: int | None, action: bytes, reward: float | None) -> bool:
         """Whether a stored line in that place has this step and action, and this reward but for rounding."""

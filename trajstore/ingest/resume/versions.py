@@ -1,7 +1,8 @@
 """Turning what is new in one source file into `LinesRead` events.
 
 The usual case resumes at a cursor. When no cursor fits, the file is compared line by line with what is stored:
-known lines are passed over, and the first line that differs from a stored one starts a new version.
+known lines are passed over, and the first line that differs from a stored one starts a new version. So is a file that
+was stored by an earlier `Parser.reading`, and the known lines that read differently now are stored again.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from trajstore import credentials, identity
 from trajstore.events import Cursor, LinesRead, Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.resume.chains import NO_CURSOR, Block, BlockReader, chain_id, fitting_cursor, parse_block, shown
-from trajstore.ingest.resume.stored import Ledger, StoredLine, Version
+from trajstore.ingest.resume.corrections import misread
+from trajstore.ingest.resume.stored import Ledger, Manner, StoredLine, Version
 from trajstore.ingest.sources import Source
 from trajstore.text.lines import printable
 
@@ -42,11 +44,13 @@ class Reading:
     has_sidecars: bool = False
     hold_tail: bool = False
     new_rows: int = 0
+    corrected_rows: int = 0
     version: Version = field(default_factory=lambda: Version(1, 0))
     warnings: list[str] = field(default_factory=list)
     passed: set[Version] = field(default_factory=set)  # The versions that the compared lines are in.
     held_tail: bool = False
     end: tuple[int, bytes] = (0, b"")  # How many finished lines the file had, and the last one's chain.
+    _is_checked: bool = True  # Whether the stored lines are known to read as they do now.
     _position: int = 0
     _newest: int = 0
     _parents: dict[int, int] = field(default_factory=dict)  # By generation.
@@ -56,11 +60,12 @@ class Reading:
         extent = self.ledger.extent(self.source.id)
         self._newest = max((version.generation for version in heads), default=1)
         cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
-        start = fitting_cursor(self.source, list(cursors))
+        manner = Manner(self.parser.reading, self._traits(), self.parser.experiment, self.parser.setting)
+        self._is_checked = self.ledger.manners.get(self.source.id, manner).reading >= manner.reading
+        start = fitting_cursor(self.source, list(cursors)) if self._is_checked else None
         if start is not None:
             self.version, self._position = cursors[start], start.position
         reader = BlockReader(self.source, self.parser, start)
-        announced = bool(heads)
         for block in parse_ahead(self.parser, reader) if parse_ahead else reader:
             if start is not None and block.cursor.size == start.size:
                 break
@@ -70,11 +75,16 @@ class Reading:
                 overlaps = block.ordinal < extent
                 stored = self.ledger.lines(self.source.id, block.ordinal, len(block.lines)) if overlaps else []
                 self._take(block, stored)
-                announced = True
         self.warnings += reader.warnings
         self.end = (reader.ordinal, reader.chain)
-        if not announced:  # A header and no rows yet: the run exists all the same.
-            self._emit(Block([], [], [], 0, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
+        # An event without lines says that the file has only a header so far, or is now read in another manner.
+        known = self.ledger.manners.get(self.source.id)
+        if known is None or known[1:] != manner[1:] or not self._is_checked:
+            self._is_checked = True
+            self._emit(Block([], [], [], reader.ordinal, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
+
+    def _traits(self) -> str:
+        return " ".join(sorted(self.parser.traits))
 
     def _is_whole(self, block: Block) -> bool:
         return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
@@ -96,9 +106,12 @@ class Reading:
             if is_new and version.generation > newest and Trait.JOBS in self.parser.traits:
                 newest = version.generation
                 self._warn_if_saved_again(block, start, rows)
+            cursor = replace(block.cursor, position=self._position + good * block.finished)
+            cursor = cursor if end == len(block.lines) else NO_CURSOR
+            if not is_new and not self._is_checked and self._count_misread(block, start, end, rows):
+                self._emit(block, start, end, rows, cursor)
             if is_new:
-                cursor = replace(block.cursor, position=self._position + good * block.finished)
-                self._emit(block, start, end, rows, cursor if end == len(block.lines) else NO_CURSOR)
+                self._emit(block, start, end, rows, cursor)
                 superseded = sum(
                     line.good
                     for line in stored
@@ -108,6 +121,15 @@ class Reading:
                 self.new_rows += max(good - superseded, 0)
             self._position += good
             start = end
+
+    def _count_misread(self, block: Block, start: int, end: int, rows: Rows) -> bool:
+        """Returns whether any of these known lines reads differently now."""
+        stored = self.ledger.rows(self.source.id, block.ordinal + start, end - start)
+        found = misread(block.chains[start:end], rows, self._position, stored)
+        for index, (was_bad, differs) in found.items():
+            self.new_rows += was_bad and index not in rows.bad
+            self.corrected_rows += differs and not was_bad
+        return bool(found)
 
     def _warn_if_saved_again(self, block: Block, index: int, rows: Rows) -> None:
         first = (rows.step[0], rows.action_digest[: identity.DIGEST_SIZE], rows.reward[0])
@@ -172,7 +194,7 @@ class Reading:
             path=printable(self.source.path),
             format=self.parser.format,
             kind=self.parser.kind,
-            traits=" ".join(sorted(self.parser.traits)),
+            traits=self._traits(),
             started_at=self.source.started_at,
             generation=self.version.generation,
             root=self.version.root,
@@ -187,6 +209,8 @@ class Reading:
             has_sidecars=self.has_sidecars,
             experiment=self.parser.experiment,
             setting=self.parser.setting,
+            reading=self.parser.reading,
+            checked=self._is_checked,
             cursor=cursor,
         )
         self.emit(event)

@@ -95,6 +95,8 @@ class Resolver:
         for group in filter(None, (fresh, overlapping)):
             data = self._handover.table(group)
             with columns.incoming(self._draft.connection, data):
+                if group is overlapping and any(event.reading for event in group):
+                    self._trials.remove_misread({event.source for event in group})
                 query, count = ("FROM incoming", len(data)) if group is fresh else lines.not_stored(self._draft, group)
                 if count:
                     self._trials.add_lines(query, count, data.nbytes, runs=runs)

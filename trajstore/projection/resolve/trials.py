@@ -41,6 +41,21 @@ class TrialTable:
             self._draft.add(slot, "records", others)
         self._rules.use("lines")
 
+    def remove_misread(self, sources: Collection[int]) -> None:
+        """Delete the stored lines of these files that are `incoming` in a later reading."""
+        same = "i.source = r.source AND i.chain = r.chain AND i.tail IS NOT DISTINCT FROM r.tail"
+        for slot in self._draft.holding("records", f"source IN {among(sources)}"):
+            ((count,),) = self._rules.rows(f"""
+                CREATE OR REPLACE TEMP TABLE misread AS
+                SELECT r.rowid AS place
+                FROM {self._draft.whole(slot, "records")} r SEMI JOIN incoming i ON {same} AND i.reading > r.reading
+            """)
+            if count:
+                slot, chosen = self._draft.writable(slot), "rowid IN (FROM misread)"
+                trials = f"(FROM {self._draft.whole(slot, 'records')} WHERE trial IS NOT NULL AND {chosen})"
+                self._fields.count(self._draft.connection, trials, -1)
+                self._rules.rows(f"DELETE FROM {slots.alias(slot)}.records WHERE {chosen}")
+
     def add_recorded(self, recordings: str, earlier: dict[str, int], size: int) -> None:
         """Store the recorded trials of a query, which follow so many `earlier` ones in each run."""
         self._rules.fill(recordings=recordings)

@@ -1,7 +1,7 @@
 -- Ingested rows joined to their sidecars. While a sidecar has not arrived, its row is not settled.
 SELECT
     l.source, l.generation, l.root, l.ordinal, l.chain, l.line, l.tail, l.whole, l.contested, l.has_sidecars, l.facts,
-    l.reason, l.text,
+    l.reading, l.reason, l.text,
     l.position AS line_position,
     l.step AS line_step,
     l.env_params AS line_env_params,

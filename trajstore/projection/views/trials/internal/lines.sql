@@ -1,6 +1,6 @@
 -- One row per non-blank line of a result file, as it was read.
 SELECT
-    source, generation, root, ordinal, chain, line, tail, whole, contested, has_sidecars, facts, reason, text,
+    source, generation, root, ordinal, chain, reading, line, tail, whole, contested, has_sidecars, facts, reason, text,
     line_position AS position,
     line_step AS step,
     line_env_params AS env_params,

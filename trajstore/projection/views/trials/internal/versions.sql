@@ -14,8 +14,8 @@ WITH grouped AS (
         min(started_at) AS started_at,
         min(time_ns) AS first_seen,
         arg_max(path, (size, -time_ns)) AS path,
-        arg_max(row_count, size) AS row_count,
-        arg_max(cursor, size) AS cursor,
+        arg_max(row_count, (size, reading)) AS row_count,
+        arg_max(cursor, (size, reading)) AS cursor,
         root = 0 AND count(*) OVER (PARTITION BY source, generation) > 1 AS outgrown
     FROM internal.reads
     GROUP BY source, generation, root

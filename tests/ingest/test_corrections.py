@@ -1,0 +1,62 @@
+"""When a parser is corrected, ingesting again replaces the rows that it had misread, and doubles none."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import HEADER, row, snapshot, write
+from msgspec.structs import replace
+
+from trajstore import Store
+from trajstore.engine import Engine
+from trajstore.ingest.formats.cloudai.trajectory_csv import CsvParser
+from trajstore.ingest.formats.protocol import Parser
+from trajstore.log.position import Position
+from trajstore.log.reader import LogReader
+
+FILE = "results/trajectory.csv"
+ROWS = "SELECT attempt, position, step, action, reward, to_json(params), trial_id FROM trials ORDER BY ALL"
+
+
+@pytest.fixture
+def misread(store, monkeypatch):
+    """A store whose parser refused step 2, took step 3's reward for 99, and step 4's parameter for text."""
+    parse = CsvParser.parse
+
+    def wrongly(parser, lines):
+        lines = [b"unreadable" if line.startswith(b"2,") else line for line in lines]
+        rows = parse(parser, [b"4,{'x': 'four'},0.5,[]" if line.startswith(b"4,") else line for line in lines])
+        return replace(rows, reward=[99.0 if step == 3 else r for step, r in zip(rows.step, rows.reward, strict=True)])
+
+    write(FILE, HEADER + "".join(map(row, range(1, 6))).rstrip())
+    with monkeypatch.context() as patch:
+        patch.setattr(CsvParser, "parse", wrongly)
+        patch.setattr(Parser, "reading", 0)
+        assert store.ingest(FILE).bad_lines == 1
+    return store
+
+
+def test_misread_rows_are_replaced_and_later_lines_follow_them(misread):
+    summary = misread.ingest(FILE)
+    assert (summary.new_rows, summary.corrected_rows, summary.bad_lines) == (1, 2, 0)
+    write(FILE, HEADER + "".join(map(row, range(1, 8))))
+    summary = misread.ingest(FILE)
+    assert (summary.new_rows, summary.corrected_rows) == (2, 0)
+    with Store("fresh") as fresh:
+        fresh.ingest(FILE)
+        assert misread.sql(ROWS).fetchall() == fresh.sql(ROWS).fetchall()
+
+
+def test_the_later_reading_holds_in_any_order_of_events(misread):
+    misread.ingest(FILE)
+    expected = snapshot(misread, ("trials", "bad_lines", "sources"))
+    shutil.copytree(misread.path / "log", "rebuilt/log")
+    frames = list(LogReader(misread.path / "log", Position()).frames())
+    with closing(Engine(Path("reversed"))) as backwards, Store("rebuilt") as rebuilt:
+        for number, frame in enumerate(
+            sorted(frames, key=lambda frame: -max([0, *(e.time_ns for e in frame.events())]))
+        ):
+            write(f"reversed/log/{number:05d}.seg", frame.to_bytes())
+            backwards.projection.publish()
+        assert snapshot(backwards, tuple(expected)) == snapshot(rebuilt, tuple(expected)) == expected
