@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from re import findall
+from sys import intern
 from typing import Any
 
 from trajstore.errors import InvalidValueError
@@ -17,22 +18,18 @@ from trajstore.ingest.formats.shared.tables import Part, Row, json_object
 from trajstore.text import lines
 from trajstore.text.literals import parse_json
 
-_CREATE_STUDY, _DELETE_STUDY, _STUDY_SYSTEM_ATTR = 0, 1, 3
+_CREATE_STUDY, _DELETE_STUDY, _STUDY_USER_ATTR, _STUDY_SYSTEM_ATTR = range(4)
 _CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR, _SYSTEM_ATTR = range(4, 10)
-_CODES = range(11)  # The others set a study's user attributes, and discard trials, which Optuna does not heed.
+_CODES = range(11)  # The last one discards trials, which Optuna does not heed.
 _STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
 _OPEN = ("RUNNING", "WAITING")
 
 
 @dataclass
-class _Study:
-    name: str
-    directions: list[str]
+class _Study(optuna_trials.Study):
     deleted: bool = False
     count: int = 0
-    metric_names: Any = None
     kinds: dict[str, Any] = field(default_factory=dict)
-    rows: dict[int, Row] = field(default_factory=dict)
 
 
 class _Replay:
@@ -50,12 +47,14 @@ class _Replay:
             if all(study.deleted or study.name != name for study in self.studies.values()):
                 ways = ["maximize" if way == 2 else "minimize" for way in (directions[0], *directions[1:])]
                 self.studies[len(self.studies)] = _Study(str(name), ways)
-        elif code in (_DELETE_STUDY, _STUDY_SYSTEM_ATTR, _CREATE_TRIAL):
+        elif code in (_DELETE_STUDY, _STUDY_USER_ATTR, _STUDY_SYSTEM_ATTR, _CREATE_TRIAL):
             study = self.studies.get(log["study_id"])
             if study is None or study.deleted:
                 return
             if code == _DELETE_STUDY:
                 study.deleted = True
+            elif code == _STUDY_USER_ATTR:
+                study.user_attrs.update(log["user_attr"])
             elif code == _STUDY_SYSTEM_ATTR:
                 study.metric_names = log["system_attr"].get(optuna_trials.METRIC_NAMES, study.metric_names)
             else:
@@ -68,10 +67,12 @@ class _Replay:
         row |= {name: dict(log.get(name) or {}) for name in ("user_attrs", "intermediate_values")}
         row |= {"number": study.count, "state": _STATES[log.get("state", 0)], "params": {}}
         row["values"] = _objectives(log.get("values") if log.get("value") is None else [log["value"]])
-        _keep_constraints(row, log.get("system_attrs") or {})
+        _keep_system_attrs(study, row, log.get("system_attrs") or {})
+        study.distributions[study.count] = {}
         for name, value in log.get("params", {}).items():
             kind, row["params"][name] = _parameter(log["distributions"][name], value)
             study.kinds.setdefault(name, kind)
+            study.distributions[study.count][name] = intern(log["distributions"][name])
         if row["state"] in _OPEN:
             self.open[self._trials] = study, row
         else:
@@ -85,12 +86,13 @@ class _Replay:
             kind, value = _parameter(log["distribution"], log["param_value_internal"])
             if study.kinds.setdefault(log["param_name"], kind) == kind:  # Else Optuna refused it.
                 row["params"][log["param_name"]] = value
+                study.distributions[row["number"]][log["param_name"]] = intern(log["distribution"])
         elif code == _INTERMEDIATE:
             row["intermediate_values"][str(log["step"])] = log["intermediate_value"]
         elif code == _USER_ATTR:
             row["user_attrs"].update(log["user_attr"])
         elif code == _SYSTEM_ATTR:
-            _keep_constraints(row, log["system_attr"])
+            _keep_system_attrs(study, row, log["system_attr"])
         elif code == _STATE and (state := _STATES[log["state"]]) != row["state"]:
             row["values"] = _objectives(log["values"]) or row["values"]
             row["state"] = state
@@ -99,7 +101,9 @@ class _Replay:
                 study.rows[line] = self.open.pop(log["trial_id"])[1]
 
 
-def _keep_constraints(row: Row, system_attrs: Row) -> None:
+def _keep_system_attrs(study: _Study, row: Row, system_attrs: Row) -> None:
+    if optuna_trials.FAIL_REASON in system_attrs:
+        study.errors[row["number"]] = system_attrs[optuna_trials.FAIL_REASON]
     if found := optuna_trials.constraints(system_attrs):
         row.setdefault("system_attrs", {}).update(found)
 
@@ -151,6 +155,6 @@ def read(path: Path, encoding: str | None = None) -> list[Part]:
     uses: Counter[str] = Counter()
     for study in replay.studies.values():
         uses[study.name] += 1
-        name = f"{study.name}#{uses[study.name]}" if uses[study.name] > 1 else study.name
-        parts.append(optuna_trials.study("optuna-journal", name, study.directions, study.metric_names, study.rows))
+        study.name += f"#{uses[study.name]}" if uses[study.name] > 1 else ""
+        parts.append(study.part("optuna-journal"))
     return parts

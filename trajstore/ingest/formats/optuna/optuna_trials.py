@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any
 
-from trajstore import values
+import msgspec
+
+from trajstore import credentials, values
 from trajstore.errors import InvalidValueError
+from trajstore.events import Rows
 from trajstore.ingest.formats.shared.tables import JsonLines, Part, Row, TableParser, Trial, nanoseconds, seconds
 from trajstore.ingest.formats.shared.trial_rows import whole_number, wrong
+from trajstore.objectives import Objective
+from trajstore.text.literals import parse_json
 
 METRIC_NAMES = "study:metric_names"  # Among a study's system attributes.
+FAIL_REASON = "fail_reason"  # Among a trial's system attributes. Only early versions of Optuna write it themselves.
+_REASONS = (FAIL_REASON, "error", "exception")  # What users call the attribute in which they keep it.
 _STATUSES = {"COMPLETE": "ok", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "running"}
 _EXTRAS = ("state", "user_attrs", "system_attrs", "intermediate_values")
 
@@ -29,7 +40,13 @@ def _is_infeasible(row: Row) -> bool:
     return any(isinstance(amount, int | float) and amount > 0 for amount in amounts)
 
 
-def trial(row: Row) -> Trial:
+def _error(row: Row, fail_reason: object) -> str | None:
+    own, system = row.get("user_attrs") or {}, row.get("system_attrs") or {}
+    reasons = (fail_reason, system.get(FAIL_REASON), *map(own.get, _REASONS))
+    return next((reason for reason in reasons if reason and isinstance(reason, str)), None)
+
+
+def trial(row: Row, fail_reason: object = None) -> Trial:
     """The row has the fields of Optuna's FrozenTrial, and `values` may be a mapping by name."""
     if "unreadable" in row:
         raise InvalidValueError(row["unreadable"])
@@ -50,6 +67,7 @@ def trial(row: Row) -> Trial:
         key=f"{number} {row.get('datetime_start')}",  # A study that is begun again reuses the numbers.
         elapsed_s=seconds(row.get("duration", round(end - start, 6) if start and end else None)),
         ended_at=nanoseconds(end),
+        error=_error(row, fail_reason) if status == "failed" else None,
     )
 
 
@@ -67,13 +85,71 @@ def _time(text: object) -> float | None:
         return None
 
 
-def study(format: str, name: str, directions: list[str], metric_names: object, rows: dict[int, Row]) -> Part:
-    """`rows` are by line number, so that an unreadable one is reported where the file has it."""
-    write = values.JsonWriter().write
-    lines: list[bytes] = []
-    for number, row in sorted(rows.items()):
-        lines += [b""] * (number - 1 - len(lines)) if "unreadable" in row else []
-        lines.append(write(row | {"metric_names": metric_names} if metric_names else row))
-    note = f"the study {name!r} has {len(directions)} objectives; the first is the reward, and all are in metrics"
-    parser = TableParser(format, JsonLines(), trial, direction=directions[0], note=note if directions[1:] else None)
-    return Part(name, b"\n".join([*lines, b""]), parser)
+def with_facts(rows: Rows, change: Callable[[int, Row], Row]) -> Rows:
+    """The rows, with what `change` gives for a good row's index and facts put among those facts."""
+    lines = rows.facts.split(b"\n")
+    for index, line in enumerate(lines):
+        if line and (changed := change(index, facts := msgspec.json.decode(line))):
+            lines[index] = msgspec.json.encode(facts | changed)
+    return msgspec.structs.replace(rows, facts=b"\n".join(lines))
+
+
+@dataclass
+class Study:
+    """A study of a journal or a storage.
+
+    `rows` are by line number, so that an unreadable one is reported where the file has it. They become the lines by
+    which stored trials are known, so they must never gain a field. `errors` and `distributions` are therefore apart, by
+    trial number. A distribution is Optuna's JSON text.
+    """
+
+    name: str
+    directions: list[str]
+    metric_names: Any = None
+    user_attrs: Row = field(default_factory=dict)
+    rows: dict[int, Row] = field(default_factory=dict)
+    errors: dict[int, Any] = field(default_factory=dict)
+    distributions: dict[int, dict[str, str]] = field(default_factory=dict)
+
+    def part(self, format: str) -> Part:
+        write = values.JsonWriter().write
+        lines: list[bytes] = []
+        for number, row in sorted(self.rows.items()):
+            lines += [b""] * (number - 1 - len(lines)) if "unreadable" in row else []
+            lines.append(write(row | {"metric_names": self.metric_names} if self.metric_names else row))
+        return Part(self.name, b"\n".join([*lines, b""]), _StudyParser(format, self))
+
+
+class _StudyParser(TableParser):
+    """A trial's distributions go into its facts, where an export to Optuna finds them."""
+
+    def __init__(self, format: str, study: Study) -> None:
+        super().__init__(format, JsonLines(), partial(_with_error, study.errors), direction=study.directions[0])
+        count = len(study.directions)
+        if count > 1:
+            self.note = (
+                f"the study {study.name!r} has {count} objectives; the first is the reward, and all are in metrics"
+            )
+        self.objectives = tuple(map(Objective, _columns(count, study.metric_names), study.directions))
+        self.tags = study.user_attrs
+        self._distributions = study.distributions
+
+    def parse(self, lines: list[bytes]) -> Rows:
+        rows = super().parse(lines)
+
+        def facts(index: int, _: Row) -> Row:
+            found = self._distributions.get(rows.step[index] or 0, {})
+            return {"distributions": {name: text for name, text in found.items() if _is_public(name, text)}}
+
+        return with_facts(rows, facts)
+
+
+def _with_error(errors: dict[int, Any], row: Row) -> Trial:
+    return trial(row, errors.get(row.get("number", -1)))
+
+
+@lru_cache(4096)
+def _is_public(name: str, distribution: str) -> bool:
+    """Whether neither the parameter's name nor any of its choices is a credential."""
+    choices = parse_json(distribution)["attributes"].get("choices", [0])
+    return all(repr(credentials.mask({name: choice})) == repr({name: choice}) for choice in choices)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 MAGIC = b"SQLite format 3\0"
@@ -24,3 +25,11 @@ def connect(path: Path) -> sqlite3.Connection:
     frozen = not os.access(path.parent, os.W_OK) and not journal_of(path).exists()
     uri = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
     return sqlite3.connect(uri, uri=True, timeout=5, check_same_thread=False)
+
+
+def copy(path: Path, target: Path) -> None:
+    """Write the database as it is at one moment, with the rows in its write-ahead log, to a new file."""
+    with closing(connect(path)) as original, closing(sqlite3.connect(target)) as duplicate:
+        original.execute("BEGIN")
+        original.execute("SELECT count(*) FROM sqlite_master")  # On a locked database this fails, where backup hangs.
+        original.backup(duplicate)
