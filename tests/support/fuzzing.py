@@ -5,6 +5,7 @@ For a long run: `python tests/support/fuzzing.py SECONDS`.
 
 import json
 import random as randomness
+import re
 import sys
 import tempfile
 import time
@@ -57,7 +58,8 @@ def csv_cells(random):
     line, delimiter = "".join(random.choices('"""",,;\t a1\0\r', k=random.randrange(12))), random.choice(",;\t")
     assert outcome(cells.split_cells, line, delimiter) == outcome(cells._split_exactly, line, delimiter), line
     number = "".join(random.choices("0019.e-+", k=random.randint(1, 6)))
-    assert outcome(cells.parse_number, number, ",") == outcome(literals._parse_tokens, number), number
+    unpadded = re.sub(r"^([-+]?)0+(?=[0-9]+$)", r"\1", number)  # A column of numbers may pad them with zeros.
+    assert outcome(cells.parse_number, number, ",") == outcome(literals._parse_tokens, unpadded), number
 
 
 def array_lines(data, size):

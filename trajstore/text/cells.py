@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 
 from trajstore.errors import InvalidValueError
+from trajstore.text import numbers, text_cells
 from trajstore.text.literals import parse_literal
 
 DELIMITERS = ",;\t|"
@@ -17,7 +18,6 @@ _MOST_CELLS = 1_000_000
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 @cache
@@ -55,6 +55,11 @@ def _split_exactly(line: str, delimiter: str) -> list[str]:
         start = match.end()
 
 
+def quoted(line: str, delimiter: str) -> list[bool]:
+    """For each cell of a line that `split_cells` accepts, whether it is in quotes."""
+    return [match[1] is not None for match in _cell(delimiter).finditer(line)]
+
+
 def is_filler(line: bytes, preamble: Collection[bytes]) -> bool:
     """Whether the line is blank, Excel's `sep=;` or one of the `preamble`, perhaps as a joined file's first line."""
     line = line.removeprefix(codecs.BOM_UTF8)
@@ -75,14 +80,9 @@ def parse_number(cell: str, delimiter: str) -> object:
     """The value of a cell that should hold a number; None if it is empty."""
     if plain := _PLAIN_NUMBER.fullmatch(cell):
         return float(cell) if plain[1] else int(cell)
-    text = cell.strip()
-    if text.startswith("("):
-        raise InvalidValueError(f"the brackets in {text[:30]!r} could mean a negative number; write it with a sign")
-    if _DECIMAL_COMMA.fullmatch(text):
-        if delimiter != ";" and _THOUSANDS.fullmatch(text):
-            raise InvalidValueError(f"the comma in {text!r} could mark decimals or thousands; write it with a point")
-        text = text.replace(",", ".")
-    return parse_literal(text) if text else None
+    if (number := numbers.read(cell, delimiter)) is not None:
+        return number
+    return parse_literal(text) if (text := cell.strip()) else None
 
 
 def has_decimal_commas(row: Iterable[str], delimiter: str) -> bool:
@@ -94,10 +94,12 @@ def is_decimal_comma(cell: str) -> bool:
     return _DECIMAL_COMMA.fullmatch(cell) is not None
 
 
-def saved_value(cell: str, delimiter: str, *, decimal_commas: bool) -> object:
+def saved_value(cell: str, delimiter: str, *, decimal_commas: bool, name: str = "") -> object:
     """`guess_value`, and a spreadsheet's spellings too where the delimiter shows that the file was saved again."""
     if delimiter != "," and cell in SPREADSHEET_WORDS:
         return SPREADSHEET_WORDS[cell]
+    if text_cells.is_text(cell, name):
+        return cell
     return parse_number(cell, delimiter) if decimal_commas and is_decimal_comma(cell) else guess_value(cell)
 
 

@@ -52,6 +52,11 @@ def first(lines: list[bytes], delimiter: str) -> bytes:
     return lines[0]
 
 
+def joined(lines: list[bytes], delimiter: str, width: int) -> list[bytes]:
+    """The records that these lines hold in full."""
+    return [record for record in _Joiner(delimiter, width).feed(lines).split(b"\n") if record]
+
+
 def _scan(line: bytes, delimiter: str, *, inside: bool) -> tuple[int, bool]:
     """How many cells the line touches, which is none if it is not CSV, and whether it ends inside quotes."""
     if inside and b'"' not in line:

@@ -164,9 +164,10 @@ class CsvParser(Parser):
                     fields[name] = parse_literal(cell) if cell.strip() else None
                 elif name in self._flat:
                     group, key = self._flat[name]
-                    fields.setdefault(group, {})[key] = cells.saved_value(cell, self._delimiter, decimal_commas=commas)
+                    value = cells.saved_value(cell, self._delimiter, decimal_commas=commas, name=name)
+                    fields.setdefault(group, {})[key] = value
                 elif name:
-                    fields[name] = cells.saved_value(cell, self._delimiter, decimal_commas=commas)
+                    fields[name] = cells.saved_value(cell, self._delimiter, decimal_commas=commas, name=name)
             except InvalidValueError as error:
                 raise InvalidValueError(f"{name}: {error}") from None
         return fields

@@ -6,10 +6,13 @@ and not by its bytes, and each trial has a key under which a later record replac
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from hashlib import blake2b
+from itertools import compress, filterfalse
 from math import inf, nan
 from typing import Any, NamedTuple
 
@@ -21,14 +24,13 @@ from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser, Run
 from trajstore.ingest.formats.shared import trial_rows
 from trajstore.ingest.sources import Source
-from trajstore.text import cells, csv_header, csv_records
+from trajstore.text import cells, csv_header, csv_records, text_cells
 from trajstore.text import lines as text
 from trajstore.text.literals import parse_json
 
 Row = dict[str, Any]
 # As spreadsheets, R and databases write them.
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
-_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL"})
 
 
 def json_object(line: bytes) -> Row:
@@ -59,20 +61,30 @@ class JsonLines:
         return json_object(line)
 
     def number(self, value: Any, name: str) -> Any:
-        return value
+        return trial_rows.spelled(value, name)
 
 
 class Csv:
     """Records under a header, as `csv_records` gives them. An empty cell is no value, so padding changes nothing.
 
-    Spaces around text are part of it, unless the header is `padded` too. The columns in `texts` are never numbers.
+    Spaces around text are part of it, unless the header is `padded` too. The columns in `texts` are never numbers, and
+    those in `numbers` are known to be. The lines in `sample` are the first records, which show further columns of text.
     """
 
     container = "csv"
 
-    def __init__(self, names: list[str], delimiter: str, preamble: list[bytes], *, padded: bool = False) -> None:
-        self.names, self.delimiter = names, delimiter
+    def __init__(
+        self,
+        names: list[str],
+        delimiter: str,
+        preamble: list[bytes],
+        *,
+        padded: bool = False,
+        sample: Sequence[bytes] = (),
+    ) -> None:
+        self.names, self.delimiter, self.sample = names, delimiter, sample
         self.texts: Collection[str] = ()
+        self.numbers: Collection[str] = ()
         self._preamble, self._padded = tuple(preamble), padded
         self._blank = b' \t"' + delimiter.encode()
 
@@ -91,31 +103,54 @@ class Csv:
     def row(self, line: bytes) -> Row:
         row: Row = self._cells(line)
         commas = cells.has_decimal_commas(row.values(), self.delimiter)
+        texts, quoted_texts = self.text_columns
+        if b'"' in line:
+            texts = texts | self._quoted_texts(line, row, quoted_texts)
         for name, cell in row.items():
-            if name not in self.texts:
-                row[name] = self.number(cell, name) if commas and cells.is_decimal_comma(cell.strip()) else _value(cell)
+            if name in self.texts or (name in texts and text_cells.NUMBER.fullmatch(cell.strip())):
+                continue
+            is_number = commas and cells.is_decimal_comma(cell.strip())
+            row[name] = self.number(cell, name) if is_number else _value(cell, name)
         return row
 
     def number(self, value: Any, name: str) -> Any:
         """The value of a column that should hold numbers, where text may be a number or stand for none."""
-        if not isinstance(value, str):
-            return value
-        if value.strip() in _MISSING:
-            return None
-        try:
-            return cells.parse_number(value, self.delimiter) if cells.is_decimal_comma(value.strip()) else value
-        except InvalidValueError as error:
-            raise InvalidValueError(f"{name}: {error}") from None
+        return trial_rows.spelled(value, name, self.delimiter)
+
+    def split(self, line: bytes) -> list[str]:
+        """A record's cells as text, one for each name."""
+        row = cells.split_row(text.decode(line).replace(csv_records.BREAK, "\n"), self.delimiter, len(self.names))
+        return [cell.strip(" \t") for cell in row] if self._padded else row
 
     def _cells(self, line: bytes) -> dict[str, str]:
-        row = cells.split_row(text.decode(line).replace(csv_records.BREAK, "\n"), self.delimiter, len(self.names))
-        row = [cell.strip(" \t") for cell in row] if self._padded else row
-        return {name: cell for name, cell in zip(self.names, row, strict=True) if name and cell}
+        return {name: cell for name, cell in zip(self.names, self.split(line), strict=True) if name and cell}
+
+    @cached_property
+    def text_columns(self) -> tuple[set[str], set[str]]:
+        """The columns in which the sample shows that a number is text: always, and if it is in quotes."""
+        seen: dict[str, set[str]] = defaultdict(set)
+        quoted: set[str] = set()
+        for line in filterfalse(self.is_filler, self.sample):
+            with suppress(InvalidValueError):
+                row = self._cells(line)
+                quoted |= self._quoted_texts(line, row, set()) if b'"' in line else set()
+                for name, cell in row.items():
+                    seen[name].add(cell.strip())
+        texts = {name for name, found in seen.items() if text_cells.is_text_column(name, found)}
+        return texts.difference(self.numbers), quoted
+
+    def _quoted_texts(self, line: bytes, row: Row, known: set[str]) -> set[str]:
+        """Quotes make text of a number only where the writer leaves numbers bare."""
+        numeric = {name for name, cell in row.items() if text_cells.NUMBER.fullmatch(cell)}
+        quoted = numeric.intersection(compress(self.names, cells.quoted(text.decode(line), self.delimiter)))
+        if not quoted.isdisjoint(self.numbers):
+            return set()
+        return quoted & known if quoted == numeric else quoted
 
 
-def _value(cell: str) -> object:
+def _value(cell: str, name: str) -> object:
     bare = cell.strip()
-    if not bare or ("\n" in cell and bare[0] not in "[{"):
+    if not bare or ("\n" in cell and bare[0] not in "[{") or text_cells.is_text(bare, name):
         return cell
     value = _WORDS[bare] if bare in _WORDS else cells.guess_value(bare)
     return cell if isinstance(value, str) else value
@@ -139,7 +174,9 @@ def find(
             mark, most = header.delimiter.encode(), max(len(header.names) - 1, 1)
             titles = [above for above in head[:index] if above.strip(mark).count(mark) < most]
             padded = any(name != name.strip() for name in header.written)
-            return Csv(header.names, header.delimiter, [*titles, header.line], padded=padded)
+            below = head[index + 1 + header.line.count(csv_records.BREAK.encode()) : text.HEAD_LINES]
+            sample = csv_records.joined(below, header.delimiter, len(header.names))
+            return Csv(header.names, header.delimiter, [*titles, header.line], padded=padded, sample=sample)
     return None
 
 
@@ -231,7 +268,11 @@ class TableParser(Parser):
 
         def fields(line: bytes) -> Row:
             trial = trials[line] = self._trial(self.table.row(line))
-            trial.step, trial.reward = self.table.number(trial.step, "step"), self.table.number(trial.reward, "reward")
+            written = trial.reward
+            trial.step, trial.reward = self.table.number(trial.step, "step"), self.table.number(written, "reward")
+            if trial.reward is not written and trial.reward is not None and isinstance(trial.observation, dict):
+                # The reward's own column is a metric too, and is ranked by that name.
+                trial.observation = {k: trial.reward if v is written else v for k, v in trial.observation.items()}
             step = 0 if trial.step is None else trial.step
             own = {"step": step, "action": trial.action, "reward": trial.reward, "observation": trial.observation}
             return trial.extra | own

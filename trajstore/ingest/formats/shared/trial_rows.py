@@ -14,6 +14,7 @@ import msgspec
 from trajstore import credentials, identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
+from trajstore.text import numbers
 from trajstore.text.lines import printable
 
 
@@ -35,7 +36,6 @@ FIELD_TYPES: dict[str, Any] = {
     "env_params": dict[str, _VALUE] | None,  # type: ignore[valid-type]
 }
 _PARTS = ("action", "observation", "env_params", "extra")
-_NON_FINITE_WORDS = ("NaN", "Infinity", "-Infinity")
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _json_lines = msgspec.json.Encoder().encode_lines
 
@@ -144,7 +144,24 @@ def _checked(fields: dict[str, Any]) -> tuple[int, float | None, dict[str, Any]]
     return step, number(reward, "reward"), parts
 
 
+def spelled(value: Any, field: str, delimiter: str = ",") -> Any:
+    """The number that text or a list of one stands for, or None for a word such as NA. Anything else is unchanged."""
+    inner = value
+    while type(inner) is list and len(inner) == 1:
+        inner = inner[0]
+    if type(inner) is not str:
+        return inner if type(inner) in (int, float) else value
+    if inner.strip() in numbers.MISSING:
+        return None
+    try:
+        found = numbers.read(inner, delimiter)
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{field}: {error}") from None
+    return value if found is None else found
+
+
 def whole_number(value: Any, field: str) -> int:
+    value = value if type(value) is int else spelled(value, field)
     if type(value) is float and value.is_integer():
         value = int(value)
     if type(value) is not int or not -(2**63) <= value < 2**63:
@@ -153,9 +170,10 @@ def whole_number(value: Any, field: str) -> int:
 
 
 def number(value: Any, field: str) -> float | None:
+    value = value if type(value) is float else spelled(value, field)
     if value is None:
         return None
-    if type(value) not in (int, float) and not (type(value) is str and value in _NON_FINITE_WORDS):
+    if type(value) not in (int, float):
         raise wrong(field, "a number", value)
     try:
         return float(value)
