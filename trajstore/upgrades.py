@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from trajstore import credentials, events
@@ -24,9 +25,10 @@ _TRAITS = {
 _WITHIN_EXPERIMENT = {
     "ray-csv": r"/[^/]*/progress\.csv",
     "ray-jsonl": r"/[^/]*/result\.json",
-    "sb3-monitor": r"/(\d+\.)*monitor\.csv",
+    "sb3-monitor": r"/(\d+\.((0|[1-9]\d*)\.)*)?monitor\.csv",
     "sb3-progress": r"/progress\.(csv|json)",
 }
+_ENV_ID = re.compile(rb'"env_id":("(?:[^"\\]|\\.)*")')
 
 
 def upgraded(event: Any) -> Any:
@@ -39,6 +41,7 @@ def upgraded(event: Any) -> Any:
     if kind is events.LinesRead:
         if event.traits is None:
             event = replace(event, traits=_TRAITS.get(event.format, ""), experiment=_experiment(event))
+            event = replace(event, setting=_setting(event))
         if event.kind == "trials" and not event.rows.masked:
             event = replace(event, rows=credentials.mask_rows(event.rows))
     if kind is events.SourceDescribed:
@@ -54,6 +57,13 @@ def _experiment(event: events.LinesRead) -> str | None:
     ending = _WITHIN_EXPERIMENT.get(event.format)
     found = re.search(rf"{ending}(\.gz)?\Z", event.path) if ending else None
     return event.path[: found.start()] if found else None
+
+
+def _setting(event: events.LinesRead) -> str | None:
+    """Each episode of a monitor file has the file's env_id."""
+    found = _ENV_ID.search(event.rows.extra) if event.kind == "episodes" else None
+    env_id = msgspec.json.decode(found[1], type=str) if found else None
+    return None if env_id == "None" else env_id
 
 
 def _rescoped(trial: events.TrialRecorded) -> events.TrialRecorded:
