@@ -13,15 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from helpers import HEADER, row
 from step_files import call, dump
+from tracker_files import event_file, run_meta, scalar, trainer_state, workbook
 
 TRIALS = "SELECT reward FROM trials JOIN runs USING (run_id) WHERE source = $path"
 STEPS = "SELECT reward FROM steps WHERE run_id IN (SELECT run_id FROM runs WHERE source = $path)"
+
+POINTS = "SELECT value FROM curves JOIN runs USING (run_id) WHERE source = $path"
 
 
 class Sample(NamedTuple):
     """`content` gets the numbers of the records, and a name for what must differ between copies.
 
-    `query` gives each record's number.
+    `query` gives each record's number. `beside` has further files, by their paths from the sample's folder.
     """
 
     format: str
@@ -29,6 +32,7 @@ class Sample(NamedTuple):
     content: Callable[[range, str], str | bytes]
     query: str = TRIALS
     is_found_in_folders: bool = True
+    beside: tuple[tuple[str, str], ...] = ()
 
 
 def _lines(line, header=""):
@@ -108,6 +112,24 @@ SAMPLES = [
         _lines("{0},10,0.25\n".format, '#{"t_start": 1.5}\nr,l,t\n'),
         "SELECT joint_reward FROM episodes WHERE run_id IN (SELECT run_id FROM runs WHERE source = $path)",
     ),
+    Sample("baselines-progress", "progress.csv", _lines("{0}.0,{0}000\n".format, "eprewmean,total_timesteps\n")),
+    Sample("baselines-progress", "progress.txt", _lines("{0}\t{0}.000\n".format, "Epoch\tAverageEpRet\n")),
+    Sample("tensorboard", "events.out.tfevents.1.host", lambda ns, _: event_file(scalar(n, n) for n in ns), POINTS),
+    Sample(
+        "trainer-state", "trainer_state.json", lambda ns, _: trainer_state({"step": n, "loss": n} for n in ns), POINTS
+    ),
+    Sample(
+        "mlflow",
+        "metrics/score",
+        _lines("171000000000{0} {0} {0}00\n".format),
+        POINTS.replace("$path", "replace($path, 'metrics/score', 'meta.yaml')"),
+        beside=(("meta.yaml", run_meta("a", status=1)),),
+    ),
+    Sample(
+        "xlsx",
+        "trials.xlsx",
+        lambda ns, _: workbook(trials=[["step", "action", "reward"], *([n, f"{{'x': {n}}}", n] for n in ns)]),
+    ),
     Sample("step-log", "episode.jsonl", _lines(_call), STEPS),
     Sample("state-dump", "episode.state.json", lambda ns, name: dump(list(map(_call, ns)), session_id=name), STEPS),
     Sample(
@@ -129,5 +151,6 @@ SAMPLES = [
         "components.ini",
         _manifest,
         "SELECT DISTINCT right(name, 1)::INT FROM components WHERE contains($path, '/' || name[:-2] || '/')",
+        beside=(("part.py", "class Part: pass\n"),),
     ),
 ]

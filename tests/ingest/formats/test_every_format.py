@@ -14,7 +14,7 @@ CASES = ("clean", "grown", "torn", "repeated")
 
 
 def path_of(folder, sample, case):
-    return folder / f"{sample.format}-{sample.name}" / case / sample.name
+    return folder / f"{sample.format}-{os.path.basename(sample.name)}" / case / sample.name
 
 
 def ingest(store, folder):
@@ -35,7 +35,8 @@ def ingested(tmp_path_factory):
             for case in CASES:
                 path = path_of(folder, sample, case)
                 early, whole[path] = (sample.content(range(1, end), case) for end in (3, 5))
-                write(path.with_name("part.py"), "class Part: pass\n")
+                for name, content in sample.beside:
+                    write(path.parents[sample.name.count("/")] / name, content)
                 if case != "clean":
                     write(path, {"grown": early, "torn": whole[path][:-3], "repeated": whole[path]}[case])
         with pytest.raises(TrajstoreError, match="Parquet data is damaged"):  # That file is the last to be ingested.

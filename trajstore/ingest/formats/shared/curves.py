@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Generator, Iterable, Mapping
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
@@ -10,6 +10,7 @@ from trajstore.events import Rows
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.formats.shared.step_rows import Record, build_rows
 from trajstore.ingest.formats.shared.trial_rows import whole_number
+from trajstore.text.lines import CHUNK_BYTES
 
 
 def point_line(step: object, time_ns: int | None, measured: Mapping[str, object]) -> bytes:
@@ -20,6 +21,17 @@ def point_line(step: object, time_ns: int | None, measured: Mapping[str, object]
 def bad_line(cause: str) -> bytes:
     """The line for a record that cannot be read. It is reported as a bad line, with this cause."""
     return values.JsonWriter().write(cause) + b"\n"
+
+
+def in_pieces(lines: Iterable[bytes]) -> Generator[bytes]:
+    """The lines as the text of a source, in pieces of a size that is quick to store."""
+    piece = bytearray()
+    for line in lines:
+        piece += line
+        if len(piece) >= CHUNK_BYTES:
+            yield bytes(piece)
+            piece.clear()
+    yield bytes(piece)
 
 
 class CurveParser(Parser):
