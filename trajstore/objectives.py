@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 import msgspec
+
+from trajstore.errors import InvalidValueError
 
 # The macro internal.assumed_direction has the same three patterns, and a test holds the two equal.
 _INVERTED = re.compile(" (neg|negative|inverse|inv|per (s|sec|second|min|minute|h|hour|ms|dollar)) ")
@@ -42,3 +45,11 @@ def assumed_direction(name: str) -> str:
 def objective(name: str, direction: str | None) -> Objective:
     """The objective with this direction, or without one with the assumed direction."""
     return Objective(name, direction or assumed_direction(name), assumed=direction is None)
+
+
+def declared_objectives(directions: Mapping[str, str]) -> str:
+    """The JSON of the objectives that a user gave, as directions by name."""
+    pairs = list(directions.items()) if isinstance(directions, Mapping) else []
+    if not pairs or not all(isinstance(name, str) and goal in ("maximize", "minimize") for name, goal in pairs):
+        raise InvalidValueError(f"objectives must map each metric's name to maximize or minimize, got {directions!r}")
+    return msgspec.json.encode([Objective(*pair) for pair in pairs]).decode()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 from trajstore.components.declaration import BackingFiles, Declaration, Declarations
 from trajstore.engine import Engine, store_folder
 from trajstore.labels import parse as parse_labels
+from trajstore.objectives import declared_objectives
 from trajstore.query.cache.policy import CachePolicy
 from trajstore.record import memoize, retraction
 from trajstore.record.components import Components
@@ -80,6 +81,7 @@ class Store:
         purpose: str | None = None,
         parent: str | None = None,
         backing_files: BackingFiles | None = None,
+        objectives: Mapping[str, str] | None = None,
     ) -> Trajectory:
         """Start the run of this name, or resume it.
 
@@ -87,14 +89,14 @@ class Store:
         trial's identity. Without one, a new run shares with no other. `direction` is "maximize" (the default) or
         "minimize". `cache`, `min_samples` and `max_age` govern `find` and `claim`. With `reuse_failures` they return
         a failed trial where there is no good one. With `iteration_dir`, trials are also written to trajectory.csv or
-        trajectory.jsonl in that folder.
+        trajectory.jsonl in that folder. `objectives` gives the direction of each metric that is optimised.
 
         `agent` is a registered component's name or id, or what `components.build` gave. It joins the scope, as do
         `hyperparameters`, `purpose` ("learn" or "evaluate"), the `parent` run and the content of `backing_files`.
         """
         name, scope = label(name, "the run's name"), None if scope is None else label(scope, "scope")
         types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age, reuse_failures)
-        mirror = None
+        goals, mirror = None if objectives is None else declared_objectives(objectives), None
         if iteration_dir is not None:
             from trajstore.ingest.formats.cloudai.mirror import MirrorFile
 
@@ -102,7 +104,7 @@ class Store:
         declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
         scope = self._declarations.for_trajectory(name, scope, declared)
         run = self._runs.setdefault(name, Run(self._engine, name))
-        run.open(scope, direction, types, mirror)
+        run.open(scope, direction, types, mirror, goals)
         return Trajectory(run, types, policy)
 
     def cached(

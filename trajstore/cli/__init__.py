@@ -10,7 +10,7 @@ from trajstore.errors import TrajstoreError, reason
 
 # Importing each of these modules registers its commands.
 _COMMAND_MODULES = (
-    *("browse", "shell", "lookup", "logs", "components", "export", "ingest"),
+    *("browse", "runs", "shell", "lookup", "logs", "components", "export", "ingest"),
     *("jobs", "report", "retract", "rollouts", "upkeep", "watch"),
 )
 

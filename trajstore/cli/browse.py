@@ -1,16 +1,20 @@
-"""Commands that read: `sql`, `runs` and `show`."""
+"""Commands that read: `sql` and `show`."""
 
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, tell, tell_rest
+from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
+from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell_rest
+from trajstore.cli.runs import worded
 from trajstore.errors import NotFoundError
-from trajstore.report.wording import plural
+
+if TYPE_CHECKING:
+    from trajstore.engine import Engine
+    from trajstore.query.runs import Run
 
 
 @app.command()
@@ -29,47 +33,33 @@ def sql(
 
 
 @app.command()
-def runs(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
-    """List the runs, with their counts of trials or episodes, best rewards and cache scopes."""
-    from trajstore.query.runs import list_runs
-
-    with opened(context, store) as engine:
-        columns, rows = list_runs(engine)
-    if form is Format.table:
-        hidden = {"kind", "direction", "scope_note", "source"}
-        hidden |= {"run_id"} if len({row["run"] for row in rows}) == len(rows) else set()
-        hidden |= set() if any(row["state"] for row in rows) else {"state"}
-        if rows and all(row["kind"] == "episodes" for row in rows):
-            hidden |= {"trials", "failed", "cached", "scope"}
-        columns = [name for name in columns if name not in hidden]
-    print_rows(columns, [[row[name] for name in columns] for row in rows], form)
-    sys.stdout.flush()
-    notes = [row["scope_note"] for row in rows if row["scope_note"] and form is Format.table]
-    for note in dict.fromkeys(notes):
-        tell(f"note: the scope of {plural(notes.count(note), 'run')} is the run alone: {note}")
-
-
-@app.command()
 def show(
     context: typer.Context,
     run: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run's name, a unique part of it, or its id; or an episode's id.")
+        str,
+        typer.Argument(
+            metavar="RUN", help="A run's name, a unique part of it, or its id; an experiment; an episode's id."
+        ),
     ],
     limit: Annotated[
         int | None,
         typer.Option(min=0, help=f"At most this many rows. Default: {SHOWN_ROWS} in a table, else all."),
     ] = None,
+    tag: TagOption = None,
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """Show one run with its trials or episodes, or one episode as a timeline."""
+    """Show one run with its trials, episodes or curves, one experiment, or one episode as a timeline."""
     from trajstore.cli import timeline
     from trajstore.query.database import sql_file
-    from trajstore.query.runs import UNTYPED_TRIALS, find_run
+    from trajstore.query.runs import UNTYPED_TRIALS, find_run, select_runs
 
     with opened(context, store) as engine:
         try:
-            key = [find_run(engine, run).run_id]
+            found = select_runs(engine, [run], tag or ())
+            if len(found) > 1 and {one.experiment for one in found} == {run}:
+                return _show_experiment(engine, found, limit, form)
+            key = [find_run(engine, run, tags=tag or ()).run_id]
         except NotFoundError:
             if (episode_id := timeline.find_episode(engine, run)) is None:
                 raise
@@ -79,6 +69,11 @@ def show(
         if facts["kind"] == "episodes":
             timeline.show_run(engine, facts, limit, form)
             return
+        facts |= {"objectives": worded(facts["objectives"]), "tags": None if facts["tags"] == "{}" else facts["tags"]}
+        if facts["kind"] == "curve":
+            has_rows = engine.rows("SELECT 1 FROM trials WHERE run_id = ? LIMIT 1", key)
+            if form is Format.table or not has_rows:
+                return _show_curves(engine, facts, limit, form)
         if form is not Format.table:
             print_result(
                 engine.sql(f"{UNTYPED_TRIALS} WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, limit]), form
@@ -96,3 +91,37 @@ def show(
         print()
         print_rows(columns, [[row[name] for name in columns] for row in trials], form)
     tell_rest(shown, count, "trial")
+
+
+def _show_curves(engine: Engine, facts: dict[str, Any], limit: int | None, form: Format) -> None:
+    from trajstore.query.database import sql_file
+
+    key = [facts["run_id"]]
+    if form is not Format.table:
+        return print_result(
+            engine.sql("FROM curves WHERE run_id = ? ORDER BY name, step, time LIMIT ?", [*key, limit]), form
+        )
+    print_record(
+        {name: facts[name] for name in ("run", "run_id", "kind", "source", "experiment", "tags", "note")}, form
+    )
+    curves, shown = engine.sql(sql_file("run_curves"), key), SHOWN_ROWS if limit is None else limit
+    rows = [list(map(rounded, row)) for row in curves.fetchall()]
+    print()
+    print_rows(curves.columns, rows[:shown], form)
+    tell_rest(shown, len(rows), "curve")
+
+
+def _show_experiment(engine: Engine, runs: list[Run], limit: int | None, form: Format) -> None:
+    """A sweep is shown with its trials, the best first, and any other experiment with its runs."""
+    from trajstore.query.database import sql_file
+
+    (facts,) = engine.records("FROM experiments WHERE experiment = ?", [runs[0].experiment])
+    is_sweep, shown = facts["kind"] == "sweep", SHOWN_ROWS if limit is None and form is Format.table else limit
+    if form is Format.table:
+        facts["objectives"] = worded(facts["objectives"]) if is_sweep else None
+        print_record({name: value for name, value in facts.items() if str(value) not in ("0", "{}")}, form)
+        print()
+    query = sql_file("experiment_trials" if is_sweep else "experiment_runs")
+    print_result(engine.sql(query, [",".join(run.run_id for run in runs), shown]), form)
+    if shown is not None and form is Format.table:
+        tell_rest(shown, facts["trials" if is_sweep else "runs"], "trial" if is_sweep else "run")

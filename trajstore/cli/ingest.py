@@ -179,11 +179,15 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 
 
 def _print_notices(summary: IngestSummary) -> None:
-    for notice in [*summary.warnings, *summary.first_bad_lines]:
+    from trajstore.ingest.summary import grouped
+
+    for notice in [*grouped(summary.warnings), *map(str, summary.first_bad_lines)]:
         tell(f"warning: {notice}")
     if summary.bad_lines > len(summary.first_bad_lines):
         tell(f"warning: and {plural(summary.bad_lines - len(summary.first_bad_lines), 'more rejected line')}")
-    for notice in summary.problems:
+    for notice in grouped(summary.not_loaded):
+        tell(f"warning: not loaded: {notice}")
+    for notice in map(str, summary.problems):
         tell(f"cannot read {notice}")
     for path in summary.failed:
         tell(f"error: nothing readable in {path}")
@@ -199,13 +203,12 @@ def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> N
         plural(summary.bad_lines, "rejected line"),
         *([plural(summary.new_components, "new component")] if summary.manifests else []),
         *([plural(len(summary.problems), "unreadable file")] if summary.problems else []),
+        *([plural(len(summary.not_loaded), "file") + " not loaded"] if summary.not_loaded else []),
         *([plural(summary.configured_runs, "run") + " configured"] if summary.configured_runs else []),
     ]
     print(f"{', '.join(parts)} in {seconds:.1f} s")
-    first = (
-        "run, steps, joint_reward from episodes" if summary.new_steps else "run, step, reward, action from best_trials"
-    )
-    hints = ["runs", f"sql 'select {first}'", "shell"] if summary.new_rows else []
+    first = "sql 'select run, steps, joint_reward from episodes'" if summary.new_steps else "report"
+    hints = ["runs", first, "shell"] if summary.new_rows else []
     hints += ["sql 'from bad_lines'"] if summary.bad_lines else []
     if hints:
         sys.stdout.flush()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from trajstore.cli.app import StoreOption, app, opened
+from trajstore.cli.app import StoreOption, TagOption, app, opened
 from trajstore.cli.output import tell
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert
@@ -21,6 +21,7 @@ def logs(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name, a unique part of it, or its id.")],
     step: Annotated[int | None, typer.Option(metavar="N", help="The trial's step number.")] = None,
     trial: Annotated[str | None, typer.Option(metavar="ID", help="The trial_id, if a step number repeats.")] = None,
+    tag: TagOption = None,
     store: StoreOption = None,
 ) -> None:
     """Print the stdout and stderr of a trial's job. For a cache hit, print those of the job that it repeats."""
@@ -30,7 +31,7 @@ def logs(
     if (step is None) == (trial is None):
         raise typer.BadParameter("give --step or --trial")
     with opened(context, store) as engine:
-        found = find_run(engine, run)
+        found = find_run(engine, run, tags=tag or ())
         matches = engine.records(sql_file("output_folder"), {"run": found.run_id, "step": step, "trial_id": trial})
     which = f"step {step}" if trial is None else f"trial {trial}"
     if not matches:

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO, NamedTuple
 
 from trajstore.errors import reason
-from trajstore.ingest import sources
+from trajstore.ingest import not_loaded, sources
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.optuna.format import split_storages
 from trajstore.ingest.options import Request
@@ -25,7 +25,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".log", ".journal")
 _STEP_FOLDER = re.compile(r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d/[^/]+/\d+/\d+/")
 _NOTHING_FOUND = (
     "no trajectory.csv, trajectory.jsonl or step log in this folder, and no other tool's results; "
-    "a table of your own is read if you name the file and its --reward column"
+    "tables of your own are read if you give their --reward column"
 )
 
 
@@ -42,6 +42,7 @@ def discover(
 
     databases, remote = split_storages(request.storages)
     files: list[Path] = []
+    others: list[str] = []
     named = {source.path: source.path for source in remote}
     for path in (*request.paths, *databases):
         try:
@@ -57,6 +58,8 @@ def discover(
                     files.append(Path(file))
                     if on_count:
                         on_count(len(files))
+                else:
+                    others.append(file)
             if len(files) == before and len(summary.problems) > problems:
                 summary.failed.append(printable(path))
             elif len(files) == before:
@@ -68,6 +71,7 @@ def discover(
         if not owners:
             named[real] = path
         files += owners or [real]
+    not_loaded.explain(dict.fromkeys(others), files, request, summary)
     return [as_requested(source, request) for source in (*map(sources.identify, dict.fromkeys(files)), *remote)], named
 
 
@@ -88,7 +92,7 @@ def _walk(root: Path, skip: Path, on_error: Callable[[Path, OSError], None]) -> 
             seen.add(folder)
             try:
                 with os.scandir(folder) as entries:
-                    found = sorted(filter(None, map(classify, entries)))
+                    found = sorted(filter(None, (classify(entry) or _notable(entry) for entry in entries)))
             except OSError as error:
                 on_error(Path(folder), error)
                 continue
@@ -113,6 +117,11 @@ def classify(entry: os.DirEntry[str]) -> Found | None:
     if registry.is_candidate(entry.name) and (os.path.isfile(entry.path) if linked else entry.is_file()):
         return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     return None
+
+
+def _notable(entry: os.DirEntry[str]) -> Found | None:
+    is_notable = not_loaded.is_notable(entry.name) and not _STEP_FOLDER.search(entry.path)
+    return Found(entry.path, is_file=True) if is_notable and os.path.isfile(entry.path) else None
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import msgspec
 from trajstore import credentials
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
-from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed, Trait
+from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.complete import completions
@@ -217,9 +217,6 @@ class Loader:
     def _read(self, run: Run, sidecars: Sidecars | None) -> Reading:
         (source, parser), summary = run, self._summary
         is_new = not self._ledger.heads(source.id)
-        is_curve = parser.kind == "curves" or (
-            Trait.OVER_TIME in parser.traits and Trait.ONE_TRIAL not in parser.traits
-        )
         sidecars = sidecars if parser.kind == "trials" else None
         if sidecars:  # The file is read once more for them, to see whether it has changed meanwhile.
             source = source._replace(text=None)
@@ -230,7 +227,6 @@ class Loader:
             summary.new_rows += reading.new_rows
             summary.corrected_rows += reading.corrected_rows
             summary.new_steps += reading.new_rows if parser.kind in ("steps", "episodes") else 0
-            summary.new_points += reading.new_rows if is_curve else 0
             summary.warnings += [Notice(printable(source.path), message) for message in reading.warnings]
         for event in sidecars.events(reading, is_new=is_new) if sidecars else ():
             self._emit(event)

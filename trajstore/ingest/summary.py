@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trajstore.ingest.sources import Source
 
 BAD_LINES_SHOWN = 10
+_FILES_NAMED = 3
 _REJECTIONS = """
     SELECT path, line, reason, count(*) OVER () FROM internal.rejections
     WHERE is_current AND source IN (SELECT unnest(string_split(?, ' '))::BIGINT) ORDER BY path, line LIMIT ?
@@ -54,7 +55,6 @@ class IngestSummary:
     warnings: list[Notice] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
     corrected_rows: int = 0  # Stored rows that an earlier version had read differently.
-    new_points: int = 0  # Those of the new rows that only belong to curves.
     not_loaded: list[Notice] = field(default_factory=list)  # Files in folders that look like results, with the cure.
     # For the ingest itself: how many runs have bad lines in their sidecars, and the files that importers loaded.
     _bad_sidecars: int = field(default=0, repr=False)
@@ -72,6 +72,18 @@ class IngestSummary:
         if self.failed:
             causes = [*self.problems, *self.first_bad_lines, *self.warnings][:3]
             raise TrajstoreError(f"nothing readable in {', '.join(self.failed)}: {'; '.join(map(str, causes))}")
+
+
+def grouped(notices: Sequence[Notice]) -> list[str]:
+    """One line for each message, which names a few of the files that it is about."""
+    paths: dict[str, dict[str, None]] = defaultdict(dict)
+    for notice in notices:
+        paths[notice.message][notice.path] = None
+    lines = []
+    for message, (*names,) in paths.items():
+        more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
+        lines.append(f"{', '.join(names[:_FILES_NAMED])}{more}: {message}")
+    return lines
 
 
 def rejections(path: str, numbers: Sequence[int], rows: Rows) -> list[Notice]:

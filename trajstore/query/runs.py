@@ -51,9 +51,9 @@ def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
     return columns, runs
 
 
-def find_run(database: Database, name: str, *, exact: bool = False) -> Run:
-    """The one run that `name` stands for."""
-    matches = matching(all_runs(database), name, exact=exact)
+def find_run(database: Database, name: str, *, exact: bool = False, tags: Sequence[str] = ()) -> Run:
+    """The one run that `name` stands for, among those with these tags."""
+    matches = select_runs(database, [name], tags, exact=exact)
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
         more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import getpass
 import time
+from collections.abc import Sequence
 
 from trajstore.credentials import mask_text
 from trajstore.engine import Engine
@@ -11,7 +12,7 @@ from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import Retracted
 from trajstore.log import clock
 from trajstore.query.cache.follower import LEASE_NS
-from trajstore.query.runs import find_run
+from trajstore.query.runs import Run, find_run, select_runs
 from trajstore.record.trial_values import label
 
 _TRIALS = """
@@ -34,8 +35,9 @@ def retract(
     *,
     undo: bool,
     cache_only: bool,
+    tags: Sequence[str] = (),
 ) -> str:
-    """Retract or restore a run or trial, and return a sentence that says what was done.
+    """Retract or restore a trial, a run or all runs of an experiment, and return a sentence that says what was done.
 
     `run` must be a full name or an id, because a partial match could retract the wrong run.
     """
@@ -43,7 +45,31 @@ def retract(
         reason = mask_text(label(reason or "", "the reason"))
     if step is not None and trial_id is not None:
         raise InvalidValueError("give a step or a trial id, not both")
-    found = find_run(engine, run, exact=True)
+    runs = select_runs(engine, [run], tags, exact=True)
+    if len(runs) > 1 and step is None and trial_id is None and not any(found.run == run for found in runs):
+        if undo:
+            withdrawn = {
+                run_id for (run_id,) in engine.rows("SELECT run_id FROM internal.retracted WHERE trial IS NULL")
+            }
+            runs = [found for found in runs if found.run_id in withdrawn] or runs
+        events = [_event(engine, found, None, None, reason, undo, cache_only)[0] for found in runs]
+        target = f"{len(runs):,} of the runs of {run}"
+    else:
+        event, target = _event(
+            engine, find_run(engine, run, exact=True, tags=tags), step, trial_id, reason, undo, cache_only
+        )
+        events = [event]
+    engine.writer.announce(events)
+    # Other processes may serve cache hits from memory for up to `LEASE_NS`, so wait that long before returning.
+    time.sleep(LEASE_NS / 1e9)
+    engine.projection.refresh()  # So that an open shell shows it.
+    return f"restored {target}" if undo else f"retracted {target}{' from the cache' if cache_only else ''}"
+
+
+def _event(
+    engine: Engine, found: Run, step: int | None, trial_id: str | None, reason: str | None, undo: bool, cache_only: bool
+) -> tuple[Retracted, str]:
+    """The event for one run or trial, and what to call that."""
     trial, target = None, f"the run {found.run}"
     if step is not None or trial_id is not None:
         which = f"step {step}" if trial_id is None else f"trial {trial_id}"
@@ -75,11 +101,7 @@ def retract(
         author=login(),
         cache_only=cache_only and not undo,
     )
-    engine.writer.announce([event])
-    # Other processes may serve cache hits from memory for up to `LEASE_NS`, so wait that long before returning.
-    time.sleep(LEASE_NS / 1e9)
-    engine.projection.refresh()  # So that an open shell shows it.
-    return f"restored {target}" if undo else f"retracted {target}{' from the cache' if cache_only else ''}"
+    return event, target
 
 
 def login() -> str | None:

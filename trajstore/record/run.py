@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from trajstore import identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
-from trajstore.events import Event, RunOpened, TrialRecorded
+from trajstore.events import Event, RunConfigured, RunOpened, TrialRecorded
 from trajstore.log import clock
 from trajstore.log.forks import on_fork
 from trajstore.query.cache.stored_trials import Key, Trial
@@ -64,8 +64,15 @@ class Run:
     def forked(self) -> None:
         self._lock = threading.RLock()
 
-    def open(self, scope: str | None, direction: str | None, components: Components, mirror: Mirror | None) -> None:
-        """Start the run, or resume it with what the store has of it."""
+    def open(
+        self,
+        scope: str | None,
+        direction: str | None,
+        components: Components,
+        mirror: Mirror | None,
+        objectives: str | None = None,
+    ) -> None:
+        """Start the run, or resume it with what the store has of it. `objectives` is as in `RunConfigured`."""
         if direction not in (None, *DIRECTIONS):
             raise InvalidValueError(f"direction must be maximize or minimize, got {direction!r}")
         with self._lock:
@@ -81,6 +88,8 @@ class Run:
             self._trials, self._unloaded_until = [], self._last_ns
             self.mirror = mirror or self.mirror
             self._unwritten += [kind.registration() for kind in components.kinds]
+            if objectives is not None:
+                self._unwritten.append(RunConfigured(time_ns=time.time_ns(), run_id=self.run_id, objectives=objectives))
             self._opened_by = None
             try:
                 self._write([])

@@ -20,6 +20,7 @@ from trajstore.ingest import discovery, sources
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.folder import Folder
 from trajstore.ingest.formats.cloudai.scripts import SBATCH_SCRIPT
+from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.text.lines import printable
 
@@ -41,13 +42,14 @@ class Scanner:
         warn: Callable[[str], None],
         inform: Callable[[str], None],
         encoding: str | None = None,
+        options: Options = NO_OPTIONS,
     ) -> None:
         self._named = [Path(os.path.abspath(root)) for root in roots]
         self._roots: set[str] = set()
         self._skip = str(skip)
         self._warn = warn
         self._inform = inform
-        self._encoding = encoding
+        self._encoding, self._options = encoding, options
         self._status: dict[str, Status | None] = {}  # None: look again, whatever the status is.
         self._children: dict[str, tuple[str, ...]] = {}
         self._sources: dict[str, set[str]] = {}  # By folder.
@@ -153,7 +155,7 @@ class Scanner:
             if stat.S_ISDIR(found.st_mode):
                 self._drop_source(path)
                 self._list(path)
-            elif path in self._roots or registry.is_result(path, self._encoding):
+            elif path in self._roots or registry.is_result(path, self._encoding, self._options):
                 self._add_source(path)
         except OSError as error:
             self._fail(path, error)

@@ -63,7 +63,9 @@ class Watcher:
         self._scored: dict[object, None] = {}
         self._config = read_request(request)
         self._hints: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
-        self._scanner = Scanner(request.paths, engine.layout.root, display.warn, display.info, request.encoding)
+        self._scanner = Scanner(
+            request.paths, engine.layout.root, display.warn, display.info, request.encoding, request.options
+        )
         self._notifier = Notifier(self._hints, engine.layout.root) if notifications else None
         self._backlog = Backlog()
         self._loader: Loader | None = None

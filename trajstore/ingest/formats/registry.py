@@ -124,16 +124,19 @@ def is_result(path: str, encoding: str | None = None, options: Options = NO_OPTI
         return True
     if not is_candidate(name):
         return False
-    file, plain = (
-        File(sources.identify(Path(path))._replace(encoding=encoding, options=options)),
-        name.lower().removesuffix(".gz"),
-    )
-    asked = (one for one in formats() if _claims(one, plain))
+    file = File(sources.identify(Path(path))._replace(encoding=encoding, options=options))
+    asked = (one for one in formats() if _claims(one, name.lower().removesuffix(".gz")))
     try:
         return any(ask(one, one.is_found_in_folder, file) for one in asked)
     except (OSError, InvalidValueError):
         # If its start could be read, a format has claimed it, and loading it will say what is wrong.
         return "start" in vars(file) or sources.is_trajectory(name)
+
+
+def is_left_out(file: File) -> bool:
+    """Whether a format knows a file that it does not load from a folder, such as a second copy of a log."""
+    plain = file.path.name.lower().removesuffix(".gz")
+    return any(ask(one, one.runs, file) is not None for one in formats()[:-1] if _claims(one, plain))
 
 
 def runs_in(file: File) -> list[Run]:

@@ -4,7 +4,7 @@ SELECT
     coalesce(t.failed, 0) AS failed,
     coalesce(t.cached, 0) AS cached,
     if(r.direction = 'minimize', t.lowest, t.highest) AS best_reward,
-    r.direction, r.scope, r.scope_note, r.source
+    r.direction, r.scope, r.scope_note, r.source, r.experiment, r.tags, r.note, r.objectives
 FROM runs r
 LEFT JOIN (
     SELECT

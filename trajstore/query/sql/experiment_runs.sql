@@ -1,0 +1,1 @@
+SELECT run, run_id, kind, source FROM runs WHERE run_id IN (SELECT unnest(string_split(?, ','))) ORDER BY ALL LIMIT ?
