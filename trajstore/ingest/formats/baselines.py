@@ -9,8 +9,9 @@ import re
 from pathlib import Path
 
 from trajstore.events import Trait
-from trajstore.ingest.formats import flat_table, ray_tune
+from trajstore.ingest.formats import flat_table
 from trajstore.ingest.formats.protocol import File, Format, Run
+from trajstore.ingest.formats.ray_tune.results import has_result_json
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.objectives import objective
@@ -68,7 +69,7 @@ class Progress(Format):
         return tables.runs(source, parser, table)
 
     def is_found_in_folder(self, file: File) -> bool:
-        return not ray_tune.has_result_json(file.path) and self._table(file) is not None
+        return not has_result_json(file.path) and self._table(file) is not None
 
     def _table(self, file: File) -> tables.Table | None:
         """Under the usual name one known column is enough, and under another it takes a reward and a step."""
