@@ -39,10 +39,21 @@ def read_sqlite(path: Path) -> list[Part]:
             copy = Path(folder, "copy.db")
             with _translated("Optuna cannot upgrade a copy of the storage", str(copy)):
                 sqlite.copy(path, copy)
+                _unname_checks(copy)
                 was_older = _upgrade(optuna, f"sqlite:///{copy}")
             if not was_older:
                 raise
             return read(f"sqlite:///{copy}")
+
+
+def _unname_checks(copy: Path) -> None:
+    """Optuna's upgrade from before 2.4 drops a column. Alembic keeps the check on it if that has a name, and fails."""
+    with closing(sqlite3.connect(copy, isolation_level=None)) as connection:
+        connection.execute("PRAGMA writable_schema = ON")
+        connection.execute(
+            "UPDATE sqlite_master SET sql = replace(sql, 'CONSTRAINT studydirection CHECK', 'CHECK') "
+            "WHERE name = 'studies'"
+        )
 
 
 def _upgrade(optuna: Any, url: str) -> bool:
