@@ -162,17 +162,15 @@ def test_every_form_of_a_study_keeps_its_metric_names_constraints_and_attributes
     optuna.copy_study(from_study_name="s", from_storage=study._storage, to_storage=f"sqlite:///{tmp_path}/s.db")
     frame = study.trials_dataframe()
     frame.to_csv("s.csv")
+    study.trials_dataframe(multi_index=True).to_csv("two.csv")
     frame.to_parquet("s.parquet")
     frame.to_json("s.jsonl", orient="records", lines=True, date_format="iso")
     expected = [
         ({"c": "a,b"}, {"value_loss": value}, status, {"log": 'one\n"two"'})
         for value, status in [(1.0, "rejected"), (2.0, "rejected"), (study.best_value, "ok")]
     ]
-    for name in ("j.log", "s.db", "s.csv", "s.parquet", "s.jsonl"):
+    for name in ("j.log", "s.db", "s.csv", "two.csv", "s.parquet", "s.jsonl"):
         assert [(row.action, row.metrics, row.status, row.extra["user_attrs"]) for row in read(name)] == expected, name
-    study.trials_dataframe(multi_index=True).to_csv("two.csv")
-    with pytest.raises(TrajstoreError, match="without multi_index=True"):
-        read("two.csv", reward="value")
 
 
 def test_a_monitor_that_was_opened_for_appending_has_no_header():

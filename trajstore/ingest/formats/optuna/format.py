@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trajstore import identity
-from trajstore.ingest.formats.optuna import dataframe, journal, storage
+from trajstore.ingest.formats.optuna import dataframe, journal, repeats, storage
 from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared import sqlite, tables
-from trajstore.ingest.formats.shared.tables import Part
+from trajstore.ingest.formats.shared.tables import Part, TableParser
 from trajstore.ingest.sources import Source
 
 
@@ -47,8 +47,14 @@ class Dataframe(Format):
     priority = 25
 
     def runs(self, file: File) -> list[Run] | None:
-        parser = dataframe.recognise(file.head, file.options) if dataframe.resembles(file.start.lower()) else None
-        return None if parser is None else tables.runs(file.source, parser, parser.table)
+        parser = self._parser(file)
+        return None if parser is None else list(map(repeats.told_apart, tables.runs(file.source, parser, parser.table)))
+
+    def is_found_in_folder(self, file: File) -> bool:
+        return self._parser(file) is not None
+
+    def _parser(self, file: File) -> TableParser | None:
+        return dataframe.recognise(file.head, file.options) if dataframe.resembles(file.start) else None
 
 
 def _studies(file: File, parts: list[Part]) -> list[Run]:

@@ -22,6 +22,7 @@ METRIC_NAMES = "study:metric_names"  # Among a study's system attributes.
 FAIL_REASON = "fail_reason"  # Among a trial's system attributes. Only early versions of Optuna write it themselves.
 _REASONS = (FAIL_REASON, "error", "exception")  # What users call the attribute in which they keep it.
 _STATUSES = {"COMPLETE": "ok", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "running"}
+STATES = (*_STATUSES, "WAITING")
 _EXTRAS = ("state", "user_attrs", "system_attrs", "intermediate_values")
 
 
