@@ -16,7 +16,7 @@ from typing import Any
 import gymnasium
 import minari
 import numpy as np
-from harness import TRAJSTORE, Usage, duration, report, report_speedup, run_process
+from harness import TRAJSTORE, Usage, duration, report, report_growth, report_speedup, run_process, seconds_each
 
 from trajstore import Store
 from trajstore.integrations.gymnasium import RecordEpisodes
@@ -134,8 +134,19 @@ def memory(folder: Path, steps: int) -> None:
         report(work, f"{more.peak_gb:.2f} GB", against, f"{ratio:.2f}x", "≤ 1.25x", ratio <= 1.25)
 
 
+def logging(folder: Path, count: int) -> None:
+    """One call of `log` with a NumPy scalar and a float, beside one bare env step."""
+    observation = np.zeros(4, "float32")
+    with Store(folder) as store:
+        episode = store.episode("played", observation)
+        step = seconds_each(lambda _: episode.step(action=1, reward=1.0, observation=observation), count)
+        log = seconds_each(lambda at: store.log("trained", {"loss": observation[0], "lr": 0.1}, step=at), count)
+    report_growth("Log two values", log, step, "an env step", 1.5)
+
+
 def run(folder: Path, scale: float) -> None:
     memory(folder / "long", int(10_000_000 * scale))
+    logging(folder / "logged", int(500_000 * scale))
     work = "Record a CartPole step"
     figures = compare(lambda: gymnasium.make("CartPole-v1"), int(100_000 * scale), folder / "cartpole")
     report_speedup(f"{work}: overhead", figures[0], figures[2], "Minari's collector", 15)

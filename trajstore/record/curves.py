@@ -48,7 +48,7 @@ class Curves:
                 self._names.add(name := label(name, "a value's name"))
             if type(value) is float:
                 numbers[prefix + name] = value
-            elif isinstance(value, Mapping) and prefix.count("/") < values.MAX_DEPTH:
+            elif hasattr(value, "items") and isinstance(value, Mapping) and prefix.count("/") < values.MAX_DEPTH:
                 self._collect(numbers, value, f"{prefix}{name}/")
             elif value is not None:
                 numbers[prefix + name] = _number(value, prefix + name)
