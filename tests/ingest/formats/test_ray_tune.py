@@ -220,6 +220,11 @@ def test_older_and_sparser_files(name, content, step, action):
     assert (row.step, row.reward, row.action, measured) == (step, 2, action, {"mean_loss": 2})
 
 
+def test_every_printed_tensor_is_a_number():
+    (row,) = read(trial("e/t", {"loss": "tensor(0.9000)", "top5": "tensor(0.5, device='cuda:0')", "tag": "0.10"}))
+    assert (row.reward, row.metrics) == (0.9, {"loss": 0.9, "top5": 0.5, "tag": "0.10"})
+
+
 def test_each_trial_of_an_experiment_is_outlined_once(monkeypatch):
     paths = [trial(f"e/t{number}", {"loss": number}) for number in range(60)]
     outlined, outline = [], experiment._outline

@@ -79,6 +79,8 @@ class Progress(Format):
         table = tables.find(file.head, fits, is_known)
         if table is None:
             return None
+        if isinstance(table, tables.Csv):
+            table.numbers = {name for name in table.names if name.startswith(_GROUPS)}
         columns, options = tables.columns(table, file.head), file.options
         rewards = (options.reward,) if options.reward else _REWARDS[:1] if _STEP in columns else _REWARDS
         has_steps = not set(_STEPS).isdisjoint(columns)

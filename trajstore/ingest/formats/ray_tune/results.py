@@ -12,7 +12,7 @@ from typing import Any
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.tables import Row, Table
-from trajstore.text import csv_records, lines
+from trajstore.text import csv_records, lines, numbers
 
 PARAMS = "params.json"
 FILES = ("result.json", "result.json.gz", "progress.csv", "progress.csv.gz")  # The first that has results counts.
@@ -56,7 +56,7 @@ def find(head: list[bytes], path: Path) -> Table | None:
 
     table = tables.find(head, fits, {*BOOKKEEPING, *REWARDS, "config"}.__contains__)
     if isinstance(table, tables.Csv):
-        table.texts = _IDS
+        table.texts, table.numbers = _IDS, (ITERATION, *REWARDS)
     return table
 
 
@@ -132,7 +132,13 @@ def flat(row: Row, prefix: str = "") -> Row:
 
 def metrics(row: Row) -> Row:
     own = {name: value for name, value in row.items() if name != "config" and not is_config_column(name)}
-    return {name: value for name, value in flat(own).items() if name not in BOOKKEEPING}
+    return {name: _unprinted(value) for name, value in flat(own).items() if name not in BOOKKEEPING}
+
+
+def _unprinted(value: Any) -> Any:
+    """Ray writes a tensor as the text that Python prints for it."""
+    number = numbers.printed_scalar(value) if isinstance(value, str) else None
+    return value if number is None else number
 
 
 def first_metrics(table: Table, head: list[bytes]) -> list[str]:
