@@ -32,10 +32,25 @@ class Header:
         row = cells.split_row(decode(line), self.delimiter, len(self.names))
         return [cell.strip() for cell in row] if self.is_padded else row
 
-    def refuse_repeats(self, line_number: int) -> None:
-        repeated = [name for name, count in Counter(self.names).items() if name and count > 1]
-        if repeated:
-            raise InvalidValueError(f"line {line_number}: the header has the column {repeated[0]!r} twice")
+    def refuse_repeats(self, line_number: int, single: Callable[[str], bool] | None = None) -> None:
+        """Of any name, or only of those that must be `single`."""
+        for name, count in Counter(self.names).items():
+            if name and count > 1 and (single is None or single(name)):
+                raise InvalidValueError(f"line {line_number}: the header has the column {name!r} twice; rename one")
+
+
+def numbered(names: list[str]) -> list[str]:
+    """The names, with `a.1` for a second `a`."""
+    taken, counts, result = set(names), Counter[str](), []
+    for name in names:
+        new = name
+        while name and counts[name] and new in taken:
+            new = f"{name}.{counts[name]}"
+            counts[name] += new in taken
+        counts[name] += 1
+        taken.add(new)
+        result.append(new)
+    return result
 
 
 def read(

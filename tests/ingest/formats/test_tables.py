@@ -140,7 +140,7 @@ def test_parquet_is_read_in_batches_and_damage_is_named():
 
 def test_a_dry_run_names_the_lines_that_would_be_rejected(tmp_path):
     summary, paths = IngestSummary(), [write(tmp_path / "t.csv", "x,y\n1,2\n3\n"), write(tmp_path / "empty.csv", "")]
-    [entry] = dry_run(tmp_path / "store", Request(paths, options=Options("y")), summary)
+    [entry] = dry_run(tmp_path / "store", Request(paths, options=Options("y", None, ("x",), "maximize")), summary)
     assert (entry.rows, entry.bad_lines) == (1, 1)
     assert [notice.message for notice in summary.first_bad_lines] == [
         "line 3: expected 2 cells as in the header, found 1"

@@ -12,19 +12,34 @@ from trajstore.ingest.formats.protocol import File, Format, Run
 
 class Parquet(Format):
     name = "parquet"
-    suffixes = ()  # It is read only if the user names it.
+    suffixes = (".parquet", ".pq")
     priority = 15
 
     def runs(self, file: File) -> list[Run] | None:
         if not (file.start.startswith(b"PAR1") and b"\0" in file.start):
             return None
+        if run := _run(file):
+            return [run]
         from trajstore.ingest.formats.shared import parquet_rows
 
-        head, options = parquet_rows.head(file.path), file.options
-        parser = dataframe.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
-        if parser is None:
-            raise InvalidValueError(flat_table.advice(head, options) or "the Parquet file has too few columns")
-        return [Run(file.source._replace(text=partial(parquet_rows.read, file.path)), parser)]
+        advice = flat_table.advice(parquet_rows.head(file.path), file.options)
+        raise InvalidValueError(advice or "the Parquet file has too few columns")
+
+    def is_found_in_folder(self, file: File) -> bool:
+        """It must have the --reward column."""
+        try:
+            return bool(file.options.reward and file.start.startswith(b"PAR1") and _run(file))
+        except InvalidValueError as error:
+            return isinstance(error, flat_table.MissingColumnError)
 
 
 FORMATS = [Parquet()]
+
+
+def _run(file: File) -> Run | None:
+    from trajstore.ingest.formats.shared import parquet_rows
+
+    head, options = parquet_rows.head(file.path), file.options
+    source = file.source._replace(text=partial(parquet_rows.read, file.path))
+    parser = dataframe.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
+    return Run(source, parser) if parser else None

@@ -150,7 +150,7 @@ class CsvParser(Parser):
 
     def parse(self, lines: list[bytes]) -> Rows:
         records = _bulk(tuple(self._names)).decode(lines) if self._is_plain else [None] * len(lines)
-        return build_rows(lines, records, self.fields)
+        return build_rows(lines, records, self.fields, with_statuses=True)
 
     def fields(self, line: bytes) -> dict[str, Any]:
         row = self._split(line)

@@ -31,7 +31,7 @@ class JsonlParser(Parser):
     traits = (Trait.JOBS, Trait.PREFERRED)
 
     def parse(self, lines: list[bytes]) -> Rows:
-        return build_rows(lines, decode_each(_decode, lines), self.fields)
+        return build_rows(lines, decode_each(_decode, lines), self.fields, with_statuses=True)
 
     def fields(self, line: bytes) -> dict[str, Any]:
         record = parse_json(text.decode(line))

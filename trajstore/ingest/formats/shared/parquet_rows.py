@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,16 @@ import pyarrow.parquet as pq
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
+from trajstore.text.lines import HEAD_LINES, head_of
 
 _BATCH_BYTES = 1 << 20
 _BATCH_ROWS = 1024
 
 
 def head(path: Path) -> list[bytes]:
-    """One line that has every column."""
-    with _opened(path) as (_, names):
-        return [values.JsonWriter().write(dict.fromkeys(names))]
+    """One line that has every column, and then the first rows."""
+    with _opened(path) as (_, names), closing(read(path)) as pieces:
+        return [values.JsonWriter().write(dict.fromkeys(names)), *head_of(pieces)[: HEAD_LINES - 1]]
 
 
 def read(path: Path) -> Generator[bytes]:

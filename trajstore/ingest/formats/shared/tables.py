@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trajstore import credentials, values
+from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser, Run
-from trajstore.ingest.formats.shared import trial_rows
+from trajstore.ingest.formats.shared import statuses, trial_rows
 from trajstore.ingest.sources import Source
 from trajstore.text import cells, csv_header, csv_records, text_cells
 from trajstore.text import lines as text
@@ -152,6 +152,8 @@ def _value(cell: str, name: str) -> object:
     bare = cell.strip()
     if not bare or ("\n" in cell and bare[0] not in "[{") or text_cells.is_text(bare, name):
         return cell
+    if bare.startswith("'-") and text_cells.NUMBER.fullmatch(bare[1:]):
+        bare = bare[1:]  # MLflow's download keeps spreadsheets from taking a negative number for a formula.
     value = _WORDS[bare] if bare in _WORDS else cells.guess_value(bare)
     return cell if isinstance(value, str) else value
 
@@ -160,24 +162,36 @@ Table = JsonLines | Csv
 
 
 def find(
-    head: list[bytes], fits: Callable[[list[str]], bool], known: Callable[[str], bool] | None = None
+    head: list[bytes],
+    fits: Callable[[list[str]], bool],
+    known: Callable[[str], bool] | None = None,
+    *,
+    single: Callable[[str], bool] | None = None,
 ) -> Table | None:
-    """The table whose names fit. A name that is `known` once in lower case is taken in that form."""
+    """The table whose names fit. A name that is `known` once in lower case is taken in that form.
+
+    A repeated name is numbered as pandas does it, unless it must be `single`, as by default the `known` ones must.
+    """
     for index, line in enumerate(head):
         if line.lstrip().startswith(b"{"):
             if (names := [name for row in objects([line]) for name in row]) and fits(names):
                 return JsonLines(names)
             continue
-        if header := csv_header.read(head[index:], partial(_names, known=known), fits):
-            header.refuse_repeats(index + 1)
+        if header := csv_header.read(head[index:], partial(_names, known=known), partial(_fit, fits)):
+            header.refuse_repeats(index + 1, single or known)
             # A line above the header is a title only if it is too narrow to be a row.
             mark, most = header.delimiter.encode(), max(len(header.names) - 1, 1)
             titles = [above for above in head[:index] if above.strip(mark).count(mark) < most]
             padded = any(name != name.strip() for name in header.written)
             below = head[index + 1 + header.line.count(csv_records.BREAK.encode()) : text.HEAD_LINES]
             sample = csv_records.joined(below, header.delimiter, len(header.names))
-            return Csv(header.names, header.delimiter, [*titles, header.line], padded=padded, sample=sample)
+            names = csv_header.numbered(header.names)
+            return Csv(names, header.delimiter, [*titles, header.line], padded=padded, sample=sample)
     return None
+
+
+def _fit(fits: Callable[[list[str]], bool], names: list[str]) -> bool:
+    return fits(csv_header.numbered(names))
 
 
 def runs(source: Source, parser: Parser, table: Table) -> list[Run]:
@@ -255,6 +269,7 @@ class TableParser(Parser):
         self.format, self.direction, self.note, self.traits = format, direction, note, traits
         self.header = repr((format, header)).encode()
         self.fingerprint = table.fingerprint
+        self.sampled = isinstance(table, Csv)  # Whether the file's first lines decide how each line is read.
         self.table, self._trial, self._skip = table, trial, skip
 
     def is_filler(self, line: bytes) -> bool:
@@ -263,11 +278,14 @@ class TableParser(Parser):
     def is_whole(self, line: bytes) -> bool:
         return self.table.is_whole(line)
 
+    def trial(self, line: bytes) -> Trial:
+        return self._trial(self.table.row(line))
+
     def parse(self, lines: list[bytes]) -> Rows:
         trials: dict[bytes, Trial] = {}
 
         def fields(line: bytes) -> Row:
-            trial = trials[line] = self._trial(self.table.row(line))
+            trial = trials[line] = self.trial(line)
             written = trial.reward
             trial.step, trial.reward = self.table.number(trial.step, "step"), self.table.number(written, "reward")
             if trial.reward is not written and trial.reward is not None and isinstance(trial.observation, dict):
@@ -293,7 +311,7 @@ class TableParser(Parser):
         key = self.table.fingerprint(line) if trial.key is None else trial.key.encode(errors="replace")
         facts = {name: getattr(trial, name) for name in ("status", "final", "elapsed_s", "ended_at")}
         if trial.error:
-            facts["error"] = credentials.mask_text(text.printable(trial.error.encode(errors="backslashreplace")))
+            facts["error"] = statuses.stored_error(trial.error)
         facts["final"] &= trial.reward is not None or trial.status != "ok"
         return msgspec.json.encode(
             facts | {"key": blake2b(key, digest_size=12).hexdigest(), "numbered": trial.key is not None}

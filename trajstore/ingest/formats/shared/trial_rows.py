@@ -14,6 +14,7 @@ import msgspec
 from trajstore import credentials, identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
+from trajstore.ingest.formats.shared import statuses
 from trajstore.text import numbers
 from trajstore.text.lines import printable
 
@@ -61,8 +62,14 @@ def decode_each(decode: Callable[[bytes], Any], lines: Iterable[bytes]) -> list[
             return records
 
 
-def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], dict[str, Any]]) -> Rows:
-    """`records` has the bulk decoder's struct for each line, or None where `exact` must read its fields."""
+def build_rows(
+    lines: list[bytes], records: list[Any], exact: Callable[[bytes], dict[str, Any]], *, with_statuses: bool = False
+) -> Rows:
+    """`records` has the bulk decoder's struct for each line, or None where `exact` must read its fields.
+
+    `with_statuses`, a further field such as `status` or `error` can say that the trial did not succeed.
+    """
+    facts: dict[int, bytes] = {}
     bad: dict[int, tuple[str, str]] = {}
     packed: dict[int, bytes] = {}
     extras: list[Any] = [None] * len(lines)
@@ -75,6 +82,9 @@ def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], 
         except InvalidValueError as error:
             records[index], bad[index] = _Record(), (str(error), printable(lines[index]))
             continue
+        if with_statuses and parts["extra"] and (outcome := statuses.outcome(parts["extra"])).status != "ok":
+            error = outcome.error and statuses.stored_error(outcome.error)
+            facts[index] = _to_json({"status": outcome.status, "final": outcome.final, "error": error})
         if unusual := [name for name, part in parts.items() if part is not None and not _is_strict_json(part)]:
             writer = values.JsonWriter()
             for name in unusual:
@@ -99,6 +109,7 @@ def build_rows(lines: list[bytes], records: list[Any], exact: Callable[[bytes], 
         env_params=_text_column(envs, texts["env_params"]) if has_envs else b"",
         env_digest=_digest_column(envs, digests["env_params"]) if has_envs else b"",
         extra=_text_column(extras, texts["extra"]) if any(extras) or texts["extra"] else b"",
+        facts=_text_column([None] * len(lines), facts) if facts else b"",
         exact=packed,
         bad=bad,
     )
