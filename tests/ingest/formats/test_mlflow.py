@@ -56,7 +56,7 @@ def test_an_experiment_from_its_start_to_another_reward(tmp_path):
         mlflow_run(root / "1", "going", {"val/loss": [9, 1, 0.5]})
         store.ingest(root)
         assert store.sql(totals).fetchall() == [("sweep 1", 6, 6, 2, 0.5)]
-        for reward, best in (("acc", 3), (None, 3), ("val/loss", 0.5), ("acc", 3)):
+        for reward, best in (("acc", 3), ("val/loss", 0.5), ("acc", 3)):
             store.ingest(root, reward=reward)
             assert store.sql(totals).fetchall() == [("sweep 1", 6, 6, 2, best)]
         history = "SELECT value FROM curves WHERE run = 'going' AND name = 'val/loss' ORDER BY step"

@@ -40,6 +40,19 @@ def test_a_merged_cell_belongs_to_all_its_rows(tmp_path):
     assert [row["action"].get("lr") for row in read(tmp_path, content, reward="score")[0]] == [0.1, 0.1, None]
 
 
+@pytest.mark.parametrize("total", [["Total", None, 3], [None, "Total", 3]])
+def test_a_total_is_no_trial(tmp_path, total):
+    rows, bad = read(tmp_path, workbook(a=[[None, "x", "score"], [0, 1, 1], [1, 2, 2], total]), reward="score")
+    assert ([row["action"] for row in rows], [number for number, _ in bad]) == ([{"x": 1}, {"x": 2}], [4])
+
+
+def test_the_rows_of_joined_studies_are_told_apart(tmp_path):
+    rows = [["number", "value", "params_x", "state"], [0, 1, 1, "COMPLETE"], [0, 2, 2, "COMPLETE"]]
+    [run] = runs_of(write(tmp_path / "book.xlsx", workbook(a=rows)))
+    assert "all are kept" in run.parser.note
+    assert [row["reward"] for row in rows_of(run)[0]] == [1, 2]
+
+
 def test_a_formula_gives_its_saved_value_or_a_bad_line(tmp_path):
     content = workbook(a=[["x", "score"], [1, "=A2*2"], ["=A2+1", 3]])
     rows, bad = read(tmp_path, edited(content, b"A2*2</f><v />", b"A2*2</f><v>2</v>"), reward="score")

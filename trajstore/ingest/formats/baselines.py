@@ -49,7 +49,7 @@ class Progress(Format):
             # Stores hold such a file as a flat table, so it stays one, with that format's name and hashes.
             if options.params or "progress" not in file.path.name.lower():
                 return None
-            flat.traits, flat.experiment = (*flat.traits, Trait.OVER_TIME), _experiment(file.path)
+            flat.traits, flat.experiment = (Trait.OVER_TIME,), _experiment(file.path)
             return tables.runs(file.source, flat, flat.table)
         columns = tables.columns(table, file.head)
         reward, step = options.reward or _first(_REWARDS, columns), options.step or _first(_STEPS, columns)

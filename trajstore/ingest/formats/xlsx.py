@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import flat_table
-from trajstore.ingest.formats.optuna import dataframe
+from trajstore.ingest.formats.optuna import dataframe, repeats
 from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, json_object
 from trajstore.ingest.options import Options
@@ -70,7 +70,7 @@ class Workbook(Format):
                         ),
                         salt=file.options._replace(direction=None).to_json().encode(),
                     )
-                    runs.append(Run(source, table.parser))
+                    runs.append(repeats.told_apart(Run(source, table.parser)))
                 elif any(value is not None for row in head for value in row):
                     others[title] = head
         if not runs:
@@ -184,15 +184,18 @@ def _names(row: list[Any]) -> list[str]:
 
 def _lines(rows: Iterator[list[Any]], names: list[str], header_row: int) -> Iterator[bytes]:
     write = values.JsonWriter().write
+    unnamed = names.count("")
     is_optunas = {"number", "datetime_start", "datetime_complete"} <= set(names)
     for number, row in enumerate(rows, 1):
         record = {name: value for name, value in zip(names, row, strict=False) if name and value is not None}
+        if labels := [value for value in row[:unnamed] if isinstance(value, str)]:  # That is where pandas puts "mean".
+            record = {"index": labels[0]} | record
         if is_optunas and not isinstance(record.get("duration"), str):
             record.pop("duration", None)  # pandas writes it as a number of days. The two times say the same.
         if unsaved := [value.cell for value in record.values() if isinstance(value, _Unsaved)]:
             record = {_FAULT: f"{unsaved[0]} has a formula without a saved value; open the workbook and save it"}
         is_header = number <= header_row or (names[-1] in row and _names(row) == names)
-        yield write(record) if record and not is_header else b""
+        yield write(record) if record.keys() - {"index"} and not is_header else b""
 
 
 def _find(title: str, head: list[list[Any]], options: Options) -> _Table | None:
@@ -200,7 +203,7 @@ def _find(title: str, head: list[list[Any]], options: Options) -> _Table | None:
     for number, row in enumerate(head, 1):
         names = _names(row)
         columns = [name for name in names if name]
-        if not {options.reward, "reward", "number"}.intersection(chain(columns, map(str.lower, columns))):
+        if not any(name.lower() == "reward" or name == options.reward or "params" in name.lower() for name in columns):
             continue
         lines = [values.JsonWriter().write(dict.fromkeys(columns)), *filter(None, _lines(iter(head), names, number))]
         try:
@@ -211,7 +214,8 @@ def _find(title: str, head: list[list[Any]], options: Options) -> _Table | None:
         except InvalidValueError as error:
             raise InvalidValueError(f"sheet {title!r}, row {number}: {error}") from None
         parser.table = _Cells(columns, title)
-        parser.fingerprint = parser.table.fingerprint
+        if not isinstance(parser, repeats.MarkedParser):  # That one asks whichever table it has.
+            parser.fingerprint = parser.table.fingerprint
         return _Table(parser, names, number)
     return None
 
