@@ -23,6 +23,7 @@ ARGUMENTS = {
     "rescored_steps": f"'*', '{json.dumps(ROLES)}'",
     "sampled_trials": "'*', 3",
     "top_trials": "'*', conditions := ['reward >= 0']",
+    "seed_results": "'*', marks := [2, NULL]",
     "trial_ranges": "'*', 2",
 }
 QUERIES = {
@@ -31,6 +32,12 @@ QUERIES = {
     if name in PUBLIC
 } | {
     "trial_shape": "SELECT length(trial_shape('*')) AS size",  # Its parts come in any order. flat_trials runs it.
+    "own front": "FROM pareto_front('pooled')",
+    "seed_results of a curve": "FROM seed_results('net', metric := 'loss', marks := [3, 6])",
+    **{
+        f"{name} of an experiment": f"FROM {name}('pooled')"
+        for name in ("top_trials", "best_so_far", "configurations", "parameter_importance", "savings", "trial_counts")
+    },
     "typed groups": "SELECT params.tp, avg(results.latency) AS mean, max(params.late) AS late FROM trials GROUP BY ALL",
     "typed filter": "SELECT step, params.big, params.mixed FROM trials WHERE params.late IS NULL AND params.tp > 1",
     "typed top": "FROM trials WHERE run = 'typed' ORDER BY params.late DESC, step LIMIT 4",
@@ -49,6 +56,16 @@ def add_trials(store):
             if i % 6 == 5:
                 store.sql("FROM runs")
     store.retract("typed", 2, reason="a bad node")
+
+
+def add_experiments(store):
+    for seed in range(2):
+        run = store.trajectory(f"pooled/seed{seed}", cache=False)
+        for i in range(4):
+            run.append(action={"tp": i % 2}, reward=i + seed / 3, observation=[], elapsed_s=i)
+        for step in range(5 + 3 * seed):
+            store.log(f"net/seed{seed}", {"loss": 1 / (step + seed + 1), "accuracy": step / 9}, step=step)
+    store.tag("net", driver="570", note="the baseline")
 
 
 def add_episodes(store, folder):
@@ -80,6 +97,7 @@ def both(old_duckdb, tmp_path_factory):
         patch.setattr("trajstore.projection.draft.MAX_ROWS", 5)
         with Store() as store:
             add_trials(store)
+            add_experiments(store)
             add_episodes(store, folder)
             with serving(store) as client:
                 client.post("/start_rollout", {"num_repeat_per_sample": 2})

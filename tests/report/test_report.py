@@ -23,8 +23,10 @@ from pytest import approx
 from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
-from trajstore.report import comparison, model, page, text, wording
-from trajstore.report.question import Question, matching
+from trajstore.query.choice import choose
+from trajstore.query.runs import Run, matching
+from trajstore.report import comparison, draft, model, page, sweeps, text, wording
+from trajstore.report.question import Question
 
 HOSTILE = "</script><img src=x onerror=document.title='hacked'><b>\x1b[31m{{data}}"
 T_975 = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764, 29: 2.0452}
@@ -106,7 +108,7 @@ def test_the_top_and_the_best_so_far_are_those_of_a_plain_scan(runs):
     assert [trial["value"] for trial in runs["long"]["top"]] == sorted(LONG, reverse=True)[:6]
     highest = np.maximum.accumulate([-1, *LONG])
     corners = [(step, value) for step, value in enumerate(LONG, 1) if value > highest[step - 1]]
-    assert runs["long"]["improvements"] == len(corners) <= model.MOST_POINTS
+    assert runs["long"]["improvements"] == len(corners) <= sweeps.MOST_POINTS
     assert [(corner["step"], corner["value"]) for corner in runs["long"]["best_so_far"]] == corners
     assert [trial["step"] for trial in runs["flat"]["top"]] == [1, 2, 3, 4, 5, 6]
 
@@ -189,10 +191,11 @@ def test_escape_codes_stay_text_in_the_terminal(rendered):
 def test_a_large_run_says_what_was_left_out_and_takes_no_more_queries_than_all_runs(engine, monkeypatch):
     queries, real = [], engine.sql
     monkeypatch.setattr(engine, "sql", lambda *query: queries.append(query) or real(*query))
-    monkeypatch.setattr(model, "LARGE_RUN", 1000)
-    monkeypatch.setattr(model, "MOST_POINTS", 10)
+    monkeypatch.setattr(draft, "LARGE_RUN", 1000)
+    monkeypatch.setattr(sweeps, "LARGE_RUN", 1000)
+    monkeypatch.setattr(sweeps, "MOST_POINTS", 10)
     (run,) = (run for run in model.build(engine, Question())["runs"] if run["trials"] == len(LONG))
-    assert len(queries) == 10  # Seven for the sweeps, and three for the sections on other kinds of run.
+    assert len(queries) == 13  # However many runs there are.
     assert (run["configurations"], run["effects"]) == (None, None)
     assert "--details" in run["notes"][0]
     assert len(run["best_so_far"]) == 10
@@ -210,9 +213,11 @@ def test_samples_are_bounded_and_ranges_cover_every_trial(engine, runs):
     assert 800 < samples < 1200
 
 
-def test_runs_are_chosen_by_name_prefix_glob_or_id(runs):
+def test_runs_are_chosen_by_name_prefix_glob_or_id(engine, runs):
     def chosen(pattern):
-        return [run["run"] for run in matching(list(runs.values()), pattern)]
+        ((found, pooled),) = choose(engine, [pattern])
+        assert not pooled
+        return [run.run for run in found]
 
     assert chosen("pa") == chosen("pair/*") == chosen("pair") == ["pair/a", "pair/b"]
     assert chosen("one") == chosen(runs["one"]["run_id"]) == ["one"]
@@ -221,7 +226,7 @@ def test_runs_are_chosen_by_name_prefix_glob_or_id(runs):
 
 
 def test_a_name_that_looks_like_a_glob_is_taken_as_written_first():
-    runs = [{"run_id": "a", "run": "lr[12]/0"}, {"run_id": "b", "run": "lr1"}]
+    runs = [Run("a", "lr[12]/0", "", None, "x", "sweep"), Run("b", "lr1", "", None, "y", "sweep")]
     assert matching(runs, "lr[12]") == runs[:1]
     assert matching(runs, "lr[13]") == runs[1:]
 

@@ -1,11 +1,15 @@
-"""Compares runs with a baseline, trial by trial, using the macro `compare_runs`."""
+"""Compares runs or experiments with a baseline: sweeps trial by trial, and trainings by `progress`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from trajstore.engine import Engine
-from trajstore.errors import NotFoundError
-from trajstore.report.model import RANKING, TRIAL, Draft
-from trajstore.report.question import Question, Record, check_names, matching, sweeps
+from trajstore.errors import InvalidValueError, NotFoundError
+from trajstore.report import notes, progress, selection
+from trajstore.report.draft import NAMES, RANKING, TRIAL, Draft, key, pattern
+from trajstore.report.question import Question, Record, check_names, ids
+from trajstore.report.wording import metric_name
 
 VERDICTS = ("gain", "regression", "same", "only_first", "only_second", "no_result")
 COLUMNS = (
@@ -13,7 +17,7 @@ COLUMNS = (
     *("first_trials", "second_trials", "action", "env_params", "identity"),
 )
 _MATCHED = f"""
-SELECT $runs AS run_id, *, count(*) OVER (PARTITION BY verdict) AS total, row_number() OVER (
+SELECT *, count(*) OVER (PARTITION BY verdict) AS total, row_number() OVER (
     PARTITION BY verdict ORDER BY abs(change) DESC NULLS FIRST, $sign * coalesce(second, first) DESC, identity
 ) AS place
 FROM compare_runs($baseline, $runs, {RANKING})
@@ -26,40 +30,101 @@ SELECT run_id, any_value(
 )
 FROM internal.all_trials WHERE reward_function IS NOT NULL AND list_contains(?, run_id) GROUP BY run_id
 """
+_CONTENTS = {"sweep": "trials", "episodes": "episodes", "curve": "curves", "rollouts": "rollouts"}
 
 
-def compare(engine: Engine, question: Question, limit: int | None) -> Record:
-    """Compare runs with the first, which is the baseline.
+def compare(
+    engine: Engine, question: Question, limit: int | None, by: str | None = None, at: int | None = None
+) -> Record:
+    """Compare runs or experiments with the first, which is the baseline.
 
     At most `limit` trials are listed for each value of the `verdict` column (gain, regression and so on), the largest
-    changes first.
+    changes first. `by` and `at` are for trainings, and make a comparison of curves from one of trials that have some.
     """
-    known = sweeps(engine)
-    groups = [matching(engine, known, pattern) for pattern in question.runs]
-    if len(groups) > 1 and len(groups[0]) > 1:
-        listed = "".join(f"\n  {run['run_id']}  {run['run']}" for run in groups[0][:20])
-        raise NotFoundError(f"the baseline {question.runs[0]!r} matches {len(groups[0])} runs; give one:{listed}")
-    baseline, *others = (run for group in groups for run in group)
-    others = list({run["run_id"]: run for run in others if run is not baseline}.values())
-    if not others:
-        raise NotFoundError(f"a comparison needs two different runs, and only {baseline['run']!r} matches")
-    runs = [baseline, *others]
+    groups = selection.groups(engine, question.runs, question.tags)
+    for name, group in zip(question.runs, groups, strict=False):
+        if not group:
+            raise NotFoundError(f"no run of {name!r} has the tags {' and '.join(question.tags)}")
+    has_trials = [bool(selection.of_kind(group, "sweep")) for group in groups]
+    is_staged = all(selection.is_one_trial(run) for group in groups for run in selection.of_kind(group, "sweep"))
+    if all(has_trials) and by is None and at is None:
+        sides = _sides(question, [selection.of_kind(group, "sweep") for group in groups], of_trials=True)
+        return _sweeps(engine, question, list(map(_subject, sides)), limit)
+    sides = _sides(question, groups, of_trials=False)
+    for side in sides:
+        sweeps = selection.of_kind(side, "sweep")
+        has_training = any(run["kind"] in ("episodes", "curve") for run in side)
+        if not has_training and not (is_staged and len(sweeps) == 1):
+            found = ", ".join(f"{_name(one)!r} has {_CONTENTS[one[0]['kind']]}" for one in sides[:20])
+            raise InvalidValueError(
+                "--by and --at are for episodes and curves; sweeps are compared trial by trial"
+                if all(selection.of_kind(one, "sweep") for one in sides)
+                else f"these cannot be compared: {found}; compare trials with trials, or trainings with trainings"
+            )
+    return progress.compare(engine, question, {_name(side, sides): side for side in sides}, by or "steps", at)
+
+
+def _name(side: Sequence[Record], sides: Sequence[Sequence[Record]] = ()) -> str:
+    """What a side is called. If one of the other `sides` is called the same, its first run's id is added."""
+    is_run = not side[0]["pooled"] and len({run["run"] for run in side}) == 1
+    name = str(side[0]["run" if is_run else "experiment"])
+    return f"{name} ({side[0]['run_id']})" if [_name(other) for other in sides].count(name) > 1 else name
+
+
+def _split(group: list[Record], *, by_run: bool) -> list[list[Record]]:
+    return [[run] for run in group] if by_run else list(selection.by_experiment(group).values())
+
+
+def _sides(question: Question, groups: list[list[Record]], *, of_trials: bool) -> list[list[Record]]:
+    """The runs of each side. Trainings are pooled by experiment, and sweeps if they were named as one.
+
+    A single argument that stands for one experiment compares its runs with each other.
+    """
+    split = [_split(group, by_run=of_trials and not group[0]["pooled"]) for group in groups]
+    if len(groups) == len(split[0]) == 1:
+        runs = [run | {"pooled": False} for run in groups[0]]
+        names = dict.fromkeys(run["run"] for run in runs)
+        split = [
+            _split(runs, by_run=True) if of_trials else [[run for run in runs if run["run"] == name] for name in names]
+        ]
+    if len(groups) > 1 and len(split[0]) > 1:
+        listed = "".join(f"\n  {side[0]['run_id']}  {_name(side)}" for side in split[0][:20])
+        things = "runs" if all(len(side) == 1 for side in split[0]) else "experiments"
+        raise NotFoundError(f"the baseline {question.runs[0]!r} matches {len(split[0])} {things}; give one:{listed}")
+    sides = list({ids(side): side for group in split for side in group}.values())
+    if len(sides) < 2:
+        raise NotFoundError(f"a comparison needs two different runs, and only {_name(sides[0])!r} matches")
+    return sides
+
+
+def _subject(side: Sequence[Record]) -> Record:
+    is_pooled = side[0]["pooled"] and selection.needs_pooling(side)
+    return selection.together(side, "sweep") if is_pooled else selection.alone(side[0])
+
+
+def _sweeps(engine: Engine, question: Question, runs: list[Record], limit: int | None) -> Record:
+    baseline, *others = runs
     check_names(engine, runs, question)
-    direction = question.direction or (baseline["direction"] if question.metric == "reward" else "maximize")
     draft = Draft(engine, question, runs)
-    best = draft.fetch(f"SELECT run_id, value, {TRIAL} FROM top_trials($runs, k := 1, {RANKING})", runs, goal=direction)
+    draft.add_directions()
     for run in runs:
-        run["best"] = next(iter(best[run["run_id"]]), None)
-    rewards = dict(engine.rows(_REWARDS, [[run["run_id"] for run in runs]]))
+        if run["direction"] is None:
+            raise InvalidValueError(
+                f"the runs of {run['run']!r} disagree on which way {question.metric} is better; give --direction"
+            )
+    direction = baseline["direction"]
+    leading = f"SELECT {NAMES}, value, {TRIAL} FROM top_trials($runs, k := 1, {RANKING})"
+    for run in runs:  # One at a time, because two sides may be parts of one experiment.
+        run["best"] = next(iter(draft.fetch(leading, [run], goal=direction)[key(run)]), None)
+    rewards = dict(engine.rows(_REWARDS, [ids(runs).split(",")]))
     sign = 1 if direction == "maximize" else -1
     for run in others:
-        found = draft.fetch(_MATCHED, [run], baseline=baseline["run_id"], goal=direction, sign=sign, limit=limit)
-        rows = found[run["run_id"]]
+        asked = {"metric": question.metric, "goal": direction, "conditions": list(question.conditions)}
+        sides = {"baseline": pattern([baseline]), "runs": pattern([run])}
+        rows = engine.records(_MATCHED, asked | sides | {"sign": sign, "limit": limit}, decoded=True)
         run["counts"] = dict.fromkeys(VERDICTS, 0) | {row["verdict"]: row["total"] for row in rows}
         run["trials"] = [{name: row[name] for name in COLUMNS} for row in rows]
-        run["notes"] = []
-        if question.metric == "reward" and question.direction is None and run["direction"] != direction:
-            run["notes"].append(f"The runs have opposite directions; both are judged by the baseline's: {direction}.")
+        run["notes"] = list(_cautions(baseline, run))
         ours, theirs = rewards.get(baseline["run_id"]), rewards.get(run["run_id"])
         if question.metric == "reward" and ours and theirs and ours != theirs:
             run["notes"].append(
@@ -71,9 +136,23 @@ def compare(engine: Engine, question: Question, limit: int | None) -> Record:
                 "The runs have no trial in common: a match needs the same job, or equal actions and env_params."
             )
     return {
+        "kind": "sweep",
         "metric": question.metric,
         "direction": direction,
+        "direction_assumed": baseline["direction_assumed"],
         "conditions": list(question.conditions),
         "baseline": baseline,
         "runs": others,
     }
+
+
+def _cautions(baseline: Record, run: Record) -> Iterator[str]:
+    ours, theirs = metric_name(baseline), metric_name(run)
+    if baseline["direction_assumed"]:
+        yield notes.assumption(ours, baseline["direction"])
+    if run["direction"] != baseline["direction"]:
+        yield f"The runs have opposite directions; both are judged by the baseline's: {baseline['direction']}."
+    if ours != theirs and "reward" not in (ours, theirs):
+        yield f"Its reward is {theirs} and the baseline's is {ours}; --metric compares one metric instead."
+    if baseline["over_time"] and run["over_time"]:
+        yield "The rows of these runs are stages of one training each; --by steps compares their curves."

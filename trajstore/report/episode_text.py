@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from trajstore.export.text_formats import inert
-from trajstore.report import agents
+from trajstore.report import agents, curves
 from trajstore.report.layout import evenly, heading, table
 from trajstore.report.question import Record
-from trajstore.report.wording import number
+from trajstore.report.wording import labels, members, number
 
 _CURVE_ROWS = 6
 _BAR = 20
@@ -22,16 +22,17 @@ def lines(experiment: Record) -> Iterator[str]:
             yield from ("", *block)
         if more := experiment["omitted"].get(name):
             yield f"  and {more:,} more"
-    if block := list(agents.lines(experiment)):
-        yield from ("", *block)
+    for part in (curves.lines, agents.lines):
+        if block := list(part(experiment)):
+            yield from ("", *block)
 
 
 def _facts(found: Record) -> Iterator[str]:
     endings = [f"{found[name]:,} {name}" for name in ("terminated", "truncated", "unfinished")]
     endings += [f"{found['left_out']:,} left out for a reward that is not finite"] if found["left_out"] else []
     if found["runs"] != [found["experiment"]]:
-        more = ", ..." if len(found["runs"]) > 8 else ""
-        yield f"Runs           {len(found['runs']):,}: {', '.join(found['runs'][:8])}{more}"
+        yield f"Runs           {members(found['runs'])}"
+    yield from (f"{label:<13}  {text}" for label, text in labels(found))
     yield f"Episodes       {found['episodes']:,}: {', '.join(endings)}"
     mean = "" if found["mean_steps"] is None else f", {number(found['mean_steps'])} per finished episode"
     yield f"Steps          {found['steps']:,}{mean}"

@@ -14,18 +14,18 @@ _SECTIONS = {
     "actions": "FROM action_mix($runs)",
     "rejections": "FROM rejected_calls($runs)",
 }
+_FLAT = (
+    *("experiment", "episodes", "terminated", "truncated", "unfinished", "left_out", "steps", "mean_steps"),
+    *("mean_reward", "best_reward", "best_episode", "kind"),
+)
 _MOST_ROWS = 50
 _ORDERS = {"roles": "agent", "actions": "calls DESC, agent, action", "rejections": "calls DESC, agent, action, cause"}
 
 
-def runs(engine: Engine) -> list[Record]:
-    return engine.records("SELECT run, run_id, kind, retracted FROM runs WHERE kind = 'episodes' ORDER BY run, run_id")
-
-
-def experiments(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
-    """One record per experiment. Its `omitted` field counts the rows that were cut from each long section."""
+def experiments(engine: Engine, chosen: Sequence[Record]) -> dict[str, Record]:
+    """The figures of each experiment. Its `omitted` field counts the rows that were cut from each long section."""
     if not chosen:
-        return []
+        return {}
     parameters, names = {"runs": ids(chosen)}, {run["run_id"]: run["run"] for run in chosen}
     found = {row["experiment"]: row for row in engine.records("FROM episode_counts($runs)", parameters)}
     for experiment in found.values():
@@ -42,9 +42,9 @@ def experiments(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
             experiment[name].append(row)
             if (more := row.pop("total", 0) - _MOST_ROWS) > 0:
                 experiment["omitted"][name] = more
-    return list(found.values())
+    return found
 
 
 def summary(experiment: Record) -> Record:
     """An experiment as one flat row."""
-    return {name: value for name, value in experiment.items() if not isinstance(value, list | dict)}
+    return {name: experiment[name] for name in _FLAT}

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from trajstore.events import Trait
 from trajstore.report.question import Record
-from trajstore.report.wording import number, settings
+from trajstore.report.wording import metric_name, number, settings
 
 _CONFIG = "run `trajstore ingest PATH --config DIR` with CloudAI's configuration folder"
 
 
 def missing(run: Record, traits: str | None) -> Iterator[str]:
-    """Nothing for another tool's results, to which none of these can be added."""
+    """Nothing for another tool's results, to which none of these can be added, or for an experiment."""
     found = run["savings"]
-    if not run["trials"] or (traits is not None and Trait.JOBS not in traits):
+    if not run["trials"] or run["run_id"] is None or (traits is not None and Trait.JOBS not in traits):
         return
     lacking = [
         name
@@ -33,16 +33,46 @@ def missing(run: Record, traits: str | None) -> Iterator[str]:
         yield f"Money saved needs a price for {found['gpu']}: give --gpu-price NAME=USD."
 
 
-def cautions(run: Record, traits: str | None) -> Iterator[str]:
+def assumption(name: str, direction: str) -> str:
+    better, other = ("Lower", "maximize") if direction == "minimize" else ("Higher", "minimize")
+    return f"{better} {name} is assumed to be better, going by its name; --direction {other} changes that."
+
+
+def _objectives(run: Record) -> Iterator[str]:
+    if run["direction"] is None:
+        yield (
+            f"Its runs disagree on whether a higher or a lower {run['metric']} is better, so no trial is the best; "
+            "--direction decides that, and --metric ranks by something else."
+        )
+    elif run["direction_assumed"] and metric_name(run) != "reward":
+        yield assumption(metric_name(run), run["direction"])
+    if run["direction"] and run["objectives"] is None and run["metric"] == "reward":
+        yield "Its runs have different objectives, so their rewards may not be comparable; --metric names one to use."
+    if (pareto := run["pareto"]) and pareto["assumed"]:
+        goals = [
+            f"{goal['name']}:{goal['direction'][:3]}"
+            for goal in pareto["objectives"]
+            if goal["name"] in pareto["assumed"]
+        ]
+        yield f"The front assumes {' and '.join(goals)}, going by the name; :min or :max in --pareto changes that."
+    if len(run["objectives"] or ()) > 1 and run["metric"] == "reward" and run["best"]:
+        yield (
+            f"There are {len(run['objectives'])} objectives. The best is by the first, {metric_name(run)}; "
+            "--metric ranks by another."
+        )
+
+
+def cautions(run: Record) -> Iterator[str]:
+    yield from _objectives(run)
     if not run["trials"]:
-        yield "The run has no trials yet."
-    elif run["best"] is None:
+        yield f"The {'run' if run['run_id'] else 'experiment'} has no trials yet."
+    elif run["direction"] and run["best"] is None:
         yield f"No trial can be ranked: none is ok, has a number for {run['metric']} and meets every condition."
+    if run["over_time"] and run["trials"]:
+        ranked = f" The experiment {run['experiment']} counts only the last." if run["kind"] == "sweep" else ""
+        yield f"These rows are stages of one training run, not repeats or separate trials.{ranked}"
     leaders = run["configurations"]
     if not leaders or not run["has_repeats"]:
-        return
-    if traits and Trait.OVER_TIME in traits:
-        yield "These rows are stages of one training run, not repeats, so the intervals say nothing about its noise."
         return
     first = leaders[0]
     if run["best"] and not first["has_best_trial"]:

@@ -16,8 +16,9 @@ from pathlib import Path
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert, strict_json
-from trajstore.report import LARGE_RUN, model, wording
-from trajstore.report.model import RANKING, Draft
+from trajstore.report import LARGE_RUN, charted_curves, model, sweeps, wording
+from trajstore.report.draft import NAMES, RANKING, TRIAL, Draft, key
+from trajstore.report.layout import evenly
 from trajstore.report.question import Question, Record
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -28,23 +29,29 @@ _RANGES = 200
 _LONGEST_CELL = 200
 
 
-def render(engine: Engine, question: Question) -> tuple[Record, str]:
-    """The report and its page."""
+def render(engine: Engine, question: Question, *, every_run: bool = True) -> tuple[Record, str]:
+    """The report, as `model.build` gives it, and its page."""
     library = _chart_library()
-    report = model.build(engine, question, sampling=True)
-    runs = [dict(run) for run in report["runs"]]
+    report = model.build(engine, question, sampling=True, every_run=every_run)
+    runs = [run | {"key": key(run)} for run in model.shown_sweeps(report)]
+    trainings = [
+        entry | {"labels": wording.labels(entry)}
+        for entry in report["experiments"]
+        if entry["kind"] in ("episodes", "curve") or (entry["kind"] == "rollouts" and entry["curves"])
+    ]
     draft = Draft(engine, question, runs)
     _add_trials(draft)
     _add_default_fronts(draft)
+    charted_curves.add(engine, runs + trainings)
     for run in runs:
         _add_wording(run)
         run["effects_sampled"] = question.details is None and run["trials"] > LARGE_RUN
     parts = {
         "style": _asset("page.css"),
         "script": "\n".join(
-            map(_asset, ("elements.js", "charts.js", "agents.js", "episodes.js", "rollouts.js", "page.js"))
+            map(_asset, ("elements.js", "charts.js", "agents.js", "curves.js", "episodes.js", "rollouts.js", "page.js"))
         ),
-        "data": _packed(strict_json(report | {"runs": runs}).encode()),
+        "data": _packed(strict_json(report | {"runs": runs, "experiments": trainings}).encode()),
         "library": _packed(library),
     }
     return report, re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _asset("page.html"))
@@ -74,25 +81,29 @@ def _add_trials(draft: Draft) -> None:
     over all its trials.
     """
     size = max(min(_POINTS_PER_RUN, _POINTS_PER_PAGE // max(len(draft.runs), 1)), _FEWEST_POINTS)
+    for run in draft.runs:
+        if run["pareto"] and run["pareto"]["front"]:
+            run["pareto"] = run["pareto"] | {"front": evenly(run["pareto"]["front"], sweeps.MOST_POINTS)}
     named = [
         trial["trial_id"] for run in draft.runs for trial in (*run["top"], *(run["pareto"] or {}).get("front", ()))
     ]
     points = draft.fetch(
-        f"SELECT run_id, value, ranked, status, cached, retracted, extra, observation, {model.TRIAL} "
-        f"FROM sampled_trials($runs, $size, {RANKING}, keep := $named) ORDER BY attempt, position",
+        f"SELECT {NAMES}, value, ranked, status, cached, retracted, extra, observation, {TRIAL} "
+        f"FROM sampled_trials($runs, $size, {RANKING}, keep := $named) ORDER BY run, attempt, position",
         draft.runs,
         size=size,
         named=named,
     )
     ranges = draft.fetch(
         "FROM trial_ranges($runs, $count, metric := $metric, conditions := $conditions)",
-        [run for run in draft.runs if run["trials"] > size],
+        [run for run in draft.runs if run["trials"] > size and not run.get("runs_are_trials")],
         count=min(_RANGES, size // 2),
     )
     for run in draft.runs:
         # As text, so that the page parses only the trials of the run it shows.
-        run["points_json"] = json.dumps(list(map(_point, points[run["run_id"]])), allow_nan=False)
-        run["ranges"] = ranges[run["run_id"]]
+        run["points_json"] = json.dumps(list(map(_point, points[key(run)])), allow_nan=False)
+        run["sample"] = [(trial.get("run_id", run["run_id"]), trial["step"]) for trial in points[key(run)]]
+        run["ranges"] = ranges[key(run)]
 
 
 def _point(trial: Record) -> Record:
@@ -115,17 +126,18 @@ def _cell(value: object) -> str:
 
 
 def _add_default_fronts(draft: Draft) -> None:
-    """Without `--pareto`, add a Pareto front of the ranking metric against `elapsed_s`.
+    """Give a run that has no Pareto front one of the ranking metric against `elapsed_s`.
 
-    The directions of other metrics are not stored, but a shorter job is always better.
+    A training's last row has only the time of its last stage, so an experiment of trainings gets none.
     """
     metric = draft.question.metric
     if draft.question.pareto or metric == "elapsed_s":
         return
     timed = [run for run in draft.detailed() if run["savings"]["observed_runtime_sec"] is not None]
+    timed = [run for run in timed if run["pareto"] is None and not run.get("runs_are_trials")]
     for direction in ("maximize", "minimize"):
         runs = [run for run in timed if run["direction"] == direction]
-        model.add_fronts(draft, runs, ["elapsed_s:min", f"{metric}:{direction[:3]}"])
+        sweeps.add_fronts(draft, runs, ["elapsed_s:min", f"{metric}:{direction[:3]}"])
 
 
 def _add_wording(run: Record) -> None:
@@ -134,6 +146,9 @@ def _add_wording(run: Record) -> None:
     if run["has_repeats"] and not run["configurations"][0]["has_best_trial"]:
         choices.insert(0, ("Best on average", run["configurations"][0]["action"]))
     run["text"] = {
+        "metric": wording.metric_name(run),
+        "labels": wording.labels(run),
+        "failures": [(wording.settings(row["action"]), wording.cause(row["error"])) for row in run["failures"]],
         "counts": wording.counts(run),
         "savings": wording.savings(run),
         "saved_time": wording.duration(found["saved_time_sec"]),

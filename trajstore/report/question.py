@@ -9,8 +9,7 @@ from typing import Any
 
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
-from trajstore.query.runs import all_runs, suggestion
-from trajstore.query.runs import matching as matching_runs
+from trajstore.query.runs import suggestion
 
 Record = dict[str, Any]
 CONDITION = re.compile(r"\s*([^<>=!\s].*?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*?)\s*")
@@ -25,6 +24,7 @@ FROM (
     LIMIT 1000
 )
 """
+_CURVE_NAMES = "SELECT DISTINCT name FROM curves SEMI JOIN internal.chosen_runs($runs) USING (run_id) ORDER BY name"
 
 
 @dataclass(frozen=True)
@@ -37,48 +37,30 @@ class Question:
     pareto: Sequence[str] = ()
     prices: Mapping[str, float] = field(default_factory=dict)
     details: bool | None = None  # None means details for small runs only.
+    tags: Sequence[str] = ()
 
     def names(self) -> list[str]:
         """The names of the metrics and parameters that the options refer to."""
         compared = [match[1] for text in self.conditions if (match := CONDITION.fullmatch(text))]
-        return [self.metric, *compared, *(objective(goal)[0] for goal in self.pareto)]
+        return [self.metric, *compared, *(re.sub(r":(min|max)$", "", goal) for goal in self.pareto)]
 
 
-def objective(goal: str) -> tuple[str, str]:
-    """The name and direction in `NAME`, `NAME:min` or `NAME:max`."""
-    return re.sub(r":(min|max)$", "", goal), "minimize" if goal.endswith(":min") else "maximize"
-
-
-def ids(runs: Sequence[Record]) -> str:
-    """The run pattern that makes the SQL macros select exactly these runs."""
-    return ",".join(run["run_id"] for run in runs)
-
-
-def sweeps(engine: Engine) -> list[Record]:
-    return engine.records(
-        "SELECT run, run_id, direction, count(*) OVER (PARTITION BY run) > 1 AS name_is_shared "
-        "FROM runs WHERE kind = 'sweep' ORDER BY run, run_id"
-    )
-
-
-def matching(engine: Engine, runs: Sequence[Record], pattern: str) -> list[Record]:
-    by_id = {run["run_id"]: run for run in runs}
-    return [
-        by_id[run.run_id] for run in matching_runs([run for run in all_runs(engine) if run.run_id in by_id], pattern)
-    ]
+def ids(subjects: Sequence[Record]) -> str:
+    """The pattern that makes the SQL macros select exactly the runs of these runs or experiments."""
+    return ",".join(run_id for subject in subjects for run_id in subject.get("run_ids") or [subject["run_id"]])
 
 
 def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> None:
-    """Reject a metric or parameter name that no trial has, since it would silently rank nothing.
+    """Reject a metric or parameter name that no trial and no curve has, since it would silently rank nothing.
 
     All trials are read only if the name is not found in the first 1,000.
     """
     unknown = [name for name in question.names() if name not in _ALWAYS_KNOWN]
     known: list[str] = []
-    for query in (_FIRST_NAMES, "SELECT name FROM trial_fields($runs)"):
+    for query in (_FIRST_NAMES, _CURVE_NAMES, "SELECT name FROM trial_fields($runs)"):
         if not unknown:
             return
-        known = [name for (name,) in engine.rows(query, {"runs": ids(runs)})]
+        known += [name for (name,) in engine.rows(query, {"runs": ids(runs)})]
         unknown = [name for name in unknown if name not in known]
     if unknown and known:
         known = list(dict.fromkeys([*_ALWAYS_KNOWN, *known]))

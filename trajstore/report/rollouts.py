@@ -26,12 +26,6 @@ _GROUPS = """
 _VERSION_COLUMNS = ("weight_version", "items", "mean_reward", "reward_stddev", "share_filtered", "mean_staleness")
 
 
-def runs(engine: Engine) -> list[Record]:
-    return engine.records(
-        "SELECT run, run_id, kind FROM internal.recorded_runs WHERE kind = 'rollouts' ORDER BY run, run_id"
-    )
-
-
 def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
     found: dict[str, Record] = {run["run_id"]: {**run, "versions": [], "outcomes": []} for run in chosen}
     for name, query in (("versions", _VERSIONS), ("outcomes", _GROUPS)) if found else ():

@@ -5,24 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from trajstore.export.text_formats import inert
-from trajstore.report import agents, episode_text, rollouts, wording
-from trajstore.report.layout import apart, heading, table
-from trajstore.report.model import METHODS
+from trajstore.report import agents, curves, episode_text, model, progress, rollouts, wording
+from trajstore.report.layout import apart, evenly, heading, table
 from trajstore.report.question import Record
+from trajstore.report.selection import of_kind
+from trajstore.report.sweeps import METHODS, MOST_POINTS
 from trajstore.report.wording import fixed, number, settings
 
 _CORNERS = 6
 _PARAMETERS = 12
 _BAR = 10
+_LONG_CONFIGURATION = 80
+_LONGEST_METRICS = 2000
 
 
 def report_lines(report: Record) -> Iterator[str]:
-    runs = report["runs"]
+    runs, experiments = model.shown_sweeps(report), report["experiments"]
     return apart(
         [
             *(_run_lines(run, report["conditions"]) for run in runs),
             _all_runs(runs),
-            *map(episode_text.lines, report["experiments"]),
+            *map(episode_text.lines, of_kind(experiments, "episodes")),
+            *map(_curve_lines, of_kind(experiments, "curve")),
+            *(_curve_lines(entry) for entry in of_kind(experiments, "rollouts") if entry["curves"]),
             *map(rollouts.lines, report["buffers"]),
         ]
     )
@@ -33,9 +38,21 @@ def _run_lines(run: Record, conditions: Sequence[str]) -> Iterator[str]:
     yield from map(inert, apart([_facts(run, conditions), *(section(run) for section in SECTIONS)]))
 
 
+def _curve_lines(entry: Record) -> Iterator[str]:
+    facts = [] if entry["runs"] == [entry["experiment"]] else [("Runs", wording.members(entry["runs"]))]
+    facts += wording.labels(entry) + [("Retracted", "yes")] * entry["retracted"]
+    empty = "It has no values yet." if entry["metric"] == "reward" else f"It has no curve named {entry['metric']}."
+    yield from heading(entry["experiment"])
+    yield from map(inert, apart([_labelled(facts), list(curves.lines(entry)) or [empty], agents.lines(entry)]))
+
+
+def _labelled(facts: Sequence[tuple[str, str]]) -> Iterator[str]:
+    return (f"{label:<13}  {text}" for label, text in facts)
+
+
 def _all_runs(runs: Sequence[Record]) -> Iterator[str]:
     if len(runs) > 1:
-        yield f"All {len(runs):,} runs"
+        yield f"All {len(runs):,} {'runs' if all(run['run_id'] for run in runs) else 'sweeps'}"
         yield from table([">trials", ">failed", ">best", ">step", ">saved", "run"], map(_overview, runs))
 
 
@@ -50,26 +67,72 @@ def _tried(trial: Record) -> str:
 
 
 def _facts(run: Record, conditions: Sequence[str]) -> Iterator[str]:
-    facts = [("Trials", f"{run['trials']:,}: {wording.counts(run)}")]
+    facts = [("Stages" if run["over_time"] else "Trials", f"{run['trials']:,}: {wording.counts(run)}")]
+    if run["run_id"] is None and not run["runs_are_trials"]:
+        facts.insert(0, ("Runs", wording.members(run["runs"])))
+    facts += wording.labels(run)
+    if (goals := run["objectives"]) and (goals[1:] or goals[0]["name"] != "reward"):
+        named = ", ".join(f"{goal['name']} ({goal['direction']})" for goal in goals)
+        facts.append(("Objectives", f"{named}; the first is the reward") if goals[1:] else ("Reward", named))
     if conditions:
         facts.append(("Where", " and ".join(conditions)))
     if best := run["best"]:
-        facts.append(("Best", f"{run['metric']} {number(best['value'])} at step {best['step']} ({run['direction']})"))
+        facts.append(("Best", f"{run['metric']} {number(best['value'])} {_place(run, best)} ({run['direction']})"))
         facts.append(("Configuration", _tried(best)))
         if best["metrics"]:
-            facts.append(("Metrics", settings(best["metrics"])))
-        corners = [f"{number(corner['value'])} (step {corner['step']})" for corner in run["best_so_far"]]
+            facts.append(("Metrics", wording.shortened(settings(best["metrics"]), _LONGEST_METRICS)))
+        corners = [f"{number(corner['value'])} ({_turn(run, corner)})" for corner in run["best_so_far"]]
         if len(corners) > _CORNERS:
             corners[1 : 2 - _CORNERS] = [f"{run['improvements'] - _CORNERS + 1:,} more"]
         facts.append(("Best so far", " -> ".join(corners)))
-    return (f"{label:<13}  {text}" for label, text in facts + wording.savings(run))
+    return _labelled(facts + wording.savings(run))
+
+
+def _place(run: Record, trial: Record) -> str:
+    if "run" not in trial:
+        return f"at step {trial['step']}"
+    return f"in {trial['run']}" if run["runs_are_trials"] else f"at step {trial['step']} of {trial['run']}"
+
+
+def _turn(run: Record, trial: Record) -> str:
+    if "run" not in trial:
+        return f"step {trial['step']}"
+    if run["runs_are_trials"]:
+        return f"trial {run['run_ids'].index(trial['run_id']) + 1}"
+    return f"{trial['run']}, step {trial['step']}"
+
+
+def _trials(columns: Sequence[str], trials: Sequence[Record], cells: Callable[[Record], list[str]]) -> Iterator[str]:
+    """A table that ends with each trial's configuration and, in an experiment, its run.
+
+    An experiment's long configurations are cut down to the parameters in which these trials differ.
+    """
+    named = ["run"] if trials and "run" in trials[0] else []
+    title = "configuration"
+    if named and trials[1:] and max(len(_tried(trial)) for trial in trials) > _LONG_CONFIGURATION:
+        pairs = [{settings({name: value}): (name, value) for name, value in one["action"].items()} for one in trials]
+        common = set(pairs[0]).intersection(*pairs)
+        actions = [dict(pair for text, pair in own.items() if text not in common) for own in pairs]
+        trials = [trial | {"action": action} for trial, action in zip(trials, actions, strict=True)]
+        title = "where they differ"
+    rows = ([*cells(trial), _tried(trial), *(trial[name] for name in named)] for trial in trials)
+    return table([*columns, title, *named], rows)
 
 
 def _top(run: Record) -> Iterator[str]:
-    if len(run["top"]) > 1:
+    if len(run["top"]) > 1 and not run["over_time"]:
         yield f"Top {len(run['top'])} trials"
-        rows = ([str(row["rank"]), str(row["step"]), number(row["value"]), _tried(row)] for row in run["top"])
-        yield from table([">#", ">step", f">{run['metric']}", "configuration"], rows)
+        columns = [">#", ">step", f">{run['metric']}"]
+        yield from _trials(columns, run["top"], lambda row: [str(row["rank"]), str(row["step"]), number(row["value"])])
+
+
+def _failures(run: Record) -> Iterator[str]:
+    if failures := run["failures"]:
+        total = run["counts"]["failed"]
+        yield "Failed trials" + (f" ({len(failures):,} of {total:,})" if total > len(failures) else "")
+        for trial in failures:
+            yield f"  {_place(run, trial).split(' ', 1)[1]}: {_tried(trial)}"
+            yield f"    {wording.cause(trial['error'])}"
 
 
 def _configurations(run: Record) -> Iterator[str]:
@@ -82,7 +145,7 @@ def _configurations(run: Record) -> Iterator[str]:
         [
             *(f"{row[name]:,}" for name in ("rank", "samples", "failures")),
             *(number(row[name]) for name in ("mean", "stddev")),
-            wording.UNKNOWN if row["ci_low"] is None else f"{number(row['ci_low'])} to {number(row['ci_high'])}",
+            wording.interval(row),
             settings(row["action"]),
         ]
         for row in run["configurations"]
@@ -112,11 +175,11 @@ def _parameters(run: Record) -> Iterator[str]:
 
 def _pareto(run: Record) -> Iterator[str]:
     if pareto := run["pareto"]:
-        shown = f", {len(pareto['front']):,} shown" if len(pareto["front"]) < pareto["size"] else ""
+        front = evenly(pareto["front"], MOST_POINTS) if pareto["front"] else []
+        shown = f", {len(front):,} shown" if len(front) < pareto["size"] else ""
         yield f"Pareto front ({pareto['size']:,} of {run['trials']:,} trials{shown})"
         names = [f">{goal['name']} ({goal['direction'][:3]})" for goal in pareto["objectives"]]
-        rows = ([str(row["step"]), *map(number, row["objectives"]), _tried(row)] for row in pareto["front"])
-        yield from table([">step", *names, "configuration"], rows)
+        yield from _trials([">step", *names], front, lambda row: [str(row["step"]), *map(number, row["objectives"])])
 
 
 def _notes(run: Record) -> Iterator[str]:
@@ -126,9 +189,11 @@ def _notes(run: Record) -> Iterator[str]:
 
 SECTIONS: tuple[Callable[[Record], Iterator[str]], ...] = (
     _top,
+    _failures,
     _configurations,
     _parameters,
     _pareto,
+    curves.lines,
     agents.lines,
     _notes,
 )
@@ -144,15 +209,17 @@ _VERDICT_TITLES = {
 
 
 def comparison_lines(comparison: Record) -> Iterator[str]:
-    return map(inert, apart(_pair(comparison, run) for run in comparison["runs"]))
+    pair = _pair if comparison["kind"] == "sweep" else progress.lines
+    return map(inert, apart(pair(comparison, run) for run in comparison["runs"]))
 
 
 def _pair(comparison: Record, run: Record) -> Iterator[str]:
     for label, side in (("A", comparison["baseline"]), ("B", run)):
         best = side["best"]
         yield f"{label}  {side['run']}"
+        yield from (f"   {name.lower()}: {text}" for name, text in wording.labels(side))
         yield (
-            f"   best {number(best['value'])} at step {best['step']}: {_tried(best)}" if best else "   no ranked trial"
+            f"   best {number(best['value'])} {_place(side, best)}: {_tried(best)}" if best else "   no ranked trial"
         )
     where = "".join(f", {condition}" for condition in comparison["conditions"])
     counts = ", ".join(f"{_VERDICT_TITLES[verdict]} {count:,}" for verdict, count in run["counts"].items() if count)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trajstore.export.text_formats import as_text, strict_json
@@ -19,6 +19,14 @@ def number(value: float | None) -> str:
     if not math.isfinite(value):
         return as_text(value)
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
+
+
+def interval(row: Mapping[str, Any]) -> str:
+    return UNKNOWN if row["ci_low"] is None else f"{number(row['ci_low'])} to {number(row['ci_high'])}"
+
+
+def members(names: Sequence[str], most: int = 8) -> str:
+    return f"{len(names):,}: {', '.join(names[:most])}{', ...' if len(names) > most else ''}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -52,6 +60,29 @@ def settings(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={setting(value)}" for name, value in values.items()) or "{}"
 
 
+def metric_name(run: Mapping[str, Any]) -> str:
+    """What a run is ranked by. The reward goes by the name of the objective that it is."""
+    return str(run["objectives"][0]["name"] if run["metric"] == "reward" and run["objectives"] else run["metric"])
+
+
+def labels(subject: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The tags and the note of a run or an experiment, with their labels."""
+    tags = " ".join(f"{name}={shortened(setting(value), 60)}" for name, value in subject["tags"].items())
+    return [(label, text) for label, text in (("Tags", shortened(tags, 600)), ("Note", subject["note"])) if text]
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def cause(error: str | None) -> str:
+    """An error in one line. That of a traceback is its last."""
+    if error is None:
+        return "no error was recorded"
+    lines = error.strip().splitlines() or [""]
+    return shortened(lines[-1 if "Traceback" in error or 'File "' in error else 0].strip(), 200)
+
+
 def counts(run: Mapping[str, Any]) -> str:
     """A run's trial counts as text. Ok, failed, rejected and cached are always shown, the others only if nonzero."""
     always = {"ok": "ok", "failed": "failed", "rejected": "rejected", "cached": "cached"}
@@ -62,6 +93,8 @@ def counts(run: Mapping[str, Any]) -> str:
         "excluded": "outside the conditions",
     }
     found = run["counts"]
+    ended = sum(found[status] for status in ("ok", "failed", "rejected", "pruned"))
+    found, rare = found | {"running": run["trials"] - ended}, {"running": "running"} | rare
     return ", ".join(f"{found[key]:,} {text}" for key, text in (always | rare).items() if key in always or found[key])
 
 

@@ -33,9 +33,15 @@ function chart(height, traces, layout) {
   return place;
 }
 
+// Only the trials of an experiment name their run.
+function placeOf(run, trial) {
+  if (trial.run == null) return `step ${trial.step}`;
+  return run.runs_are_trials ? trial.run : `step ${trial.step} of ${trial.run}`;
+}
+
 function hover(run, point) {
   const pairs = [...point.action, ...point.env_params].slice(0, 20).map(([name, text]) => `${name} = ${text}`);
-  const head = `step ${point.step}, ${point.status}: ${run.metric} ${figure(point.value) || "missing"}`;
+  const head = `${placeOf(run, point)}, ${point.status}: ${run.text.metric} ${figure(point.value) || "missing"}`;
   return [head, ...pairs].map((line) => label(line, 90)).join("<br>");
 }
 
@@ -44,20 +50,25 @@ function markers(run, name, points, x, y, marker, more) {
   return { name, mode: "markers", x: points.map(x), y: points.map(y), hovertext, hoverinfo: "text", marker, ...more };
 }
 
-// The x axis: step numbers, gaps included, if they always increase. Otherwise each trial's number within the run.
+// The x axis: step numbers, gaps included, if they always increase. Otherwise each trial's number within the run or the
+// experiment, whose runs follow each other.
 function horizontal(run) {
+  const turns = new Map((run.run_ids ?? []).map((id, turn) => [id, turn]));
+  const turn = (trial) => turns.get(trial.run_id) ?? 0;
+  if (run.runs_are_trials) return { x: (trial) => turn(trial) + 1, title: "trial", first: 1, last: turns.size };
   const ends = run.ranges.flatMap((range) =>
-    ["first", "last"].map((end) => ({ attempt: range.attempt, position: range[`${end}_position`], step: range[`${end}_step`] })));
-  const all = [...run.points, ...run.best_so_far, ...ends].sort((a, b) => a.attempt - b.attempt || a.position - b.position);
-  const follows = (a, b) => (a.attempt === b.attempt && a.position === b.position) || a.step < b.step;
+    ["first", "last"].map((end) => ({ ...range, position: range[`${end}_position`], step: range[`${end}_step`] })));
+  const part = (trial) => `${turn(trial)} ${trial.attempt}`;
+  const all = [...run.points, ...run.best_so_far, ...ends].sort((a, b) => turn(a) - turn(b) || a.attempt - b.attempt || a.position - b.position);
+  const follows = (a, b) => (part(a) === part(b) && a.position === b.position) || a.step < b.step;
   const bySteps = all.every((trial, index) => trial.step != null && (!index || follows(all[index - 1], trial)));
   const offsets = new Map();
   let seen = 0;
   for (const trial of all) {
-    if (!offsets.has(trial.attempt)) offsets.set(trial.attempt, seen);
-    seen = offsets.get(trial.attempt) + trial.position + 1;
+    if (!offsets.has(part(trial))) offsets.set(part(trial), seen);
+    seen = offsets.get(part(trial)) + trial.position + 1;
   }
-  const x = (trial) => (bySteps ? trial.step : offsets.get(trial.attempt) + trial.position + 1);
+  const x = (trial) => (bySteps ? trial.step : offsets.get(part(trial)) + trial.position + 1);
   return { x, title: bySteps ? "step" : "trial (step numbers repeat)", first: x(all[0]), last: x(all.at(-1)) };
 }
 
@@ -69,7 +80,8 @@ function progressChart(run) {
   const drawable = ok.filter((point) => finite(point.value));
   const ranked = drawable.filter((point) => point.ranked);
   const corners = run.best_so_far.filter((corner) => finite(corner.value));
-  const middle = (range) => x({ attempt: range.attempt, position: range.first_position, step: range.first_step });
+  const middle = (range) => x({ ...range, position: range.first_position, step: range.first_step });
+  run.ranges.sort((a, b) => middle(a) - middle(b));
   const band = { mode: "lines", x: run.ranges.map(middle), hoverinfo: "x+y", line: { width: 0 } };
   const strip = (name, points, symbol, color) =>
     markers(run, name, points, x, () => 0, { symbol, color, size: size + 1 }, { yaxis: "y2" });
@@ -101,7 +113,7 @@ function progressChart(run) {
   return chart(340, traces.filter((trace) => trace.x.length), {
     showlegend: true,
     xaxis: axis(title, { anchor: unranked.length ? "y2" : "y", ...(last - first < 15 && { dtick: 1 }) }),
-    yaxis: axis(run.metric, { domain: [unranked.length ? 0.1 : 0, 1] }),
+    yaxis: axis(run.text.metric, { domain: [unranked.length ? 0.1 : 0, 1] }),
     yaxis2: { domain: [0, 0.07], visible: false, fixedrange: true },
   });
 }
@@ -157,7 +169,7 @@ function scale(name, numbers) {
 // The points are ordered from worst to best, so that the best lines lie on top.
 function parallelChart(run, points, columns) {
   const dimensions = columns.map((column) => dimension(column.name, points.map(column.value)));
-  dimensions.push(scale(run.metric, points.map((point) => point.value)));
+  dimensions.push(scale(run.text.metric, points.map((point) => point.value)));
   const lines = (indexes, line, opacity) => ({
     mode: "lines", line, opacity, hoverinfo: "text",
     x: indexes.flatMap(() => [...dimensions.keys(), null]),
@@ -193,7 +205,7 @@ function paretoChart(run) {
   const onFront = {
     name: "on the front", mode: objectives.length === 2 ? "lines+markers" : "markers", hoverinfo: "text",
     x: front.map((trial) => trial.objectives[0]), y: front.map((trial) => trial.objectives[1]),
-    hovertext: front.map((trial, index) => `step ${trial.step}<br>${label(run.text.front[index], 120)}`),
+    hovertext: front.map((trial, index) => `${label(placeOf(run, trial), 90)}<br>${label(run.text.front[index], 120)}`),
     marker: { color: GREEN, size: 9 }, line: { color: GREEN, width: 1.5, shape: objectives[0].direction === "minimize" ? "hv" : "vh" },
   };
   const [across, up] = objectives.map((goal) => axis(`${goal.name} (${goal.direction})`));
@@ -211,7 +223,7 @@ function configurationChart(run) {
     error_x: { array: rows.map((row) => (row.ci_high == null ? null : row.ci_high - row.mean)), color: GREY },
   };
   return chart(60 + 24 * rows.length, [means], {
-    xaxis: axis(`mean ${run.metric}`),
+    xaxis: axis(`mean ${run.text.metric}`),
     yaxis: axis("", { tickvals: places, ticktext: rows.map((row) => `#${row.rank}`) }),
   });
 }

@@ -21,6 +21,9 @@ const tile = (title, value, about) =>
   element("div", { className: "tile" }, element("span", { className: "muted" }, title), element("b", {}, value),
     element("span", { className: "muted" }, about));
 
+const ownColumn = (name, key = name) => ({ name, value: (row) => row[key] });
+const labelLines = (labels) => labels.map(([name, text]) => muted(`${name}: ${text}`));
+
 function card(title, size, about, ...content) {
   return element("section", { className: `card ${size}` }, element("h2", {}, title), about && muted(about), ...content);
 }

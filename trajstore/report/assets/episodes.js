@@ -1,9 +1,8 @@
-// The part of the page about runs of episodes: a list of the experiments, and the sections of the chosen one.
+// The part of the page about episodes and curves: a list of the experiments, and the sections of the chosen one.
 
 const ROLE_COLORS = [BLUE, AMBER, GREEN, "#7c3aed", "#0e7490", RED];
 const roleName = (row) => row.agent ?? "agent";
 const roleColor = (found, row) => ROLE_COLORS[found.roles.findIndex((role) => role.agent === row.agent) % ROLE_COLORS.length] ?? GREY;
-const ownColumn = (name, key = name) => ({ name, value: (row) => row[key] });
 const omitted = (found, name) => (found.omitted[name] ? ` ${count(found.omitted[name])} more are not shown.` : "");
 const span = (first, last) => (first === last ? count(first) : `${count(first)}-${count(last)}`);
 
@@ -83,18 +82,35 @@ function rejectionsSection(found) {
     table(columns, found.rejections));
 }
 
+function episodeTiles(found) {
+  const endings = ["terminated", "truncated", "unfinished"].map((name) => `${count(found[name])} ${name}`).join(", ");
+  return [
+    tile("Mean joint reward", figure(found.mean_reward) || "none", found.left_out ? `without ${count(found.left_out)} that are not finite` : "of finished episodes"),
+    tile("Best joint reward", figure(found.best_reward) || "none", found.best_episode ? `in episode ${found.best_episode}` : "no finished episode has one"),
+    tile("Episodes", count(found.episodes), endings),
+    tile("Steps", count(found.steps), found.mean_steps == null ? "" : `${figure(found.mean_steps)} per finished episode`),
+  ];
+}
+
+function curveTiles({ curves }) {
+  const [main] = curves;
+  if (!main) return [tile("Curves", "none", "")];
+  return [
+    tile(`Last ${main.name}`, figure(main.last), main.seeds > 1 ? `mean of ${count(main.seeds)} seeds` : `at step ${count(main.last_step)}`),
+    main.best != null && tile(`Best ${main.name}`, figure(main.best), `at step ${count(main.best_step)} (${main.direction}${main.assumed ? ", assumed" : ""})`),
+    tile("Curves", count(curves.length), `${count(curves.reduce((sum, curve) => sum + curve.points, 0))} points`),
+  ];
+}
+
 async function showExperiment(found, place) {
   for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
-  const endings = ["terminated", "truncated", "unfinished"].map((name) => `${count(found[name])} ${name}`).join(", ");
-  const sections = [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection, agentsSection];
+  const hasEpisodes = found.kind === "episodes";
+  const sections = [...(hasEpisodes ? [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection] : []), curvesSection, agentsSection];
   place.replaceChildren(
     element("h1", {}, found.experiment),
-    muted(`Episodes of ${found.runs.slice(0, 20).join(", ")}${found.runs.length > 20 ? ", …" : ""}`),
-    element("div", { className: "tiles" },
-      tile("Mean joint reward", figure(found.mean_reward) || "none", found.left_out ? `without ${count(found.left_out)} that are not finite` : "of finished episodes"),
-      tile("Best joint reward", figure(found.best_reward) || "none", found.best_episode ? `in episode ${found.best_episode}` : "no finished episode has one"),
-      tile("Episodes", count(found.episodes), endings),
-      tile("Steps", count(found.steps), found.mean_steps == null ? "" : `${figure(found.mean_steps)} per finished episode`)),
+    muted(`${hasEpisodes ? "Episodes" : "Curves"} of ${found.runs.slice(0, 20).join(", ")}${found.runs.length > 20 ? ", …" : ""}`),
+    ...labelLines(found.labels),
+    element("div", { className: "tiles" }, hasEpisodes ? episodeTiles(found) : curveTiles(found)),
     element("div", { className: "grid" }, sections.map((section) => section(found))),
   );
   await Promise.all(undrawn.splice(0).map((draw) => draw()));
@@ -111,10 +127,13 @@ async function showExperiments(experiments, page) {
   const columns = [
     { ...ownColumn("experiment"), show: (found) => element("a", { href: "", onclick: choose(found) }, found.experiment) },
     ownColumn("episodes"), ownColumn("unfinished"), ownColumn("steps"), ownColumn("mean reward", "mean_reward"), ownColumn("best reward", "best_reward"),
-  ];
+    { name: "curves", value: (found) => found.curves.length || null },
+    { name: "main curve", value: (found) => found.curves[0]?.name },
+    { name: "its last value", value: (found) => found.curves[0]?.last },
+  ].filter((column) => experiments.some((found) => column.value(found) != null));
   if (experiments.length > 1) {
-    page.append(card(`${count(experiments.length)} experiments with episodes`, "", "", table(columns, experiments, { searchable: experiments.length > 8 })));
+    page.append(card(`${count(experiments.length)} experiments with episodes or curves`, "", "", table(columns, experiments, { searchable: experiments.length > 8 })));
   }
   page.append(place);
-  await showExperiment(experiments.reduce((largest, one) => (one.episodes > largest.episodes ? one : largest)), place);
+  await showExperiment(experiments.reduce((largest, one) => ((one.episodes ?? 0) > (largest.episodes ?? 0) ? one : largest)), place);
 }

@@ -6,6 +6,7 @@ const MOST_LINES = 400;
 
 const sampleNote = (run, shown = run.points.length) =>
   run.points.length < run.trials ? ` Sampled: ${count(shown)} of ${count(run.trials)} trials, with the best.` : "";
+const anchor = (run) => `#${encodeURIComponent(run.key)}`;
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 function columnsOf(points, part) {
@@ -19,8 +20,8 @@ function columnsOf(points, part) {
 function tiles(run) {
   const { savings, text, best } = run;
   return element("div", { className: "tiles" },
-    tile(`Best ${run.metric}`, best ? figure(best.value) : "none", best ? `at step ${best.step}` : "no trial can be ranked"),
-    tile("Trials", count(run.trials), text.counts),
+    tile(`Best ${text.metric}`, best ? figure(best.value) : "none", best ? `${best.run && run.runs_are_trials ? "in" : "at"} ${placeOf(run, best)}` : "no trial can be ranked"),
+    tile(run.over_time ? "Stages" : "Trials", count(run.trials), text.counts),
     savings.saved_time_sec != null && tile("Time saved", text.saved_time, `against trying all ${count(savings.space_size)} combinations`),
     savings.saved_gpu_hours != null && tile("GPU-hours saved", text.saved_gpu_hours, `on ${savings.nodes} × ${savings.gpus_per_node} GPUs`),
     savings.saved_usd != null && tile("Money saved", text.saved_usd, savings.gpu));
@@ -31,13 +32,13 @@ function progressSection(run) {
   const about = "Trials without a result are marked along the bottom." + sampleNote(run)
     + (run.ranges.length ? " The range, the mean and the failures cover all trials." : "")
     + (run.improvements > run.best_so_far.length ? ` Best so far shows ${run.best_so_far.length} of ${count(run.improvements)} improvements.` : "");
-  return card(`Progress of ${run.metric}`, "most", about, progressChart(run));
+  return card(`Progress of ${run.text.metric}`, "most", about, progressChart(run));
 }
 
 function bestSection(run) {
   const facts = run.text.savings.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
   const choices = run.text.choices.flatMap(([title, text]) => copyable(title, text));
-  return card("Best configuration", "third", choices.length ? "" : "There is none.", choices, element("dl", {}, facts));
+  return card(run.over_time ? "Configuration" : "Best configuration", "third", choices.length ? "" : "There is none.", choices, element("dl", {}, facts));
 }
 
 function importanceSection(run, report) {
@@ -87,6 +88,7 @@ function paretoSection(run) {
 }
 
 function parallelSection(run) {
+  if (run.over_time || !run.direction) return null;
   const ranked = run.points.filter((point) => point.ranked && finite(point.value));
   const sign = run.direction === "maximize" ? 1 : -1;
   const stride = Math.ceil(ranked.length / MOST_LINES);
@@ -102,6 +104,18 @@ function parallelSection(run) {
   return card("Parallel coordinates", "", about, parallelChart(run, points, columns.slice(0, MOST_PARAMETERS).reverse()));
 }
 
+function failuresSection(run) {
+  if (!run.failures.length) return null;
+  const rows = run.failures.map((trial, index) => ({ ...trial, tried: run.text.failures[index][0], cause: run.text.failures[index][1] }));
+  const whole = (row) => element("details", {}, element("summary", {}, row.cause), element("pre", {}, row.error));
+  const columns = [
+    { name: "trial", value: (row) => placeOf(run, row), wraps: true },
+    { ...ownColumn("configuration", "tried"), wraps: true },
+    { ...ownColumn("error", "cause"), wraps: true, show: (row) => ((row.error ?? row.cause).trim() === row.cause ? row.cause : whole(row)) },
+  ];
+  return card("Failed trials", "", rows.length < run.counts.failed ? `${rows.length} of ${count(run.counts.failed)}; --top lists more.` : "", table(columns, rows));
+}
+
 function trialsSection(run) {
   if (!run.points.length) return null;
   const own = (name, key = name) => ({ name, value: (point) => point[key] });
@@ -115,20 +129,20 @@ function trialsSection(run) {
     own("step"), { name: "status", value: status }, own(run.metric, "value"),
     ...[
       own("reward"), ...columnsOf(run.points, "action"), ...columnsOf(run.points, "env_params"),
-      ...columnsOf(run.points, "metrics").map(rounded), own("elapsed_s"),
-    ].filter((column) => column.name !== run.metric && run.points.some((point) => column.value(point) != null)),
+      ...columnsOf(run.points, "metrics").map(rounded), !run.runs_are_trials && own("elapsed_s"), own("run"),
+    ].filter((column) => column && column.name !== run.metric && run.points.some((point) => column.value(point) != null)),
   ];
   const rowClass = (point) => (point.trial_id === run.best?.trial_id ? "chosen" : point.status === "failed" ? "failed" : "");
   return card("Trials", "trials", `Click a heading to sort.${sampleNote(run)}`, table(columns, run.points, { rowClass, searchable: true }));
 }
 
 const SECTIONS = [
-  progressSection, bestSection, importanceSection, effectsSection, configurationsSection, paretoSection, parallelSection, trialsSection,
-  agentsSection,
+  progressSection, bestSection, importanceSection, effectsSection, configurationsSection, paretoSection, parallelSection, failuresSection,
+  curvesSection, trialsSection, agentsSection,
 ];
 
 function runList(runs) {
-  const link = (run) => element("a", { href: `#${run.run_id}` }, run.run + (run.name_is_shared ? ` (${run.run_id})` : ""));
+  const link = (run) => element("a", { href: anchor(run) }, run.run + (run.name_is_shared ? ` (${run.run_id})` : ""));
   const columns = [
     { name: "run", value: (run) => run.run, show: link },
     { name: "trials", value: (run) => run.trials },
@@ -138,22 +152,27 @@ function runList(runs) {
     { name: "time saved", value: (run) => run.savings.saved_time_sec, show: (run) => run.text.saved_time },
     { name: "money saved", value: (run) => run.savings.saved_usd, show: (run) => run.text.saved_usd },
   ];
-  const list = card(`${count(runs.length)} runs`, "runs", "", table(columns, runs, { searchable: runs.length > 8 }));
+  const list = card(`${count(runs.length)} ${runs.every((run) => run.run_id) ? "runs" : "sweeps"}`, "runs", "", table(columns, runs, { searchable: runs.length > 8 }));
   list.querySelector(".scroll").style.maxHeight = "230px";
   return list;
 }
 
 async function showRun(report, place) {
-  const run = report.runs.find((one) => `#${one.run_id}` === location.hash)
+  const run = report.runs.find((one) => anchor(one) === location.hash)
     ?? report.runs.reduce((largest, one) => (one.trials > largest.trials ? one : largest));
   run.points ??= JSON.parse(run.points_json);
-  for (const link of document.querySelectorAll(".runs a")) link.closest("tr").className = link.hash === `#${run.run_id}` ? "chosen" : "";
+  for (const link of document.querySelectorAll(".runs a")) link.closest("tr").className = link.hash === anchor(run) ? "chosen" : "";
   for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
   document.title = `${run.run} · trajstore report`;
   const note = (text) => element("p", { className: "note" }, text);
   place.replaceChildren(
     element("h1", {}, run.run),
-    muted([`Ranked by ${run.metric} (${run.direction})`, ...report.conditions].join(" · ")),
+    muted([
+      run.direction ? `Ranked by ${run.text.metric} (${run.direction}${run.direction_assumed ? ", assumed" : ""})` : "Not ranked",
+      ...(run.run_id ? [] : [`an experiment of ${count(run.runs.length)} run${run.runs.length > 1 ? "s" : ""}`]),
+      ...report.conditions,
+    ].join(" · ")),
+    ...labelLines(run.text.labels),
     tiles(run),
     ...run.notes.map(note),
     element("div", { className: "grid" }, SECTIONS.map((section) => section(run, report))),
@@ -161,7 +180,7 @@ async function showRun(report, place) {
     ...run.missing.map(note),
   );
   await Promise.all(undrawn.splice(0).map((draw) => draw()));
-  document.body.dataset.shown = run.run_id;
+  document.body.dataset.shown = run.key;
 }
 
 async function unpacked(id) {

@@ -1,4 +1,5 @@
--- The trials of two runs, matched by job or else by identity. `first` and `second` are the means of the ranked trials.
+-- The trials of two runs or experiments, matched by job or else by identity. `first` and `second` are the means of the
+-- ranked trials, and both are judged by the first's direction.
 -- The `verdict` describes the second run: gain, regression, same, only_first or only_second. A trial that both runs
 -- tried is a gain or a regression if only one run has a result for it, and no_result if neither has. If two CloudAI
 -- runs differ in reward function or metrics, the second run's rewards are recomputed in the first run's way; where that
@@ -12,8 +13,8 @@ WITH
             if(reward_function IS NULL OR metric <> 'reward', NULL, internal.metrics(observation, metric_names)) AS metrics
         FROM (
             SELECT *, 1 AS side FROM internal.scored(first_run, metric, goal, conditions)
-            UNION ALL
-            SELECT *, 2 FROM internal.scored(second_run, metric, goal, conditions)
+            UNION ALL BY NAME
+            SELECT *, 2 AS side FROM internal.valued(second_run, metric, conditions)
         )
         WHERE NOT repeat AND NOT retracted AND (eligible OR status <> 'ok')
     ),

@@ -1,6 +1,5 @@
--- The episodes of each experiment, by how they ended, with the joint rewards of the finished ones. An experiment is the
--- chosen runs whose names differ only in a part such as `/seed3` or `-seed=3`. `left_out` are finished episodes whose
--- reward is not finite.
+-- The episodes of each experiment, by how they ended, with the joint rewards of the finished ones. Experiments are
+-- as in the view runs. `left_out` are finished episodes whose reward is not finite.
 CREATE MACRO episode_counts(pattern) AS TABLE
 SELECT
     experiment,
@@ -14,7 +13,8 @@ SELECT
     avg(steps) FILTER (finished) AS mean_steps,
     avg(joint_reward) FILTER (finished AND isfinite(joint_reward)) AS mean_reward,
     max(joint_reward) FILTER (finished AND isfinite(joint_reward)) AS best_reward,
-    arg_max(episode_id, (joint_reward, -position)) FILTER (finished AND isfinite(joint_reward)) AS best_episode
+    arg_max(episode_id, (joint_reward, -position, run_id)) FILTER (finished AND isfinite(joint_reward)) AS best_episode
 FROM internal.experiments(pattern) LEFT JOIN episodes USING (run_id)
+WHERE run_kind = 'episodes' OR NOT pooled
 GROUP BY experiment
 ORDER BY experiment

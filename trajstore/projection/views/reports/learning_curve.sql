@@ -1,26 +1,20 @@
 -- Each experiment's joint reward and episode length by episode number, in at most `points` ranges of episodes. Each run
 -- counts as one seed, unless all its episodes have a seed and each seed is used at least twice on average: then each of
 -- those seeds counts separately. `mean`, `lowest`, `highest` and the 95% interval are computed over the per-seed means.
--- Unfinished episodes and rewards that are not finite are left out.
+-- The workers of one training are one seed together. Unfinished episodes and rewards that are not finite are left out.
 CREATE MACRO learning_curve(pattern, points := 100) AS TABLE
 WITH
-    seeded AS (
-        SELECT
-            experiment, run_id, position, steps, joint_reward, finished,
-            if(count(seed) OVER whole = count(*) OVER whole AND 2 * count(DISTINCT seed) OVER whole <= count(*) OVER whole, seed, NULL)
-                AS series
-        FROM episodes JOIN internal.experiments(pattern) USING (run_id)
-        WINDOW whole AS (PARTITION BY run_id)
+    stretches AS (
+        SELECT *, number // (max(number) OVER (PARTITION BY experiment) // greatest(points, 1) + 1) AS stretch
+        FROM internal.seeded_episodes(pattern)
     ),
-    numbered AS (SELECT *, row_number() OVER (PARTITION BY run_id, series ORDER BY position) - 1 AS number FROM seeded),
-    stretches AS (SELECT *, number // (max(number) OVER (PARTITION BY experiment) // greatest(points, 1) + 1) AS stretch FROM numbered),
     per_seed AS (
         SELECT
             experiment, stretch, min(number) AS first_number, max(number) AS last_number, count(*) AS counted,
             avg(joint_reward) AS reward, avg(steps) AS length
         FROM stretches
         WHERE finished AND isfinite(joint_reward)
-        GROUP BY experiment, stretch, run_id, series
+        GROUP BY experiment, stretch, member, series
     )
 SELECT
     experiment,

@@ -1,54 +1,64 @@
--- The ok trials of each chosen run that are not dominated: no other trial is better in one objective and at least as
--- good in all others. An objective is a metric's name followed by :min or :max (the default). `objectives` has their
--- values, in order. Among equal trials, only the earliest is listed.
-CREATE MACRO pareto_front(pattern, goals, conditions := []) AS TABLE
+-- The ok trials of each chosen run or experiment that are not dominated: no other trial is better in one objective and
+-- at least as good in all others. A goal is a metric's name, followed by :min or :max unless its direction is that of
+-- the macro directions. `objectives` has their values, in order. Among equal trials, only the earliest is listed.
+-- Without `goals`, the objectives are the run's own, and equal trials are all listed, as in Optuna's best_trials.
+CREATE MACRO pareto_front(pattern, goals := NULL, conditions := []) AS TABLE
 WITH RECURSIVE
-    points AS MATERIALIZED (
-        SELECT run_id, cost, arg_min(trial, (order_ns, order_within)) AS trial
+    costs AS MATERIALIZED (
         FROM (
             SELECT
-                run_id, trial, order_ns, order_within,
-                list_transform(goals, lambda goal: if(ends_with(goal, ':min'), 1, -1) * TRY_CAST(
-                    internal.field(regexp_replace(goal, ':(min|max)$', ''), reward, elapsed_s, observation, metric_names, action, env_params, extra) AS DOUBLE
+                subject, trial, turn, order_ns, order_within, len(names) AS axis_count,
+                list_transform(names, lambda name, axis: signs[axis] * TRY_CAST(
+                    internal.field(name, reward, elapsed_s, observation, metric_names, action, env_params, extra) AS DOUBLE
                 )) AS cost
-            FROM internal.scored(pattern, 'reward', NULL, conditions)
+            FROM internal.valued(pattern, 'reward', conditions) JOIN internal.axes(pattern, goals) USING (subject)
             WHERE eligible
         )
-        WHERE list_count(cost) = len(goals) AND NOT list_contains(cost, 'nan'::DOUBLE)
-        GROUP BY run_id, cost
+        WHERE list_count(cost) = axis_count AND NOT list_contains(cost, 'nan'::DOUBLE)
+    ),
+    points AS MATERIALIZED (
+        SELECT subject, cost, arg_min(trial, (turn, order_ns, order_within)) AS trial FROM costs GROUP BY subject, cost
     ),
     -- With three or more objectives, the point with the lowest sum of ranks is on the front. Remove that point and all
     -- points that it dominates, and repeat.
     ranks AS MATERIALIZED (
-        SELECT run_id, trial, any_value(cost) AS cost, sum(place) AS total
+        SELECT subject, trial, any_value(cost) AS cost, sum(place) AS total
         FROM (
-            SELECT *, rank() OVER (PARTITION BY run_id, axis ORDER BY cost[axis]) AS place
-            FROM points, range(1, len(goals) + 1) AS axes (axis)
-            WHERE len(goals) > 2
+            SELECT *, rank() OVER (PARTITION BY subject, axis ORDER BY cost[axis]) AS place
+            FROM (SELECT *, unnest(range(1, len(cost) + 1)) AS axis FROM points WHERE len(cost) > 2)
         )
-        GROUP BY run_id, trial
+        GROUP BY subject, trial
     ),
     remaining AS (
-        SELECT run_id, trial, cost, total, arg_min(cost, total) OVER (PARTITION BY run_id) AS leader FROM ranks
+        SELECT subject, trial, cost, total, arg_min(cost, total) OVER (PARTITION BY subject) AS leader FROM ranks
         UNION ALL
-        SELECT run_id, trial, cost, total, arg_min(cost, total) OVER (PARTITION BY run_id)
+        SELECT subject, trial, cost, total, arg_min(cost, total) OVER (PARTITION BY subject)
         FROM remaining
         WHERE list_bool_or(list_transform(cost, lambda own, axis: own < leader[axis]))
     ),
-    front AS (
-        SELECT run_id, trial, cost FROM remaining WHERE cost = leader
+    corners AS MATERIALIZED (
+        SELECT subject, trial, cost FROM remaining WHERE cost = leader
         UNION ALL
-        SELECT run_id, trial, cost FROM points
-        WHERE len(goals) <= 2
+        SELECT subject, trial, cost FROM points
+        WHERE len(cost) <= 2
         QUALIFY coalesce(
             coalesce(cost[2], 0) < min(coalesce(cost[2], 0))
-                OVER (PARTITION BY run_id ORDER BY cost[1], cost[2] ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
+                OVER (PARTITION BY subject ORDER BY cost[1], cost[2] ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
             true
         )
+    ),
+    front AS (
+        FROM corners WHERE goals IS NOT NULL
+        UNION ALL
+        SELECT subject, trial, cost FROM costs SEMI JOIN corners USING (subject, cost) WHERE goals IS NULL
     )
 SELECT
-    list_transform(cost, lambda own, axis: if(ends_with(goals[axis], ':min'), own, -own)) AS objectives,
+    list_transform(cost, lambda own, axis: signs[axis] * own) AS objectives,
     -- include trial_columns
     -- include typed_columns
-FROM internal.typed_records JOIN front USING (run_id, trial)
-ORDER BY run, run_id, cost
+FROM internal.typed_records
+JOIN (
+    SELECT run_id, subject, trial, cost, signs
+    FROM front JOIN internal.axes(pattern, goals) USING (subject) JOIN internal.subjects(pattern) USING (subject)
+) USING (run_id, trial)
+ORDER BY subject, cost, run, run_id, attempt, position

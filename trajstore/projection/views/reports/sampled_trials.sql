@@ -1,10 +1,11 @@
--- A sample of at most k trials of each chosen run, plus the trials whose trial_id is in `keep`, with the columns of
--- scored_trials. Trials are chosen by a hash of their id, so the sample is uniform and the same each time.
+-- A sample of at most k trials of each chosen run or experiment, plus the trials whose trial_id is in `keep`, with the
+-- columns of scored_trials. Trials are chosen by a hash of their id, so the sample is uniform and the same each time.
 CREATE MACRO sampled_trials(pattern, k, metric := 'reward', goal := NULL, conditions := [], keep := []) AS TABLE
 WITH picked AS (
     SELECT unnest(arg_min(trial, hash(trial), k)) AS trial
-    FROM internal.all_trials SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
-    GROUP BY run_id
+    FROM internal.all_trials JOIN internal.subjects(pattern) USING (run_id)
+    WHERE NOT (pooled AND interim)
+    GROUP BY subject
     UNION ALL
     SELECT ('0x' || unnest(keep::VARCHAR[]))::UBIGINT::BIT::BIGINT
 )
@@ -12,4 +13,4 @@ SELECT
     value,
     ranked,
     -- include trial_columns
-FROM internal.scored(pattern, metric, goal, conditions) SEMI JOIN picked USING (trial)
+FROM internal.valued(pattern, metric, conditions) SEMI JOIN picked USING (trial)

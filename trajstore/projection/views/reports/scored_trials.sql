@@ -5,4 +5,4 @@ SELECT
     value,
     ranked,
     -- include trial_columns
-FROM internal.scored(pattern, metric, goal, conditions)
+FROM internal.valued(pattern, metric, conditions)

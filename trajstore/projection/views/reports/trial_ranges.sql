@@ -1,10 +1,12 @@
 -- Each chosen run cut into about k ranges of consecutive trials, with the failures in each range and the lowest, mean
 -- and highest finite value of its ranked trials. This summarises a large run in few enough rows to plot.
+-- The runs of an experiment share the k ranges.
 CREATE MACRO trial_ranges(pattern, k, metric := 'reward', conditions := []) AS TABLE
 WITH widths AS (
-    SELECT run_id, ceil(count(*) / k)::BIGINT AS width
-    FROM internal.all_trials SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
-    GROUP BY run_id
+    SELECT subject, ceil(count(*) / k)::BIGINT AS width
+    FROM internal.all_trials JOIN internal.subjects(pattern) USING (run_id)
+    WHERE NOT (pooled AND interim)
+    GROUP BY subject
 )
 SELECT
     run_id,
@@ -18,8 +20,9 @@ SELECT
     count(*) FILTER (status = 'failed') AS failed,
     min(finite) AS lowest,
     avg(finite) AS mean,
-    max(finite) AS highest
-FROM (SELECT *, if(ranked AND isfinite(value), value, NULL) AS finite FROM internal.scored(pattern, metric, NULL, conditions))
-JOIN widths USING (run_id)
+    max(finite) AS highest,
+    any_value(experiment) AS experiment
+FROM (SELECT *, if(ranked AND isfinite(value), value, NULL) AS finite FROM internal.valued(pattern, metric, conditions))
+JOIN widths USING (subject)
 GROUP BY run_id, attempt, position // width
 ORDER BY run, run_id, attempt, first_position

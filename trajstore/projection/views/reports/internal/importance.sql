@@ -3,7 +3,7 @@
 CREATE MACRO internal.importance(effects) AS TABLE
 WITH sums AS (
     SELECT
-        run_id, run, part, parameter,
+        run_id, run, experiment, part, parameter,
         count(*) AS levels,
         sum(samples)::BIGINT AS n,
         sum(samples * effect * effect) AS between_levels,
@@ -17,6 +17,7 @@ WITH sums AS (
 SELECT
     run_id, run, part, parameter, levels, n AS samples, spread,
     if(between_levels + within_levels > rounding, between_levels / (between_levels + within_levels), NULL) AS variance_share,
-    if(n > levels AND variance_share IS NOT NULL, greatest(1 - (1 - variance_share) * (n - 1) / (n - levels), 0), NULL) AS importance
+    if(n > levels AND variance_share IS NOT NULL, greatest(1 - (1 - variance_share) * (n - 1) / (n - levels), 0), NULL) AS importance,
+    experiment
 FROM sums
 ORDER BY run, run_id, importance DESC NULLS LAST, parameter

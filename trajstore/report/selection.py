@@ -1,0 +1,92 @@
+"""The runs that a report's or a comparison's arguments stand for, and whether they are meant as an experiment."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from trajstore.engine import Engine
+from trajstore.events import Trait
+from trajstore.query.choice import choose
+from trajstore.report.question import Record
+
+_RUNS = """
+    SELECT
+        run, run_id, direction, count(*) OVER (PARTITION BY run, kind) > 1 AS name_is_shared,
+        experiment, kind, tags, note, objectives, retracted, traits
+    FROM internal.resolved_runs ORDER BY started_at, run, run_id
+"""
+
+
+def groups(engine: Engine, patterns: Sequence[str], tags: Sequence[str]) -> list[list[Record]]:
+    """The runs of each pattern, or without any all runs as one group. Those meant as an experiment are `pooled`."""
+    known = {run["run_id"]: run | {"turn": turn} for turn, run in enumerate(engine.records(_RUNS, decoded=True))}
+    return [
+        [known[run.run_id] | {"pooled": pooled} for run in runs if run.run_id in known]
+        for runs, pooled in choose(engine, patterns, tags)
+    ]
+
+
+def by_experiment(runs: Iterable[Record]) -> dict[str, list[Record]]:
+    """Each run once, under the name of its experiment."""
+    found: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+    for run in runs:
+        found[run["experiment"]][run["run_id"]] = run
+    return {name: list(members.values()) for name, members in found.items()}
+
+
+def of_kind(runs: Iterable[Record], kind: str) -> list[Record]:
+    return [run for run in runs if run["kind"] == kind]
+
+
+def is_over_time(run: Record) -> bool:
+    return Trait.OVER_TIME in run["traits"]
+
+
+def is_one_trial(run: Record) -> bool:
+    return Trait.ONE_TRIAL in run["traits"]
+
+
+def needs_pooling(sweeps: Sequence[Record]) -> bool:
+    """Whether the trials of an experiment with these sweeps are other than the rows of one run."""
+    return len(sweeps) > 1 or any(map(is_over_time, sweeps))
+
+
+def alone(run: Record) -> Record:
+    """The beginning of a run's entry."""
+    return {name: value for name, value in run.items() if name not in ("traits", "turn", "pooled")} | {
+        "over_time": is_over_time(run)
+    }
+
+
+def together(runs: Sequence[Record], kind: str) -> Record:
+    """The beginning of the entry for these runs of one experiment. It has the tags that they all have."""
+    runs = sorted(runs, key=lambda run: run["turn"])
+    first, notes = runs[0], dict.fromkeys(run["note"] for run in runs if run["note"])
+    return {
+        "experiment": first["experiment"],
+        "kind": kind,
+        "run": first["experiment"],
+        "run_id": None,
+        "name_is_shared": False,
+        "runs": [run["run"] for run in runs],
+        "run_ids": [run["run_id"] for run in runs],
+        "tags": {key: value for key, value in first["tags"].items() if all(_has(run, key, value) for run in runs)},
+        "note": "; ".join(_signed(note, runs) for note in notes) or None,
+        "objectives": first["objectives"],
+        "direction": first["direction"],
+        "retracted": all(run["retracted"] for run in runs),
+        "over_time": False,
+        "runs_are_trials": all(map(is_one_trial, runs)),
+    }
+
+
+def _has(run: Record, key: str, value: object) -> bool:
+    return key in run["tags"] and repr(run["tags"][key]) == repr(value)
+
+
+def _signed(note: str, runs: Sequence[Record]) -> str:
+    """A note that only some of the runs have names them."""
+    owners = [run["run"] for run in runs if run["note"] == note]
+    more = f" and {len(owners) - 1} more" if owners[1:] else ""
+    return note if len(owners) == len(runs) else f"{note} ({owners[0]}{more})"
