@@ -229,6 +229,8 @@ class Watcher:
             self._display.info(f"{summary.manifests[0]}: {plural(count, 'new component')}")
         self.status.bad_lines += summary.bad_lines
         troubles = self._backlog.done(str(source.path), summary)
+        # A warning that applies to many files is given for the first.
+        troubles = [one for one in troubles if one in summary.problems or _remember(self._warned, one.message)]
         for notice in summary.first_bad_lines + troubles[:_WARNINGS_PER_FILE]:
             self._display.warn(str(notice))
         if len(troubles) > _WARNINGS_PER_FILE:
