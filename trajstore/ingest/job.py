@@ -90,7 +90,7 @@ def _planned(file: File, path: str, summary: IngestSummary) -> Iterator[Planned]
         summary.warnings.append(Notice(path, EMPTY_FILE))
     for source, parser in runs:
         lines, bad_before = 0, summary.bad_lines
-        for block in BlockReader(source, parser):
+        for block in () if parser.is_deleted else BlockReader(source, parser):
             lines += len(block.lines)
             if block.lines:
                 summary.add_bad_lines(rejections(path, block.numbers, parse_block(parser, block)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from trajstore import credentials
+from trajstore import credentials, identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed
@@ -39,6 +40,7 @@ from trajstore.values import JsonWriter
 
 EMPTY_FILE = "the file is empty, or ends within its header"
 _ATTEMPTS = 3
+_DELETED = "it was deleted in the tool that wrote it"
 
 
 class Loader:
@@ -135,8 +137,9 @@ class Loader:
         if sidecars := registry.sidecars(source, self._problem):
             files |= sidecars.statuses
         else:
-            files |= {other.name: status_of(other) for other in registry.companions(source.path) if other.exists()}
-            stored = Options.from_json(self._ledger.settings.get((source.run_id, "read_options")))
+            others = filter(Path.exists, registry.companions(source.path))
+            files |= {os.path.relpath(other, source.path.parent): status_of(other) for other in others}
+            stored = Options.from_json(self._ledger.settings.get((_options_id(source), "read_options")))
             source = source._replace(options=source.options.over(stored))
         seen = repr(
             (sorted(files.items()), [source.encoding] if source.encoding else [], source.options, Parser.reading)
@@ -189,8 +192,24 @@ class Loader:
         notes = [run.parser.note for run in runs] or [EMPTY_FILE]
         self._summary.warnings += [Notice(printable(file.path), note) for note in notes if note]
         self._ledger.include(run.source.id for run in runs)
-        readings = [self._read(self._with_options(file.source, run), sidecars) for run in runs]
+        for run in runs:
+            self._follow_deletion(run)
+        kept = (run for run in runs if not run.parser.is_deleted)
+        readings = [self._read(self._with_options(file.source, run), sidecars) for run in kept]
         return bool(runs) and not any(reading.held_tail for reading in readings)
+
+    def _follow_deletion(self, run: Run) -> None:
+        source, parser = run
+        if parser.is_deleted is None or not self.has_lines(source):
+            return
+        if parser.is_deleted != (source.run_id in self._deleted_runs):
+            self._deleted_runs ^= {source.run_id}
+            undo = not parser.is_deleted
+            self._emit(Retracted(time_ns=time.time_ns(), run_id=source.run_id, reason=_DELETED, undo=undo))
+
+    @cached_property
+    def _deleted_runs(self) -> set[str]:
+        return {row[0] for row in self._query("SELECT run_id FROM internal.retracted WHERE reason = ?", [_DELETED])}
 
     def _with_options(self, file: Source, run: Run) -> Run:
         """Remember what is known of the run as a whole. With other chosen columns, the lines are other rows."""
@@ -201,10 +220,10 @@ class Loader:
             self._set(source.run_id, "objectives", msgspec.json.encode(parser.objectives).decode())
         if parser.tags or (parser.tags is not None and (source.run_id, "tags") in self._ledger.settings):
             self._set(source.run_id, "tags", credentials.mask_json(JsonWriter().write(parser.tags).decode()))
+        if parser.uses_options and any(file.options):
+            self._set(_options_id(file), "read_options", file.options.to_json())
         if not parser.uses_options or source.id != file.id:  # One of several runs in a file describes itself.
             return run
-        if any(file.options):
-            self._set(file.run_id, "read_options", file.options.to_json())
         salt = parser.header + file.options._replace(direction=None).to_json().encode()
         return Run(source._replace(salt=salt), parser)
 
@@ -267,6 +286,12 @@ class Loader:
 
     def close(self) -> None:
         self._batches.close()
+
+
+def _options_id(file: Source) -> str:
+    """The run id under which the file's options are remembered."""
+    folder = registry.options_folder(file.path)
+    return identity.run_id("options", printable(folder)) if folder else file.run_id
 
 
 @contextmanager

@@ -21,7 +21,7 @@ _WORDS = "result|metric|eval|score|trial|summar|histor|progress|monitor|sweep|st
 _OTHER_KIND = re.compile(
     rf".*\.(xls|xlsb|ods|wandb|(csv|tsv|jsonl?)\.(zip|bz2|xz|zst))|.*({_WORDS}).*\.(pkl|pickle|np[yz]|h5|hdf5|feather|arrow)"
 )
-_NAMED_ONLY = re.compile(r".*\.(parquet|xlsx)")
+_NAMED_ONLY = re.compile(r".*\.(parquet|xls[xm])")
 _TABLE = re.compile(rf".*\.(csv|tsv|jsonl|ndjson)|.*({_WORDS}).*\.json")
 _ONLY_A_TOOLS = re.compile(r".*monitor\.csv|trainer_state\.json")  # No table of a user's has such a name.
 _NUMBER = re.compile(rb"(?:^|[,;|:\s\[])\"?[-+]?\.?\d")
@@ -54,7 +54,7 @@ def _cure(file: File) -> str | None:
     name, reward = file.path.name.lower().removesuffix(".gz"), file.options.reward
     if _OTHER_KIND.fullmatch(name):
         return "of a kind that cannot be read; unpack it, or save it as CSV or JSON Lines"
-    if not file.start.strip() or registry.is_left_out(file):
+    if not file.start.strip() or (not _NAMED_ONLY.fullmatch(name) and registry.is_left_out(file)):
         return None
     if _ONLY_A_TOOLS.fullmatch(name):
         raise InvalidValueError("it has the name of a tool's log, but not its header or keys; it may be damaged")

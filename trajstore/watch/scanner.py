@@ -142,8 +142,9 @@ class Scanner:
         try:
             found = os.stat(path)
             status = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-            is_new_candidate = self._status[path] is None and registry.is_candidate(os.path.basename(path))
-            if is_new_candidate and (companions := registry.companions(Path(path))):
+            has_changed = with_companions(status, self._companions.get(path, ())) != self._status[path]
+            is_changed_candidate = has_changed and registry.is_candidate(os.path.basename(path))
+            if is_changed_candidate and (companions := registry.companions(Path(path))):  # It may have new ones.
                 self._companions[path] = list(map(str, companions))
             status = with_companions(status, self._companions.get(path, ()))
             if status == self._status[path]:

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -10,9 +11,7 @@ from tracker_files import mlflow_run, rows_of, runs_of
 
 from trajstore import Store
 from trajstore.errors import InvalidValueError
-from trajstore.ingest import sources
-from trajstore.ingest.formats.mlflow import Mlflow
-from trajstore.ingest.formats.protocol import File
+from trajstore.watch.scanner import Scanner
 
 
 def database(path, stage="active"):
@@ -63,6 +62,40 @@ def test_an_experiment_from_its_start_to_another_reward(tmp_path):
         assert column(store, history) == [9, 1, 0.5]
 
 
+def test_later_runs_renaming_deleting_and_restoring(tmp_path):
+    root = tmp_path / "mlruns"
+    for name, value in (("a", 1), ("b", 2)):
+        mlflow_run(root / "1", name, {"x/m": [value], "y/m": [0], "loss": [7]}, status=1 if name == "a" else 3)
+    mlflow_run(root / "2", "other", {"x/m": [0]})
+    best = "SELECT experiment, best_reward FROM experiments WHERE best_reward IS NOT NULL"
+    with Store(tmp_path / "store") as store:
+        store.ingest(root, reward="x/m")
+        mlflow_run(root / "1", "b", {}, stage="deleted")
+        mlflow_run(root / "1", "later", {"x/m": [1.5], "loss": [7]})
+        write(root / "1/meta.yaml", "name: team/sweep\n")
+        (root / ".trash").mkdir()
+        (root / "2").rename(root / ".trash/2")
+        store.ingest(root)
+        assert store.sql(best).fetchall() == [("team/sweep", 1.5)]
+        mlflow_run(root / "1", "b", {})
+        write(root / "1/a/metrics/x/m", "1710000000009 5 1\n", "a")
+        store.ingest(root)
+        assert store.sql(best).fetchall() == [("team/sweep", 2)]
+        assert column(store, "SELECT reward FROM trials WHERE run = 'a'") == [5]
+
+
+def test_the_watcher_follows_a_metric_that_began_later(tmp_path):
+    path = mlflow_run(tmp_path / "mlruns/1", "a", {"loss": [1]}, status=1)
+    scanner = Scanner([tmp_path / "mlruns"], tmp_path / "store", print, print)
+    for name in ("loss", "val/acc", "val/acc"):
+        write(path.parent / "metrics" / name, "1710000000009 5 1\n", "a")
+        time.sleep(0.05)  # A file that has only just changed is looked at again in any case.
+        scanner.look(1)
+        while scanner.is_due:
+            scanner.check()
+        assert list(scanner.take_changed()) == [str(path)]
+
+
 def test_parameters_are_typed_only_where_that_is_safe(tmp_path):
     typed = {"1e-05": 1e-5, "3e-4": 3e-4, "-3": -3, "0.5\n": 0.5, "True": True, "None": None, "(1, 'a')": [1, "a"]}
     texts = ["52e1907", "1e5", "1.10", "007", "1_000", "adam", "[1, 2", "", "'a'"]
@@ -108,7 +141,7 @@ def test_damage_is_named(tmp_path):
 
 
 def test_the_sqlite_store(tmp_path):
-    trial, curves = Mlflow().runs(File(sources.identify(database(tmp_path / "mlflow.db"))))[:2]
+    trial, curves = runs_of(database(tmp_path / "mlflow.db"))[:2]
     [row], _ = rows_of(trial)
     assert (trial.source.run, row["action"], row["reward"]) == ("first", {"lr": 0.1}, 0.25)
     assert repr(row["observation"]) == "{'loss': 0.25, 'x': nan}"

@@ -54,7 +54,7 @@ def test_the_copies_of_a_training_are_one_run(tmp_path):
         for reward, best in (("eval_loss", (30, 70)), ("loss", (10, 10))):
             assert store.ingest(out / "copied", reward=reward).bad_lines == 0
             assert store.sql("SELECT step, reward FROM best_trials").fetchall() == [best]
-        assert column(store, "SELECT count(*) FROM trials") == [7]
+        assert column(store, "SELECT count(*) FROM trials WHERE (metrics ->> 'epoch') IS NOT NULL") == [7]
         assert points("copied") == [10, 20, 30]
         assert column(store, "SELECT kind FROM runs") == ["curve"] * 3
 

@@ -87,8 +87,11 @@ def test_each_sheet_is_a_run_and_saving_again_doubles_nothing(tmp_path):
     own = [["step", "action", "reward"], [1, "{'x': 1}", 2 / 3]]
     path = write(tmp_path / "results/book.xlsx", workbook(study=study, own=own, notes=[["read me"]]))
     write(path.with_name("~$book.xlsx"), b"\0")
+    other = write(path.with_name("other.xlsx"), workbook(a=[["x", "y"], [1, 2]]))
     with Store(tmp_path / "store") as store:
-        assert any("are left out: 'notes'" in note.message for note in store.ingest(path.parent).warnings)
+        summary = store.ingest(path.parent)
+        assert any("are left out: 'notes'" in note.message for note in summary.warnings)
+        assert (summary.problems, [note.path for note in summary.not_loaded]) == ([], [str(other)])
         study[1][1], own[1][2] = 0.123456789012346, 0.666666666666667  # As LibreOffice writes them.
         write(path, workbook(own=[["Title"], *(row[::-1] for row in own)], study=study))
         assert store.ingest(path.parent).new_rows == 0
@@ -98,6 +101,6 @@ def test_each_sheet_is_a_run_and_saving_again_doubles_nothing(tmp_path):
             ("book/study", "failed", "2"),
         ]
         table = write(tmp_path / "table.xlsx", workbook(a=[["x", "a", "b"], [1, 2, 3]]))
-        for reward in "ab":
+        for reward in ("b", "a", None, "b"):
             store.ingest(table, reward=reward)
         assert column(store, "SELECT reward FROM trials WHERE run = 'table'") == [3]

@@ -20,11 +20,11 @@ from typing import Any, NamedTuple
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Trait
-from trajstore.ingest.formats.protocol import File, Format, Run
+from trajstore.ingest.formats.protocol import File, Format, Parser, Run
 from trajstore.ingest.formats.shared import sqlite
 from trajstore.ingest.formats.shared.curves import CurveParser, bad_line, in_pieces, point_line
 from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, nanoseconds, seconds
-from trajstore.ingest.sources import Source
+from trajstore.ingest.sources import Source, identify
 from trajstore.objectives import objective
 from trajstore.text import text_cells
 from trajstore.text.lines import printable, read_document, read_lines
@@ -87,8 +87,11 @@ class Mlflow(Format):
         if not _is_run(file):
             return None
         folder, about = file.path.parent, _meta(file.path)
+        if folder.parent.parent.name == _TRASH:  # It is the run that was stored before its experiment was moved here.
+            before = folder.parents[2] / folder.parent.name / folder.name / META
+            return [_deleted(identify(before)._replace(path=file.path))]
         if _is_deleted(folder, about):
-            raise InvalidValueError("this run was deleted in MLflow; restore it there to load it")
+            return [_deleted(file.source)]
         run = _read_folder(folder, about)
         survey = _survey(folder.parent, run.metrics)
         return _runs(file.source, run, _Metrics(survey.live, survey.ever))
@@ -96,10 +99,13 @@ class Mlflow(Format):
     def is_found_in_folder(self, file: File) -> bool:
         if file.start.startswith(sqlite.MAGIC):
             return is_database(file.path)
-        return _is_run(file) and not _is_deleted(file.path.parent, _meta(file.path))
+        return _is_run(file)
+
+    def options_folder(self, path: Path) -> Path | None:
+        return path.parent.parent if path.name == META else None
 
     def companions(self, path: Path) -> list[Path]:
-        """A run's own files, and the folders of the run whose metric is assumed to be the experiment's reward."""
+        """A run's own files, its experiment's, and the folders of the run that first had the assumed reward."""
         if path.name != META:
             return sqlite.companions(path)
         folders = [path.parent / part for part in _PARTS]
@@ -109,7 +115,7 @@ class Mlflow(Format):
         live = _survey(path.parent.parent).live
         reward = _assumed_reward(live)
         witness = [live[reward], (live[reward] / "metrics" / reward).parent] if reward else []
-        return [*folders, *{file.parent for file in files}, *files, *witness]
+        return [path.parent.with_name(META), *folders, *{file.parent for file in files}, *files, *witness]
 
 
 FORMATS = [Mlflow()]
@@ -157,14 +163,20 @@ def _runs(source: Source, run: _Tracked, metrics: _Metrics) -> list[Run]:
         parser.direction = parser.objectives[0].direction
     parser.note = _note(run.experiment_name, metrics.live, reward, parser.direction, is_named=bool(options.reward))
     parser.tags = {key: text for key, text in sorted(run.tags.items()) if key not in _BULKY_TAGS}
-    curves = CurveParser("mlflow")
-    parser.experiment = curves.experiment = f"{printable(run.experiment.parent)}/{run.experiment_name}"
+    parser.is_deleted, curves = False, CurveParser("mlflow")
+    parser.experiment = curves.experiment = f"{printable(run.experiment.parent)}//{run.experiment_name}"
     source = source._replace(run=name, started_at=nanoseconds(start))
     history = source._replace(id=identity.short_id("mlflow-metrics", str(source.id)))
     return [
         Run(source._replace(text=values.JsonWriter().write(record) + b"\n"), parser),
         Run(history._replace(text=lambda: in_pieces(_history(run))), curves),
     ]
+
+
+def _deleted(source: Source) -> Run:
+    parser = Parser()
+    parser.format, parser.is_deleted, parser.note = "mlflow", True, "a run that was deleted in MLflow does not count"
+    return Run(source._replace(text=b""), parser)
 
 
 def _history(run: _Tracked) -> Iterator[bytes]:
@@ -339,9 +351,11 @@ def _database_runs(file: File) -> list[Run]:
         live.update(() if run.about["lifecycle_stage"] == "deleted" else run.metrics)
     runs = []
     for run_id, run in tracked.items():
-        if run.about["lifecycle_stage"] != "deleted":
-            key = ("mlflow", file.source.run_id, run_id)
-            source = file.source._replace(id=identity.short_id(*key), run_id=identity.run_id(*key))
+        key = ("mlflow", file.source.run_id, run_id)
+        source = file.source._replace(id=identity.short_id(*key), run_id=identity.run_id(*key))
+        if run.about["lifecycle_stage"] == "deleted":
+            runs.append(_deleted(source))
+        else:
             runs += _runs(source, run, _Metrics(*metrics[run.experiment]))
     return runs
 

@@ -36,12 +36,15 @@ class Parser:
     objectives: tuple[Objective, ...] = ()  # If the file says, or the format chose the reward. That one is first.
     tags: dict[str, object] | None = None
     # A path whose last part names the run's experiment, usually a folder. Runs with one path are pooled. So are those
-    # whose paths differ only in a part such as seed3, unless they are `Trait.ONE_TRIAL`.
+    # whose paths differ only in a part such as seed3, unless they are `Trait.ONE_TRIAL`. These may put a name
+    # that has slashes after `//`.
     experiment: str | None = None
     setting: str | None = None  # Runs that differ in this are never pooled.
     # Raise it here when any format's `parse` is corrected. The next ingest then parses the stored lines again, and
     # replaces the rows that come out differently.
     reading = 1
+    # If its tool can delete runs. A deleted one is not read, and if it is stored, it is retracted until it is restored.
+    is_deleted: bool | None = None
     uses_options = False  # Whether --reward, --step and --param change its rows.
     # For a file that gets rewritten in other bytes: what a line is recognised by, in place of its bytes.
     fingerprint: Callable[[bytes], bytes] | None = None
@@ -133,6 +136,10 @@ class Format:
     def companions(self, path: Path) -> list[Path]:
         """Other files that `runs` reads for this one. It is read again when one of them arrives or changes."""
         return []
+
+    def options_folder(self, path: Path) -> Path | None:
+        """The folder for whose files, later ones too, --reward and the like are remembered together."""
+        return None
 
     def sidecars(self, source: Source, on_error: OnError) -> Sidecars | None:
         return None

@@ -178,5 +178,9 @@ def companions(path: Path) -> list[Path]:
     return sorted({other for format in formats() for other in ask(format, format.companions, path) or ()})
 
 
+def options_folder(path: Path) -> Path | None:
+    return next(filter(None, (ask(format, format.options_folder, path) for format in formats())), None)
+
+
 def sidecars(source: sources.Source, on_error: OnError) -> Sidecars | None:
     return next(filter(None, (ask(format, format.sidecars, source, on_error) for format in formats())), None)

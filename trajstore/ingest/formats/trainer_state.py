@@ -39,8 +39,7 @@ class TrainerState(Format):
             return None
         state = _state(file.text())
         history, source, parser = state["log_history"], file.source, CurveParser(self.name)
-        if file.path.name.removesuffix(".gz") == FILE:
-            folder = file.path.parent.parent if _CHECKPOINT.fullmatch(file.path.parent.name) else file.path.parent
+        if folder := self.options_folder(file.path):
             key = (self.name, printable(folder))
             name = printable(Path(folder.name))
             source = source._replace(id=identity.short_id(*key), run_id=identity.run_id(*key), run=name)
@@ -71,13 +70,17 @@ class TrainerState(Format):
         row = json_object(lines[0])
         return not lines[1:] and isinstance(row.get("log_history"), list) and file.options.reward not in row
 
+    def options_folder(self, path: Path) -> Path | None:
+        if path.name.removesuffix(".gz") != FILE:
+            return None
+        return path.parent.parent if _CHECKPOINT.fullmatch(path.parent.name) else path.parent
+
     def _trials(self, curves: Run, reward: str, history: list[Any], params: object) -> Run:
         source, options = curves.source, curves.source.options
         step, action = options.step or "step", params if isinstance(params, dict) else {}
 
         def trial(row: Row) -> Trial:
-            """The values are kept out of the metrics, from where the view `curves` would show them a second time."""
-            return Trial(row.get(step), action, row.get(reward), extra={"log": row}, final=False)
+            return Trial(row.get(step), action, row.get(reward), row, final=False)
 
         goal, meaning = objective(reward, options.direction), (reward, step, options.revision)
         parser = TableParser(

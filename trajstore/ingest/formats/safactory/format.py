@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from trajstore.engine import Engine
+from trajstore.ingest.formats import mlflow
 from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
 from trajstore.ingest.formats.protocol import File, Importer
 from trajstore.ingest.formats.safactory.database import StepReader, has_steps, run_of
@@ -25,8 +26,10 @@ class Safactory(Importer):
     suffixes = sqlite.SUFFIXES
 
     def recognises(self, file: File) -> bool:
-        """Any database but Optuna's, so that a named one without the table gets a clear error."""
-        return file.start.startswith(sqlite.MAGIC) and not is_sqlite_storage(file.path)
+        """Any database but Optuna's and MLflow's, so that a named one without the table gets a clear error."""
+        return file.start.startswith(sqlite.MAGIC) and not (
+            is_sqlite_storage(file.path) or mlflow.is_database(file.path)
+        )
 
     def is_found_in_folder(self, file: File) -> bool:
         return has_steps(file.path)

@@ -1,6 +1,7 @@
 -- The lines of files that are points in time, each with its values as a JSON object.
 -- Of an overwritten file, these are the lines of its latest version, with those that it shares with earlier ones.
 -- Where a training was logged to two tables in one folder, such as progress.csv and progress.json, the longer is used.
+-- A run that has lines of curves gets no points from its trials.
 WITH
     spans AS (
         SELECT
@@ -14,7 +15,7 @@ WITH
     tables AS (
         SELECT source
         FROM internal.files JOIN (SELECT run_id, member FROM internal.resolved_runs) USING (run_id)
-        WHERE has_trials AND used
+        WHERE has_trials AND used AND run_id NOT IN (SELECT run_id FROM spans WHERE kind = 'curves')
         QUALIFY row_number() OVER (PARTITION BY member, run ORDER BY row_count DESC, path) = 1
     )
 SELECT v.run_id, step, observation AS point, ended_at AS time_ns

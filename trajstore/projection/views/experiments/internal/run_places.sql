@@ -6,12 +6,13 @@ SELECT
     * EXCLUDE (is_recorded, declared, given, bare, folder),
     CASE
         WHEN is_recorded THEN coalesce(nullif(bare, ''), 'seeds')
+        WHEN contains(traits, 'one-trial') AND contains(given, '//') THEN regexp_extract(given, '//(.+)', 1)
         WHEN given IS NULL AND bare <> '' THEN bare
         ELSE coalesce(nullif(regexp_extract(folder, '[^/]*$'), ''), run)
     END AS label,
     CASE
         WHEN is_recorded THEN label
-        WHEN ends_with(folder, '/' || label) THEN folder
+        WHEN ends_with(folder, '/' || label) THEN replace(folder, '//', '/')
         ELSE folder || '/' || label
     END AS place,
     CASE
