@@ -23,13 +23,6 @@ _ROWS = """
     SELECT source, ordinal, chain, position, step, reward, reason, exact, action, observation, env_params, extra, facts
     FROM internal.current_lines
 """
-_MANNERS = """
-    SELECT
-        source,
-        coalesce(max(reading) FILTER (checked), 0),
-        unnest(arg_max({{'traits': traits, 'experiment': experiment, 'setting': setting}}, time_ns))
-    FROM internal.reads WHERE {chosen} GROUP BY source
-"""
 _ANNOTATIONS = f"""
     SELECT
         source, generation, whole, step, action_digest, reward, observation,
@@ -37,8 +30,14 @@ _ANNOTATIONS = f"""
     FROM internal.latest_annotations a JOIN internal.current_lines USING (source, chain)
 """
 _EXTENTS = """
-    SELECT source, max(extent), bool_or(ordinal > coalesce(reached, 0)) FROM (
-        SELECT source, ordinal, extent, max(extent) OVER earlier AS reached
+    SELECT
+        source,
+        max(extent),
+        bool_or(ordinal > coalesce(reached, 0)),
+        coalesce(max(reading) FILTER (checked), 0),
+        unnest(arg_max({{'traits': traits, 'experiment': experiment, 'setting': setting}}, time_ns))
+    FROM (
+        SELECT *, max(extent) OVER earlier AS reached
         FROM internal.reads WHERE {chosen}
         WINDOW earlier AS (PARTITION BY source ORDER BY ordinal ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     ) GROUP BY source
@@ -110,9 +109,9 @@ class Ledger:
         query, trusted_after = self._query, self._trusted_after
         chosen = "true" if only is None else f"source IN ({', '.join(map(str, only)) or 'NULL'})"
         extents = query(_EXTENTS.format(chosen=chosen), [])
-        self._extents.update((source, extent) for source, extent, _ in extents)
-        self.manners.update((row[0], Manner(*row[1:])) for row in query(_MANNERS.format(chosen=chosen), []))
-        holed = {source for source, _, has_hole in extents if has_hole}
+        self._extents.update(row[:2] for row in extents)
+        self.manners.update((row[0], Manner(*row[3:])) for row in extents)
+        holed = {row[0] for row in extents if row[2]}
         checks = (
             "SELECT path, arg_max(source, time_ns), arg_max(signature, time_ns) FROM internal.checks "
             f"WHERE time_ns > ? AND {chosen} GROUP BY path"
