@@ -235,7 +235,7 @@ def test_each_trial_of_an_experiment_is_outlined_once(monkeypatch):
 
 
 @pytest.mark.parametrize("results", [[], [{"loss": 1}]])
-def test_the_watcher_notices_a_crash(tmp_path, monkeypatch, results):
+def test_the_watcher_notices_a_crash_and_a_state(tmp_path, monkeypatch, results):
     monkeypatch.setattr("trajstore.watch.scanner.may_change_unseen", lambda *_: False)
     path = trial(tmp_path / "e/t", *results)
     scanner = Scanner([tmp_path], tmp_path / "store", pytest.fail, pytest.fail)
@@ -249,4 +249,7 @@ def test_the_watcher_notices_a_crash(tmp_path, monkeypatch, results):
     assert (changed(), changed()) == ([str(path)], [])
     crash("e/t", 5)
     os.utime(path.parent, (1, 1))
+    assert changed() == [str(path)]
+    save_state("e", "ms")
+    os.utime("e", (1, 1))
     assert changed() == [str(path)]

@@ -50,10 +50,8 @@ class RayTune(Format):
             experiment, outline = placed
             others = (experiment.model, experiment.outlasting(outline))
             found += [other.folder for other in others if other and other is not outline]
-            if experiment.state:
-                found.append(experiment.state.path)
-            elif path.parent.with_name("tuner.pkl").exists():  # The state is still to come, under an unknown name.
-                found.append(path.parent.parent)
+            # The experiment's folder changes when a state arrives, whose name cannot be known before.
+            found.append(experiment.state.path if experiment.state else path.parent.parent)
         return found
 
 
