@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from functools import lru_cache
+from unicodedata import normalize
 
 from trajstore.text.numbers import MISSING
 
@@ -31,7 +32,7 @@ _LABEL_NAME = re.compile(
 
 def words(name: str) -> str:
     """A column's name as lower-case words with spaces between them."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
+    return " ".join(re.findall(r"[^\W_]+", re.sub("([a-z])([A-Z])", r"\1 \2", normalize("NFKC", name)).lower()))
 
 
 @lru_cache(4096)

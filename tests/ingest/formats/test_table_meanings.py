@@ -150,6 +150,8 @@ def test_a_known_export_has_only_its_parameters_in_the_action(header, row, rewar
 def test_rows_of_an_export_that_may_be_other_jobs_are_not_taken_for_each_other():
     path = write("t.csv", "run_id,experiment_id,params.a,metrics.y\nr,1,0,1\ns,2,0,1\n")
     assert [row.action["experiment_id"] for row in read(path, reward="metrics.y")] == [1, 2]
+    mlflow = write("t.jsonl", '{"experiment_id": null}\n{"run_id": "r", "experiment_id": 1, "params.a": 0, "y": 1}\n')
+    assert read(mlflow, reward="y")[1].action == {"params.a": 0}
     path = write("t.csv", "y,training_iteration,trial_id,config/a\n1,1,r,0\n1,5,s,1\n")
     assert [row.final for row in read(path, reward="y")] == [False, True]
 
@@ -175,7 +177,7 @@ def test_a_table_is_a_training_log_only_if_it_has_no_parameters(table, options, 
 def test_an_assumed_direction_is_told():
     path = write("t.csv", "lr,val_loss\n1,2\n")
     note = parser(path, reward="val_loss", params=("lr",)).note
-    assert note == "val_loss is assumed to be a reward to minimize; --direction maximize changes that"
+    assert note == "the direction of val_loss is assumed to be minimize; --direction maximize changes that"
     assert parser(path, reward="val_loss", params=("lr",), direction="maximize").note is None
 
 
@@ -185,3 +187,12 @@ def test_a_repeated_column_is_numbered_unless_it_is_the_reward():
     assert read(path, reward="a.3", params=("y",))[0].reward == 4
     with pytest.raises(TrajstoreError, match="line 1: the header has the column 'a' twice"):
         read(path, reward="a")
+    with pytest.raises(TrajstoreError, match="twice"):
+        read(path, reward="y", params=("a",))
+    path = write("t.csv", "Run ID,a,a,y\nr,1,2,3\n")
+    assert read(path, reward="y", params=("a",))[0].action == {"a": 1}
+
+
+def test_a_status_that_is_not_understood_is_told():
+    path = write("t.csv", "status,state,y\nwobbly,TX,1\nok,TX,1\n")
+    assert parser(path, reward="y").note.startswith("rows with the status wobbly count as ok")

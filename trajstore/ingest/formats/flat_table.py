@@ -42,7 +42,7 @@ class FlatTable(Format):
         if not file.options.reward or kinds.binary(file.path) or _is_settings(file):
             return False
         try:
-            if not any(map(has_trial, _runs(file))):
+            if not any(map(_has_trial, _runs(file))):
                 return False
         except MissingColumnError:
             pass  # It has the reward, so loading it will say which other column it lacks.
@@ -63,7 +63,7 @@ def _is_settings(file: File) -> bool:
     return file.path.name in ("params.json", "config.json", "hparams.json", "args.json")
 
 
-def has_trial(run: Run) -> bool:
+def _has_trial(run: Run) -> bool:
     """Whether one of the first records is a trial. Any line with the reward's name can pass for a header."""
     with run.source.open() as pieces:
         lines = [line for line in text.head_of(pieces)[: text.HEAD_LINES] if not run.parser.is_filler(line)]
@@ -126,8 +126,10 @@ def _csv(head: list[bytes], options: Options) -> _Found | None:
     """A cell may hold a mapping with the reward in it, as in W&B's export by its API."""
     reward, known = options.reward or "", set(flat_rows.named(options)).__contains__
     outer = {reward[: match.start()] for match in re.finditer("[./]", reward)} - {""}
+    # In MLflow's download, a parameter comes before the metric of the same name.
+    single = (reward, options.step).__contains__ if head and b"Run ID" in head[0] else known
     for fitting in filter(None, ({reward}, outer)):
-        table = tables.find(head, _has_one_of(fitting), known, single=(reward, options.step).__contains__)
+        table = tables.find(head, _has_one_of(fitting), known, single=single)
         if isinstance(table, tables.Csv):
             table.numbers = (reward,)
             first = list(flat_rows.rows(table, table.sample, options))

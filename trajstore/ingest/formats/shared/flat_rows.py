@@ -75,13 +75,16 @@ class FlatParser(TableParser):
         chosen = [name for name in names if name in used]
         if self._step and not chosen and not parameters.numbers_trials(self._step):
             self.traits = (Trait.OVER_TIME,)
-        self.note = ". Also, ".join(self._notes(chosen)) or None
+        self.note = ". Also, ".join(self._notes(chosen, sample)) or None
 
-    def _notes(self, chosen: list[str]) -> Iterator[str]:
+    def _notes(self, chosen: list[str], sample: list[Row]) -> Iterator[str]:
+        if unknown := statuses.unknown_words(sample, named(self._options)):
+            yield f"rows with the status {listed(unknown, 5)} count as ok; write failed for those that are not"
         if not self._options.direction:
             direction = assumed_direction(self._reward)
             other = "maximize" if direction == "minimize" else "minimize"
-            yield f"{listed([self._reward])} is assumed to be a reward to {direction}; --direction {other} changes that"
+            reward = listed([self._reward])
+            yield f"the direction of {reward} is assumed to be {direction}; --direction {other} changes that"
         if self._options.params:
             return
         origin = f"it is taken for a table of {self._layout.tool}, so " if self._layout.tool else ""

@@ -109,7 +109,7 @@ def _readings(value: Any) -> Iterator[list[Row]]:
         return
     data, schema = value.get("data"), value.get("schema")
     if isinstance(value.get("columns"), list) and _is_grid(data):
-        rows, index = _zipped(value["columns"], data), value.get("index")
+        rows, index = _zipped(value["columns"], data), value.get("index", ())
         is_indexed = isinstance(index, list) and len(index) == len(rows)
         yield [_indexed(row, label) for row, label in zip(rows, index, strict=True)] if is_indexed else rows
     elif isinstance(schema, dict) and "fields" in schema and isinstance(data, list) and _are_rows(data):

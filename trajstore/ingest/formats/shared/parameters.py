@@ -55,7 +55,7 @@ def layout(rows: Sequence[dict[str, Any]], names: list[str], reward: str, step: 
     have = set(names)
     if "run_id" in have and _any_begins(names, "params.", "metrics."):
         # The same parameters mean another job in another experiment.
-        is_mixed = len({str(row["experiment_id"]) for row in rows if "experiment_id" in row}) > 1
+        is_mixed = len({str(row["experiment_id"]) for row in rows if row.get("experiment_id") is not None}) > 1
         return _prefixed("MLflow", ("params.",), ["experiment_id"] * is_mixed)
     if _any_begins(names, "mean_test_", "rank_test_") and ("params" in have or _any_begins(names, "param_")):
         whole = [] if _any_begins(names, "param_") else ["params"]

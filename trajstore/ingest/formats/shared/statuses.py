@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ _WORDS = {
     "interrupted": "killed|cancell?ed|cancell?ing|aborted|interrupted|preempted|node fail|boot fail|revoked|deadline|"
     "lost|abandoned|incomplete|unfinished|partial|dnf|deleted|not (?:yet )?(?:finish|complete|done)\\w*",
     "failed": r"fail\w*|\w*error|errors|errored|err|\w*exception|crash\w*|oom|out of me\w*|time ?out|timed out|"
-    "diverged|segfault|invalid|broken|died|dead|unsuccessful|nok|not (?:ok|success\\w*)",
+    "diverged|segfault|invalid|broken|died|dead|unsuccessful|bad|nok|not (?:ok|success\\w*)",
     "pruned": "pruned|^stopped$",
     "rejected": "rejected|infeasible|skipped",
     "running": "running|pending|scheduled|queued|waiting|paused|suspended|requeued|submitted|started|starting|"
@@ -91,6 +91,17 @@ def outcome(row: Mapping[str, Any], ignored: Collection[str | None] = ()) -> Out
     kind = next((one for one in kinds if one not in ("ok", "finished")), "failed" if messages and not kinds else "ok")
     error = next(iter(messages + causes), None) if kind != "ok" else None
     return Outcome("failed" if kind == "interrupted" else kind, error, kind not in ("interrupted", "running"), columns)
+
+
+def unknown_words(rows: Iterable[Mapping[str, Any]], ignored: Collection[str | None]) -> list[str]:
+    """Those in a column that is plainly a status. Their rows count as ok."""
+    cells = (
+        row[name]
+        for row in rows
+        for name in row
+        if _role(name) == "status" and name not in ignored and words(name).endswith("status")
+    )
+    return sorted({cell for cell in cells if isinstance(cell, str) and cell.strip() not in MISSING and not _kind(cell)})
 
 
 def _is_measure(value: object) -> bool:

@@ -83,8 +83,8 @@ def build_rows(
             records[index], bad[index] = _Record(), (str(error), printable(lines[index]))
             continue
         if with_statuses and parts["extra"] and (outcome := statuses.outcome(parts["extra"])).status != "ok":
-            error = outcome.error and statuses.stored_error(outcome.error)
-            facts[index] = _to_json({"status": outcome.status, "final": outcome.final, "error": error})
+            cause = outcome.error and statuses.stored_error(outcome.error)
+            facts[index] = _to_json({"status": outcome.status, "final": outcome.final, "error": cause})
         if unusual := [name for name, part in parts.items() if part is not None and not _is_strict_json(part)]:
             writer = values.JsonWriter()
             for name in unusual:
