@@ -15,7 +15,7 @@ DELIMITERS = ",;\t|"
 SPREADSHEET_WORDS = {"TRUE": True, "FALSE": False}
 _BLANK = b' \t"' + DELIMITERS.encode()
 _MOST_CELLS = 1_000_000
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?)?")
+PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
 
@@ -78,7 +78,7 @@ def split_row(line: str, delimiter: str, width: int) -> list[str]:
 
 def parse_number(cell: str, delimiter: str) -> object:
     """The value of a cell that should hold a number; None if it is empty."""
-    if plain := _PLAIN_NUMBER.fullmatch(cell):
+    if plain := PLAIN_NUMBER.fullmatch(cell):
         return float(cell) if plain[1] else int(cell)
     if (number := numbers.read(cell, delimiter)) is not None:
         return number

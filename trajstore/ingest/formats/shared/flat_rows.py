@@ -11,7 +11,7 @@ from typing import Any
 from trajstore.errors import InvalidValueError
 from trajstore.events import Trait
 from trajstore.ingest.formats.shared import nested_keys, parameters, statuses, tables, trial_rows
-from trajstore.ingest.formats.shared.summary_rows import Labelled, SummaryRows
+from trajstore.ingest.formats.shared.summary_rows import Labelled, SummaryRows, is_statistic
 from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
 from trajstore.objectives import assumed_direction
@@ -58,7 +58,8 @@ class FlatParser(TableParser):
         assert options.reward is not None
         self.sampled = True
         self._options, self._reward = options, options.reward
-        self._nested = named(options) if any(mark in "".join(named(options)) for mark in nested_keys.SEPARATORS) else []
+        self._named = named(options)
+        self._nested = self._named if any(mark in "".join(self._named) for mark in nested_keys.SEPARATORS) else []
         sample = [row for _, row in first]
         self._layout = (
             parameters.Layout(_chosen_by(options.params))
@@ -78,7 +79,7 @@ class FlatParser(TableParser):
         self.note = ". Also, ".join(self._notes(chosen, sample)) or None
 
     def _notes(self, chosen: list[str], sample: list[Row]) -> Iterator[str]:
-        if unknown := statuses.unknown_words(sample, named(self._options)):
+        if unknown := statuses.unknown_words(sample, self._named):
             yield f"rows with the status {listed(unknown, 5)} count as ok; write failed for those that are not"
         if not self._options.direction:
             direction = assumed_direction(self._reward)
@@ -98,9 +99,10 @@ class FlatParser(TableParser):
     def trial(self, line: bytes) -> Trial:
         row = self.table.row(line)
         row = nested_keys.opened(row, self._nested) if self._nested else row
-        if self._summaries.includes(labelled := self._labelled(line, row)):
+        _, label = self._first_cell(line, row)
+        if is_statistic(label) and self._summaries.includes(self._labelled(line, row)):
             raise InvalidValueError(
-                f"{labelled.label!r} marks a row that sums up others, so it is no trial; if it is one, rename it"
+                f"{label!r} marks a row that sums up others, so it is no trial; if it is one, rename it"
             )
         return self._of_row(row)
 
@@ -123,17 +125,11 @@ class FlatParser(TableParser):
         )
 
     def _outcome(self, row: Row) -> statuses.Outcome:
-        return statuses.outcome(row, (self._reward, self._step, *self._options.params))
-
-    def _is_parameter(self, name: str, value: Any) -> bool:
-        return name != self._reward and name != self._step and self._layout.is_parameter(name, value)
+        return statuses.outcome(row, self._named)
 
     def _action(self, row: Row, outcome: statuses.Outcome) -> Row:
-        return {
-            name: value
-            for name, value in row.items()
-            if self._is_parameter(name, value) and name not in outcome.columns
-        }
+        others, is_parameter = (self._reward, self._step, *outcome.columns), self._layout.is_parameter
+        return {name: value for name, value in row.items() if name not in others and is_parameter(name, value)}
 
     def _number(self, value: Any) -> float | None:
         try:
@@ -142,13 +138,17 @@ class FlatParser(TableParser):
             return None
 
     def _labelled(self, line: bytes, row: Row) -> Labelled:
-        """pandas puts the label of a row in the index column, which has no name."""
-        has_index = isinstance(self.table, tables.Csv) and not self.table.names[0]
+        return Labelled(*self._first_cell(line, row), self._number(row.get(self._reward)))
+
+    def _first_cell(self, line: bytes, row: Row) -> tuple[str, str]:
+        """Its column, and its text or else "0". pandas puts a row's label in the index column, which has no name."""
         cells: Iterable[tuple[str, Any]] = row.items()
-        if has_index and isinstance(self.table, tables.Csv) and not line[:1].isdigit():
+        if isinstance(self.table, tables.Csv) and not self.table.names[0] and not line[:1].isdigit():
             cells = zip(self.table.names, self.table.split(line), strict=True)
-        column, label = next(((name, cell) for name, cell in cells if cell not in (None, "")), ("", ""))
-        return Labelled(str(column), str(label).strip(), self._number(row.get(self._reward)))
+        for name, cell in cells:
+            if cell is not None and cell != "":
+                return name, cell.strip() if isinstance(cell, str) else "0"
+        return "", ""
 
 
 def _chosen_by(patterns: tuple[str, ...]) -> Callable[[str, Any], bool]:

@@ -75,7 +75,7 @@ def layout(rows: Sequence[dict[str, Any]], names: list[str], reward: str, step: 
     if (step or is_lightning) and _is_log(rows, names, reward, step or "step"):
         return Layout(lambda name, value: not _is_logged(name, value), step=step or "step")
     results = tuple(start for group in _RESULT_GROUPS for mark in "./" if reward.startswith(start := group + mark))
-    return Layout(lambda name, value: not (name.startswith(results) and isinstance(value, int | float)))
+    return Layout(lambda name, value: not (results and name.startswith(results) and isinstance(value, int | float)))
 
 
 def numbers_trials(step: str) -> bool:

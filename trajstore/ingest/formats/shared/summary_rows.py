@@ -34,14 +34,14 @@ class SummaryRows:
     """It judges by a table's `first` rows."""
 
     def __init__(self, first: Sequence[Labelled]) -> None:
-        trials = [row for row in first if not _is_statistic(row.label)]
+        trials = [row for row in first if not is_statistic(row.label)]
         self._numeric = {row.column for row in trials} - {row.column for row in trials if not NUMBER.match(row.label)}
         self._computed: set[Labelled] = set()
         self._followed: set[Labelled] = set()  # By trials, as a baseline named Mean may be.
         above: list[float] = []
         labelled: list[Labelled] = []
         for row in first:
-            if _is_statistic(row.label):
+            if is_statistic(row.label):
                 labelled.append(row)
                 self._computed |= {row} if _follows_from(row, above) else set()
             else:
@@ -49,7 +49,7 @@ class SummaryRows:
                 above += [row.reward] if row.reward is not None and math.isfinite(row.reward) else []
 
     def includes(self, row: Labelled) -> bool:
-        if not _is_statistic(row.label):
+        if not is_statistic(row.label):
             return False
         label, column = words(row.label), words(row.column)
         if _CHOICES.search(column):
@@ -64,8 +64,8 @@ class SummaryRows:
         return bool(_NAMES.fullmatch(column)) or (is_average and not row.label.islower())
 
 
-def _is_statistic(label: str) -> bool:
-    if len(label) > 40 or label[:1].isdigit() or "_" in label:
+def is_statistic(label: str) -> bool:
+    if label[:1].isdigit() or len(label) > 40 or "_" in label:
         return False
     spaced = words(label)
     return bool(_TOTAL.fullmatch(spaced) or _AVERAGE.fullmatch(spaced) or _OTHER.fullmatch(spaced))

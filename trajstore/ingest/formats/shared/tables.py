@@ -6,6 +6,7 @@ and not by its bytes, and each trial has a key under which a later record replac
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ from trajstore.text.literals import parse_json
 Row = dict[str, Any]
 # As spreadsheets, R and databases write them.
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
+_QUOTED_NUMBER = re.compile(rb'"[-+.0-9][-+.0-9eE]*+"')
 
 
 def json_object(line: bytes) -> Row:
@@ -141,6 +143,8 @@ class Csv:
 
     def _quoted_texts(self, line: bytes, row: Row, known: set[str]) -> set[str]:
         """Quotes make text of a number only where the writer leaves numbers bare."""
+        if not _QUOTED_NUMBER.search(line):
+            return set()
         numeric = {name for name, cell in row.items() if text_cells.NUMBER.fullmatch(cell)}
         quoted = numeric.intersection(compress(self.names, cells.quoted(text.decode(line), self.delimiter)))
         if not quoted.isdisjoint(self.numbers):
@@ -149,6 +153,8 @@ class Csv:
 
 
 def _value(cell: str, name: str) -> object:
+    if (plain := cells.PLAIN_NUMBER.fullmatch(cell)) and not (plain[1] and cell[-1] == "0"):  # Most cells.
+        return float(cell) if plain[1] else int(cell)
     bare = cell.strip()
     if not bare or ("\n" in cell and bare[0] not in "[{") or text_cells.is_text(bare, name):
         return cell

@@ -157,7 +157,9 @@ def _checked(fields: dict[str, Any]) -> tuple[int, float | None, dict[str, Any]]
 
 def spelled(value: Any, field: str, delimiter: str = ",") -> Any:
     """The number that text or a list of one stands for, or None for a word such as NA. Anything else is unchanged."""
-    inner = value
+    if not isinstance(value, str | list):
+        return value
+    inner: Any = value
     while type(inner) is list and len(inner) == 1:
         inner = inner[0]
     if type(inner) is not str:
