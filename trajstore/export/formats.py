@@ -25,6 +25,7 @@ class ExportFormat(enum.StrEnum):
     cloudai_jsonl = "cloudai-jsonl"
     toml = "toml"
     minari = "minari"
+    optuna = "optuna"
 
     @property
     def is_tabular(self) -> bool:
@@ -33,7 +34,8 @@ class ExportFormat(enum.StrEnum):
     @classmethod
     def of(cls, path: Path) -> ExportFormat | None:
         suffix = path.suffix[1:].lower()
-        return {form.value: form for form in cls}.get(f"cloudai-{suffix}" if path.name in _TRAJECTORIES else suffix)
+        by_suffix = {form.value: form for form in cls} | {"journal": cls.optuna}
+        return by_suffix.get(f"cloudai-{suffix}" if path.name in _TRAJECTORIES else suffix)
 
 
 _TRAJECTORIES = ("trajectory.csv", "trajectory.jsonl")
@@ -157,6 +159,16 @@ def _minari(request: Request) -> Outcome:
     return Outcome(job.count, "episode", job.notes())
 
 
+def _optuna(request: Request) -> Outcome:
+    from trajstore.export.optuna_journal import JournalExport
+
+    request.engine.be_frugal()
+    job = JournalExport(request.engine, request.runs)
+    with request.destination.file() as file:
+        job.write(file)
+    return Outcome(job.count, "trial", job.notes())
+
+
 _WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
     ExportFormat.parquet: _parquet,
     ExportFormat.csv: _lines,
@@ -165,4 +177,5 @@ _WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
     ExportFormat.cloudai_jsonl: _trajectories,
     ExportFormat.toml: _toml,
     ExportFormat.minari: _minari,
+    ExportFormat.optuna: _optuna,
 }

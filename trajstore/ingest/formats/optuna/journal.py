@@ -18,10 +18,11 @@ from trajstore.ingest.formats.shared.tables import Part, Row, json_object
 from trajstore.text import lines
 from trajstore.text.literals import parse_json
 
-_CREATE_STUDY, _DELETE_STUDY, _STUDY_USER_ATTR, _STUDY_SYSTEM_ATTR = range(4)
-_CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR, _SYSTEM_ATTR = range(4, 10)
+CREATE_STUDY, DELETE_STUDY, STUDY_USER_ATTR, STUDY_SYSTEM_ATTR = range(4)
+CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR, _SYSTEM_ATTR = range(4, 10)
 _CODES = range(11)  # The last one discards trials, which Optuna does not heed.
-_STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
+STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
+MINIMIZE, MAXIMIZE = 1, 2
 _OPEN = ("RUNNING", "WAITING")
 
 
@@ -42,20 +43,20 @@ class _Replay:
         code = log["op_code"]
         if code not in _CODES or not isinstance(log.get("trial_id", 0), int | float):
             raise LookupError
-        if code == _CREATE_STUDY:
+        if code == CREATE_STUDY:
             name, directions = log["study_name"], log["directions"]
             if all(study.deleted or study.name != name for study in self.studies.values()):
-                ways = ["maximize" if way == 2 else "minimize" for way in (directions[0], *directions[1:])]
+                ways = ["maximize" if way == MAXIMIZE else "minimize" for way in (directions[0], *directions[1:])]
                 self.studies[len(self.studies)] = _Study(str(name), ways)
-        elif code in (_DELETE_STUDY, _STUDY_USER_ATTR, _STUDY_SYSTEM_ATTR, _CREATE_TRIAL):
+        elif code in (DELETE_STUDY, STUDY_USER_ATTR, STUDY_SYSTEM_ATTR, CREATE_TRIAL):
             study = self.studies.get(log["study_id"])
             if study is None or study.deleted:
                 return
-            if code == _DELETE_STUDY:
+            if code == DELETE_STUDY:
                 study.deleted = True
-            elif code == _STUDY_USER_ATTR:
+            elif code == STUDY_USER_ATTR:
                 study.user_attrs.update(log["user_attr"])
-            elif code == _STUDY_SYSTEM_ATTR:
+            elif code == STUDY_SYSTEM_ATTR:
                 study.metric_names = log["system_attr"].get(optuna_trials.METRIC_NAMES, study.metric_names)
             else:
                 self._create(study, log, line)
@@ -65,7 +66,7 @@ class _Replay:
     def _create(self, study: _Study, log: Row, line: int) -> None:
         row: Row = {name: log.get(name) for name in ("datetime_start", "datetime_complete")}
         row |= {name: dict(log.get(name) or {}) for name in ("user_attrs", "intermediate_values")}
-        row |= {"number": study.count, "state": _STATES[log.get("state", 0)], "params": {}}
+        row |= {"number": study.count, "state": STATES[log.get("state", 0)], "params": {}}
         row["values"] = _objectives(log.get("values") if log.get("value") is None else [log["value"]])
         _keep_system_attrs(study, row, log.get("system_attrs") or {})
         study.distributions[study.count] = {}
@@ -73,6 +74,7 @@ class _Replay:
             kind, row["params"][name] = _parameter(log["distributions"][name], value)
             study.kinds.setdefault(name, kind)
             study.distributions[study.count][name] = intern(log["distributions"][name])
+        row["params"] = optuna_trials.action(row["params"], log.get("system_attrs") or {})
         if row["state"] in _OPEN:
             self.open[self._trials] = study, row
         else:
@@ -93,7 +95,7 @@ class _Replay:
             row["user_attrs"].update(log["user_attr"])
         elif code == _SYSTEM_ATTR:
             _keep_system_attrs(study, row, log["system_attr"])
-        elif code == _STATE and (state := _STATES[log["state"]]) != row["state"]:
+        elif code == _STATE and (state := STATES[log["state"]]) != row["state"]:
             row["values"] = _objectives(log["values"]) or row["values"]
             row["state"] = state
             row |= {name: log[name] for name in ("datetime_start", "datetime_complete") if log.get(name)}
@@ -143,7 +145,7 @@ def read(path: Path, encoding: str | None = None) -> list[Part]:
                 row["doubtful"] = True  # The line may have been one of its parameters.
             # Studies and trials are numbered by counting their creations, so none may be missed.
             codes = set(map(int, findall(rb'"op_code": ?(\d{1,2})', line)))
-            fatal = not codes or not codes.isdisjoint((_CREATE_STUDY, _DELETE_STUDY, _CREATE_TRIAL))
+            fatal = not codes or not codes.isdisjoint((CREATE_STUDY, DELETE_STUDY, CREATE_TRIAL))
             cause += "; later lines are not read, as their trial ids depend on this one" if fatal else ""
             replay.studies[0].rows[number] = {"unreadable": cause, "line": lines.printable(line[:10_000])}
             if fatal:

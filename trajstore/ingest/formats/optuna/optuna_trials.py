@@ -20,6 +20,7 @@ from trajstore.text.literals import parse_json
 
 METRIC_NAMES = "study:metric_names"  # Among a study's system attributes.
 FAIL_REASON = "fail_reason"  # Among a trial's system attributes. Only early versions of Optuna write it themselves.
+ACTION = "trajstore:action"  # Among them too, if the trial was exported and its parameters are not exactly its action.
 _REASONS = (FAIL_REASON, "error", "exception")  # What users call the attribute in which they keep it.
 _STATUSES = {"COMPLETE": "ok", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "running"}
 STATES = (*_STATUSES, "WAITING")
@@ -33,6 +34,11 @@ def state(row: Row) -> str:
 def constraints(system_attrs: Row) -> Row:
     """A sampler's `constraints_func` gives a list, and `set_constraint` a number under each name."""
     return {name: value for name, value in system_attrs.items() if name.partition(":")[0] == "constraints"}
+
+
+def action(params: Row, system_attrs: Row) -> Row:
+    found = system_attrs.get(ACTION)
+    return found if isinstance(found, dict) else params
 
 
 def _is_infeasible(row: Row) -> bool:
@@ -55,7 +61,7 @@ def trial(row: Row, fail_reason: object = None) -> Trial:
     if status is None:
         raise wrong("state", " or ".join(_STATUSES), row.get("state"))
     if objectives and isinstance(objectives, list):
-        objectives = dict(zip(_columns(len(objectives), row.get("metric_names")), objectives, strict=True))
+        objectives = dict(zip(columns(len(objectives), row.get("metric_names")), objectives, strict=True))
     start, end = _time(row.get("datetime_start")), _time(row.get("datetime_complete"))
     return Trial(
         step=number,
@@ -72,7 +78,7 @@ def trial(row: Row, fail_reason: object = None) -> Trial:
     )
 
 
-def _columns(count: int, metric_names: object) -> list[str]:
+def columns(count: int, metric_names: object) -> list[str]:
     """The objectives' names, as `trials_dataframe` gives them."""
     if isinstance(metric_names, list) and len(set(map(str, metric_names))) == len(metric_names) == count:
         return [f"value{'s' * (count > 1)}_{name}" for name in metric_names]
@@ -131,7 +137,7 @@ class _StudyParser(TableParser):
             self.note = (
                 f"the study {study.name!r} has {count} objectives; the first is the reward, and all are in metrics"
             )
-        self.objectives = tuple(map(Objective, _columns(count, study.metric_names), study.directions))
+        self.objectives = tuple(map(Objective, columns(count, study.metric_names), study.directions))
         self.tags = study.user_attrs
         self._distributions = study.distributions
 

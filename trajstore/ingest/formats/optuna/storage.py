@@ -128,6 +128,7 @@ def _study(optuna: Any, study: Any, trials: list[Any]) -> optuna_trials.Study:
 
 def _row(trial: Any) -> Row:
     row = {name: getattr(trial, name) for name in ("number", "params", "values", "user_attrs")}
+    row["params"] = optuna_trials.action(trial.params, trial.system_attrs)
     row["state"] = trial.state.name
     row["intermediate_values"] = {str(step): value for step, value in sorted(trial.intermediate_values.items())}
     for name in ("datetime_start", "datetime_complete"):
