@@ -80,6 +80,11 @@ def _atif(numbers, name):
     return json.dumps({"schema_version": "ATIF-v1.4", "session_id": name, "agent": {"name": "a"}, "steps": steps})
 
 
+def _harbor_result(numbers, name):
+    steps = [{"step_name": f"s{n}", "verifier_result": {"rewards": {"reward": n}}} for n in numbers]
+    return json.dumps({"task_name": "fix", "trial_name": name, "step_results": steps}, indent=4)
+
+
 def _manifest(numbers, name):
     return "".join(f"[{name}{n}]\nclass_name = Part\nfile_path = part.py\n" for n in numbers)
 
@@ -140,6 +145,7 @@ SAMPLES = [
         "WHERE source IN (SELECT source FROM internal.reads WHERE path = $path)",
     ),
     Sample("atif", "trajectory.json", _atif, STEPS.replace("reward", "step")),
+    Sample("harbor-result", "result.json", _harbor_result, STEPS),
     Sample(
         "safactory",
         "env.db",

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-from trajstore import values
+from trajstore import identity, values
 from trajstore.errors import InvalidValueError
+from trajstore.events import Trait
+from trajstore.ingest import sources
 from trajstore.ingest.formats.atif import harbor
-from trajstore.ingest.formats.protocol import File
-from trajstore.ingest.formats.shared.documents import Document, DocumentFormat
+from trajstore.ingest.formats.protocol import File, Format, Run
+from trajstore.ingest.formats.shared.documents import Document, DocumentFormat, has_json_lines, run_of
 from trajstore.ingest.formats.shared.step_rows import Call, episode_records
 from trajstore.ingest.formats.shared.trial_rows import whole_number, wrong
 from trajstore.text import lines
 from trajstore.text.literals import parse_json
+
+_JOB_KEYS = (b'"n_total_trials"', b'"stats"')
+_TRAJECTORIES = ("trajectory.json", "trajectory.json.gz")
 
 
 class Atif(DocumentFormat):
@@ -31,7 +38,65 @@ class Atif(DocumentFormat):
         return None if document is None else harbor.complete(document, file.path)
 
     def companions(self, path: Path) -> list[Path]:
-        return harbor.reward_files(path)
+        return harbor.companions(path)
+
+
+class HarborResult(Format):
+    """The result.json of a trial without a trajectory, because the agent writes none or never started.
+
+    Its episode is in the run that the trajectory would have, and gives way to that.
+    """
+
+    name = "harbor-result"
+    suffixes = ()
+    names = (harbor.RESULT,)
+    priority = 20
+
+    def runs(self, file: File) -> list[Run] | None:
+        if file.path.name == harbor.RESULT and all(key in file.start[:1024] for key in _JOB_KEYS):
+            summary = Document([], note="it only sums up a Harbor job; ingest its folder", traits=(Trait.SUPPLEMENT,))
+            return [run_of(summary, file.source, self.name)]
+        folders = self._folders(file)
+        if folders is None:
+            return None
+        return [self._run(file, folder) for folder in list(filterfalse(_has_trajectory, folders)) or folders]
+
+    def is_found_in_folder(self, file: File) -> bool:
+        if file.path.name != harbor.RESULT or _has_trajectory(file.path.parent):
+            return False
+        return not all(map(_has_trajectory, self._folders(file) or ()))
+
+    def _folders(self, file: File) -> list[Path] | None:
+        """The trial's folder, or those of its steps. None if the file is no trial's result."""
+        is_named = b'"trial_name"' in file.start and b'"training_iteration"' not in file.start
+        if file.path.name != harbor.RESULT or not is_named:
+            return None
+        try:
+            result = harbor.read_result(file.path)
+        except InvalidValueError:
+            if has_json_lines(file):
+                return None
+            raise
+        if result is None or result.keys().isdisjoint(("task_name", "verifier_result")):
+            return None
+        steps = file.path.with_name(harbor.STEPS_FOLDER)
+        names = [name for name in harbor.step_results(result) if name == Path(name).name and name.strip(".")]
+        found = [steps / name for name in names] or sorted(agent.parent for agent in steps.glob("*/agent"))
+        return found or [file.path.parent]
+
+    def _run(self, file: File, folder: Path) -> Run:
+        missing = sources.identify(folder / harbor.AGENT_FOLDER / _TRAJECTORIES[0])
+        source, parser = run_of(harbor.placeholder(missing.path), missing, self.name)
+        own = identity.short_id("harbor result", source.run_id)
+        return Run(file.source._replace(id=own, run_id=source.run_id, run=source.run, text=source.text), parser)
+
+
+def _has_trajectory(folder: Path) -> bool:
+    for name in _TRAJECTORIES:
+        with suppress(OSError, ValueError):
+            if Atif().resembles(File(sources.identify(folder / harbor.AGENT_FOLDER / name))):
+                return True
+    return False
 
 
 def _read(content: str) -> Document | None:
@@ -66,4 +131,4 @@ def _call(step: Any, path: str, model: Any) -> Call:
     )
 
 
-FORMATS = [Atif()]
+FORMATS = [Atif(), HarborResult()]

@@ -10,7 +10,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import File, Format, Parser, Run
 from trajstore.ingest.formats.shared.step_rows import Record, build_rows
-from trajstore.ingest.sources import of_episode
+from trajstore.ingest.sources import Source, of_episode
 from trajstore.text.literals import is_json
 
 
@@ -18,6 +18,7 @@ class Document(NamedTuple):
     """What such a file holds. `run` is the name of the recorded run that it says it belongs to.
 
     `name` replaces the name that its run would get from the file's. If `stamp` changes, the records are stored again.
+    `traits` add to those of its format. `experiment`, `setting` and `tags` are as in `Parser`.
     """
 
     records: list[Record]
@@ -25,6 +26,10 @@ class Document(NamedTuple):
     name: str | None = None
     note: str | None = None
     stamp: bytes = b""
+    traits: tuple[Trait, ...] = ()
+    experiment: str | None = None
+    setting: str | None = None
+    tags: dict[str, object] | None = None
 
 
 class DocumentFormat(Format):
@@ -45,13 +50,20 @@ class DocumentFormat(Format):
         try:
             document = self.read(file) if file.start.strip() and self.resembles(file) else None
         except InvalidValueError:
-            if any(line.startswith(b"{") and is_json(line) for line in file.head):
-                return None  # These are JSON lines that only mention such a document.
+            if has_json_lines(file):
+                return None
             raise
-        if document is None:
-            return None
-        parser, source = _DocumentParser(self, document), of_episode(file.source, document.run)
-        return [Run(source._replace(run=document.name or source.run, text=parser.text), parser)]
+        return None if document is None else [run_of(document, file.source, self.name, self.traits)]
+
+
+def has_json_lines(file: File) -> bool:
+    """Whether a file that is no document is JSON lines, which may mention one."""
+    return any(line.startswith(b"{") and is_json(line) for line in file.head)
+
+
+def run_of(document: Document, source: Source, format: str, traits: tuple[Trait, ...] = ()) -> Run:
+    parser, source = _DocumentParser(format, traits, document), of_episode(source, document.run)
+    return Run(source._replace(run=document.name or source.run, text=parser.text), parser)
 
 
 class _DocumentParser(Parser):
@@ -59,8 +71,9 @@ class _DocumentParser(Parser):
 
     kind = "steps"
 
-    def __init__(self, format: DocumentFormat, document: Document) -> None:
-        self.format, self.traits, self.note = format.name, format.traits, document.note
+    def __init__(self, format: str, traits: tuple[Trait, ...], document: Document) -> None:
+        self.format, self.traits, self.note = format, traits + document.traits, document.note
+        self.experiment, self.setting, self.tags = document.experiment, document.setting, document.tags
         write = values.JsonWriter().write
         lines = b"".join(write(list(record)) + b"\n" for record in document.records)
         self.header = blake2b(lines + document.stamp, digest_size=16).hexdigest().encode()
