@@ -133,7 +133,7 @@ class JournalExport:
         return (first["name"], run["direction"]), *((other["name"], other["direction"]) for other in others)
 
     def _operations(self, study: _Study) -> Iterator[tuple[int, Row]]:
-        own = {"study_id": len(self._names)}
+        own: Row = {"study_id": len(self._names)}
         self._names.append(study.name)
         sizes = Counter(trial["run_id"] for trial in study.trials)
         runs = [self._runs[run_id] for run_id in sizes]

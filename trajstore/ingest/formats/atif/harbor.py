@@ -106,7 +106,8 @@ def _in_experiment(document: Document, trial: Path, own: Any, *, is_graded: bool
 
 
 def _graded(document: Document, folder: Path) -> Document:
-    trial, known = _trial_folder(folder), {}
+    trial = _trial_folder(folder)
+    known: dict[str, Any] = {}  # What the trial's result says of a step.
     for file in dict.fromkeys([trial / RESULT, *(folder / name for name in REWARD_FILES)]):
         if not file.is_file():
             continue
