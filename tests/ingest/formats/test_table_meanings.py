@@ -196,3 +196,13 @@ def test_a_repeated_column_is_numbered_unless_it_is_the_reward():
 def test_a_status_that_is_not_understood_is_told():
     path = write("t.csv", "status,state,y\nwobbly,TX,1\nok,TX,1\n")
     assert parser(path, reward="y").note.startswith("rows with the status wobbly count as ok")
+
+
+def test_a_table_that_arrives_in_pieces_ends_as_if_it_were_read_once(store):
+    for piece in ("model,lib,y\nTree,1.10,1\n", "Mean,1.1,5\n", "Linear,1.2.3,3\n"):
+        store.ingest(write("t.csv", piece, "a"), reward="y")
+    assert store.sql("SELECT attempt, position, action ->> 'lib' FROM trials ORDER BY 2").fetchall() == [
+        (1, 0, "1.10"),
+        (1, 1, "1.1"),
+        (1, 2, "1.2.3"),
+    ]

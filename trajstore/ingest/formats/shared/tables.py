@@ -32,6 +32,7 @@ from trajstore.text.literals import parse_json
 Row = dict[str, Any]
 # As spreadsheets, R and databases write them.
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
+_SAMPLE_BITS = 22
 _QUOTED_NUMBER = re.compile(rb'"[-+.0-9][-+.0-9eE]*+"')
 
 
@@ -275,7 +276,8 @@ class TableParser(Parser):
         self.format, self.direction, self.note, self.traits = format, direction, note, traits
         self.header = repr((format, header)).encode()
         self.fingerprint = table.fingerprint
-        self.sampled = isinstance(table, Csv)  # Whether the file's first lines decide how each line is read.
+        if isinstance(table, Csv):
+            self.goes_by(table.sample)
         self.table, self._trial, self._skip = table, trial, skip
 
     def is_filler(self, line: bytes) -> bool:
@@ -283,6 +285,10 @@ class TableParser(Parser):
 
     def is_whole(self, line: bytes) -> bool:
         return self.table.is_whole(line)
+
+    def goes_by(self, sample: Iterable[bytes]) -> None:
+        """These first lines decide how each line is read. So while they grow, stored lines are read again."""
+        self.reading = (Parser.reading << _SAMPLE_BITS) + min(sum(map(len, sample)), (1 << _SAMPLE_BITS) - 1)
 
     def trial(self, line: bytes) -> Trial:
         return self._trial(self.table.row(line))
