@@ -4,6 +4,7 @@ ALTER TABLE reads ADD COLUMN experiment VARCHAR;
 ALTER TABLE reads ADD COLUMN setting VARCHAR;
 ALTER TABLE reads ADD COLUMN reading BIGINT;
 ALTER TABLE reads ADD COLUMN checked BOOLEAN;
+ALTER TABLE reads ADD COLUMN context VARCHAR;
 ALTER TABLE configurations ADD COLUMN objectives JSON;
 ALTER TABLE configurations ADD COLUMN tags JSON;
 

@@ -82,6 +82,7 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
 
     `reading` is the `Parser.reading` that made the rows. A line that is stored more than once has the row of its
     highest reading. `checked` says that the file's earlier lines have been held against that reading too.
+    If the parser's `context` has changed since lines were stored, `reading` is the time of that change instead.
     """
 
     changes_lookups = True
@@ -109,6 +110,7 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     setting: str | None = None
     reading: int = 0
     checked: bool = False
+    context: str | None = None
     cursor: Cursor
 
 

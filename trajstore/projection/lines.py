@@ -44,6 +44,7 @@ class _Read(NamedTuple):
     setting: str | None
     reading: int
     checked: bool
+    context: str | None
 
 
 _copied = attrgetter(*_Read._fields[: _Read._fields.index("extent")])
@@ -91,6 +92,7 @@ def read_of(event: LinesRead) -> _Read:
             event.setting,
             event.reading,
             event.checked,
+            event.context,
         )
     )
 

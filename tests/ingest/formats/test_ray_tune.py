@@ -114,6 +114,19 @@ def test_a_stored_trial_takes_the_experiments_reward_and_doubles_nothing(shared)
     assert shared.sql("SELECT run FROM cache WHERE run IN ('second', 'the first')").fetchall() == [("the first",)]
 
 
+def test_what_other_files_say_of_a_trial_can_change_back(shared):
+    trial("back/t", {"loss": 0.5, "ms": 7})
+    shared.ingest("back")
+    added = [crash("back/t", 5), save_state("back", "ms")]
+    assert shared.ingest("back").new_rows == 0
+    assert outcomes(shared, "back") == [("t", 1, 7, "failed", "RuntimeError: boom")]
+    for path in added:
+        path.unlink()
+    shared.ingest("back")
+    rows = "SELECT attempt, reward, status FROM trials WHERE experiment = 'back'"
+    assert shared.sql(rows).fetchall() == [(1, 0.5, "ok")]
+
+
 @pytest.mark.parametrize(
     ("retry", "crashed_at", "status", "expected"),
     [

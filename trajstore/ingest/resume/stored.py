@@ -35,7 +35,8 @@ _EXTENTS = """
         max(extent),
         bool_or(ordinal > coalesce(reached, 0)),
         coalesce(max(reading) FILTER (checked), 0),
-        unnest(arg_max({{'traits': traits, 'experiment': experiment, 'setting': setting}}, time_ns))
+        unnest(arg_max({{'traits': traits, 'experiment': experiment, 'setting': setting}}, time_ns)),
+        arg_max_null(if(checked, context, NULL), time_ns)
     FROM (
         SELECT *, max(extent) OVER earlier AS reached
         FROM internal.reads WHERE {chosen}
@@ -59,6 +60,7 @@ class Manner(NamedTuple):
     traits: str | None
     experiment: str | None
     setting: str | None
+    context: str | None
 
 
 class StoredLine(NamedTuple):
@@ -163,7 +165,9 @@ class Ledger:
     def note(self, event: LinesRead) -> None:
         self._extents[event.source] = max(self.extent(event.source), event.ordinal + len(event.lines))
         if event.checked:
-            self.manners[event.source] = Manner(event.reading, event.traits, event.experiment, event.setting)
+            self.manners[event.source] = Manner(
+                event.reading, event.traits, event.experiment, event.setting, event.context
+            )
         heads = self._heads[event.source]
         heads.pop(Version(event.generation, 0), None)
         version = Version(event.generation, event.root)

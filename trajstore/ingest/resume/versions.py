@@ -22,6 +22,7 @@ from trajstore.ingest.resume.chains import NO_CURSOR, Block, BlockReader, chain_
 from trajstore.ingest.resume.corrections import misread
 from trajstore.ingest.resume.stored import Ledger, Manner, StoredLine, Version
 from trajstore.ingest.sources import Source
+from trajstore.log.clock import after
 from trajstore.text.lines import printable
 
 ParseAhead = Callable[[Parser, Iterable[Block]], Iterable[Block]]
@@ -51,6 +52,8 @@ class Reading:
     held_tail: bool = False
     end: tuple[int, bytes] = (0, b"")  # How many finished lines the file had, and the last one's chain.
     _is_checked: bool = True  # Whether the stored lines are known to read as they do now.
+    _reading: int = 0
+    _context: str | None = None
     _position: int = 0
     _newest: int = 0
     _parents: dict[int, int] = field(default_factory=dict)  # By generation.
@@ -60,7 +63,8 @@ class Reading:
         extent = self.ledger.extent(self.source.id)
         self._newest = max((version.generation for version in heads), default=1)
         cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
-        manner = Manner(self.parser.reading, self._traits(), self.parser.experiment, self.parser.setting)
+        manner = self._manner()
+        self._reading, self._context = manner.reading, manner.context
         self._is_checked = self.ledger.manners.get(self.source.id, manner).reading >= manner.reading
         start = fitting_cursor(self.source, list(cursors)) if self._is_checked else None
         if start is not None:
@@ -82,6 +86,14 @@ class Reading:
         if known is None or known[1:] != manner[1:] or not self._is_checked:
             self._is_checked = True
             self._emit(Block([], [], [], reader.ordinal, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
+
+    def _manner(self) -> Manner:
+        """A context can change back, so its rows get a reading that is higher than every earlier one."""
+        parser, known = self.parser, self.ledger.manners.get(self.source.id)
+        reading, context = parser.reading, parser.context and f"{parser.reading} {parser.context}"
+        if context and known:
+            reading = known.reading if known.context == context else after(known.reading)
+        return Manner(reading, self._traits(), parser.experiment, parser.setting, context)
 
     def _traits(self) -> str:
         return " ".join(sorted(self.parser.traits))
@@ -209,7 +221,8 @@ class Reading:
             has_sidecars=self.has_sidecars,
             experiment=self.parser.experiment,
             setting=self.parser.setting,
-            reading=self.parser.reading,
+            reading=self._reading,
+            context=self._context,
             checked=self._is_checked,
             cursor=cursor,
         )

@@ -17,7 +17,7 @@ from trajstore.ingest import sources
 from trajstore.ingest.formats.protocol import File, Format, Parser, Run
 from trajstore.ingest.formats.ray_tune import failures, results
 from trajstore.ingest.formats.ray_tune.experiment import Experiment, Outline, has_results, place
-from trajstore.ingest.formats.ray_tune.failures import ERROR_FILE, Failure
+from trajstore.ingest.formats.ray_tune.failures import ERROR_FILE
 from trajstore.ingest.formats.ray_tune.results import BOOKKEEPING, FILES, ITERATION, PARAMS, REWARDS
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.tables import Row, Table, TableParser, Trial
@@ -108,8 +108,7 @@ class _Reader:
         params = None if "config" in table.names else results.read_params(file.path)
         names = results.first_metrics(table, file.head)
         reward = self._reward(names)
-        failure = failures.read_failure(file.path.parent) if self._in_folder else None
-        ending = self._ending(table, reward, failure) if self._in_folder else None
+        ending = self._ending(table, reward) if self._in_folder else None
 
         def trial(row: Row) -> Trial:
             if not results.is_aligned(row):
@@ -135,8 +134,7 @@ class _Reader:
         meaning = (own, params is not None and identity.digest(params))
         traits = (*_TRAITS, *(() if isinstance(table, tables.Csv) else (Trait.PREFERRED,)))
         parser = TableParser(f"ray-{table.container}", table, trial, meaning, traits=traits)
-        if reward != own or ending or failure:  # The rows are stored again, and replace those without these facts.
-            parser.header += identity.digest(repr((reward, ending, failure)))
+        parser.context = identity.digest(repr((reward, ending))).hex()
         self._describe(parser, reward)
         if reward is None or not self._reports(table, reward):
             model = self._placed[0].model if self._placed and reward is None else None
@@ -199,7 +197,7 @@ class _Reader:
                 f"the experiment's metric {reward} is taken as one to {goal.direction}; --direction changes that"
             )
 
-    def _ending(self, table: Table, reward: str | None, failure: Failure | None) -> _Ending | None:
+    def _ending(self, table: Table, reward: str | None) -> _Ending | None:
         path, encoding = self._file.path, self._file.source.encoding
 
         def rows() -> Iterator[Row]:
@@ -208,6 +206,7 @@ class _Reader:
         last = results.last_row(path, encoding, table)
         if last is None:
             return None
+        failure = failures.read_failure(path.parent)
         lacks_reward = reward is not None and results.flat(last).get(reward) is None
         status = self._state.status_after(last) if self._state and (failure or lacks_reward) else None
         if failure and (status == "ERROR" or (status != "TERMINATED" and not failure.was_overcome(rows()))):
