@@ -139,7 +139,9 @@ class Loader:
         else:
             others = filter(Path.exists, registry.companions(source.path))
             files |= {os.path.relpath(other, source.path.parent): status_of(other) for other in others}
-            stored = Options.from_json(self._ledger.settings.get((_options_id(source), "read_options")))
+            # Earlier versions remembered them for each file alone.
+            known = (self._ledger.settings.get((key, "read_options")) for key in (_options_id(source), source.run_id))
+            stored = Options.from_json(next(filter(None, known), None))
             source = source._replace(options=source.options.over(stored))
         seen = repr(
             (sorted(files.items()), [source.encoding] if source.encoding else [], source.options, Parser.reading)

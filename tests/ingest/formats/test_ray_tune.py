@@ -114,6 +114,16 @@ def test_a_stored_trial_takes_the_experiments_reward_and_doubles_nothing(shared)
     assert shared.sql("SELECT run FROM cache WHERE run IN ('second', 'the first')").fetchall() == [("the first",)]
 
 
+def test_a_chosen_reward_holds_for_trials_that_arrive_later(shared, monkeypatch):
+    trial("chosen/early", {"loss": 0.5, "ms": 7})
+    with monkeypatch.context() as earlier_version:
+        earlier_version.setattr("trajstore.ingest.formats.registry.options_folder", lambda _: None)
+        shared.ingest("chosen", reward="ms", direction="maximize")
+    trial("chosen/later", {"loss": 0.1, "ms": 9}, start=5)
+    shared.ingest("chosen")
+    assert shared.sql("SELECT runs, best_reward FROM experiments WHERE experiment = 'chosen'").fetchall() == [(2, 9)]
+
+
 def test_what_other_files_say_of_a_trial_can_change_back(shared):
     trial("back/t", {"loss": 0.5, "ms": 7})
     shared.ingest("back")

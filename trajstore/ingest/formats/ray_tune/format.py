@@ -41,6 +41,11 @@ class RayTune(Format):
     def is_found_in_folder(self, file: File) -> bool:
         return not results.has_result_json(file.path) and (_table(file) is not None or _has_not_reported(file))
 
+    def options_folder(self, path: Path) -> Path | None:
+        placed = place(path.parent) if path.name in (*FILES, ERROR_FILE) else None
+        is_trial = placed is not None and (placed[1].iterations or placed[1].parameters is not None)
+        return path.parent.parent if is_trial else None
+
     def companions(self, path: Path) -> list[Path]:
         """Another trial that matters to this one is named by its folder, which does not change with each result."""
         if path.name not in (*FILES, ERROR_FILE):
