@@ -243,6 +243,13 @@ def test_older_and_sparser_files(name, content, step, action):
     assert (row.step, row.reward, row.action, measured) == (step, 2, action, {"mean_loss": 2})
 
 
+def test_the_events_that_ray_copies_its_results_to_are_left_out():
+    trial("e/t", {"loss": 1})
+    start = "\x18" + "\0" * 7 + "brain.Event:2" + " " * 100
+    events = [write(f"e/t/events.out.tfevents.{len(tag)}", start + tag) for tag in ("ray/tune/loss", "own")]
+    assert [is_result(str(path.absolute())) for path in events] == [False, True]
+
+
 def test_every_printed_tensor_is_a_number():
     (row,) = read(trial("e/t", {"loss": "tensor(0.9000)", "top5": "tensor(0.5, device='cuda:0')", "tag": "0.10"}))
     assert (row.reward, row.metrics) == (0.9, {"loss": 0.9, "top5": 0.5, "tag": "0.10"})

@@ -78,7 +78,7 @@ class TensorBoard(Format):
     priority = 5
 
     def runs(self, file: File) -> list[Run] | None:
-        if not self.is_found_in_folder(file):
+        if not _has_events(file):
             return None
         path, folder = file.path, file.path.parent
         survey, parser = _survey(path, status_of(path)), CurveParser(self.name)
@@ -97,9 +97,7 @@ class TensorBoard(Format):
         return [Run(source, parser)]
 
     def is_found_in_folder(self, file: File) -> bool:
-        if b"brain.Event:" in file.start[:64] and b"\0" in file.start[:8]:
-            return not file.path.name.endswith(".profile-empty")
-        return _is_event_name(file.path.name) and (b"\0" in file.start or len(file.start) < _HEADER.size)
+        return _has_events(file) and not _repeats_ray(file)
 
     def companions(self, path: Path) -> list[Path]:
         """A later file may take back steps of this one. The folder changes when such a file arrives."""
@@ -107,6 +105,18 @@ class TensorBoard(Format):
 
 
 FORMATS = [TensorBoard()]
+
+
+def _has_events(file: File) -> bool:
+    if b"brain.Event:" in file.start[:64] and b"\0" in file.start[:8]:
+        return not file.path.name.endswith(".profile-empty")
+    return _is_event_name(file.path.name) and (b"\0" in file.start or len(file.start) < _HEADER.size)
+
+
+def _repeats_ray(file: File) -> bool:
+    """Ray Tune copies a trial's results to events. A file of less than 100 bytes has only its version so far."""
+    is_rays = b"ray/tune/" in file.start or len(file.start) < 100
+    return is_rays and all(file.path.with_name(name).exists() for name in ("result.json", "params.json"))
 
 
 def _is_event_name(name: str) -> bool:
