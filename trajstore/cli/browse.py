@@ -119,6 +119,7 @@ def _show_experiment(engine: Engine, runs: list[Run], limit: int | None, form: F
     is_sweep, shown = facts["kind"] == "sweep", SHOWN_ROWS if limit is None and form is Format.table else limit
     if form is Format.table:
         facts["objectives"] = worded(facts["objectives"]) if is_sweep else None
+        facts["seeds"] = None if is_sweep else facts["seeds"]
         print_record({name: value for name, value in facts.items() if str(value) not in ("0", "{}")}, form)
         print()
     query = sql_file("experiment_trials" if is_sweep else "experiment_runs")

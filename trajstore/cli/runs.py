@@ -69,9 +69,21 @@ def _experiments(engine: Engine, names: set[str]) -> list[dict[str, Any]]:
 
 
 def _print_experiments(rows: list[dict[str, Any]], form: Format) -> None:
-    columns = ["experiment", "kind", "runs", "trials", "failed", "episodes", "best_reward", "objectives", "tags"]
+    columns = [
+        "experiment",
+        "kind",
+        "runs",
+        "seeds",
+        "trials",
+        "failed",
+        "episodes",
+        "best_reward",
+        "objectives",
+        "tags",
+    ]
     if form is Format.table:
         rows = [row | {"objectives": worded(row["objectives"]) if row["kind"] == "sweep" else None} for row in rows]
+        rows = [row | {"seeds": None} if row["kind"] == "sweep" or row["seeds"] == row["runs"] else row for row in rows]
         empty = {name for name in columns if all(str(row[name]) in ("None", "0", "{}") for row in rows)}
         columns = [name for name in columns if name not in empty or not rows]
     print_rows(columns, [[row[name] for name in columns] for row in rows], form)

@@ -45,6 +45,7 @@ SELECT
     END AS best_reward,  -- That of the best trial or episode; NULL if its runs disagree on the direction.
     coalesce(any_value(s.tags), '{}'::JSON) AS tags,  -- The tags that all its runs have.
     coalesce(sum(failed_count), 0)::BIGINT AS failed,  -- How many of its trials failed.
+    count(DISTINCT member) AS seeds,  -- How many separate repeats its runs are. The logs and workers of one training count once.
     arg_min(objectives, (lowest IS NULL, run_id)) AS objectives  -- As in runs.
 FROM members
 LEFT JOIN shared_tags s USING (experiment)
