@@ -107,8 +107,10 @@ def test_a_tables_directions_are_given_or_assumed(objectives, options, expected,
 @pytest.mark.parametrize(
     "text",
     [
-        "number,value,params_x\n0,0.5,1\n1,,2\n",
+        "number,value,params_x\n0,0.5,1\n1,n/a,2\n",
         "value,params_x,state\n0.5,1,COMPLETE\n,2,FAIL\n",
+        '{"number":{"0":0,"1":1},"value":{"0":0.5,"1":null},"params_x":{"0":1,"1":2}}',
+        '{"columns":["number","value","params_x"],"index":[0,1],"data":[[0,0.5,1],[1,null,2]]}',
         ",value,params_x\n0,0.5,1\n1,,2\n",
         "trial_id,state,value,params_x\n0,TrialState.COMPLETE,0.5,1\n1,TrialState.FAIL,,2\n",
         "number,value,datetime_start,params_x\n0,0.5,2026-01-01,1\n1,,2026-01-02,2\n2,,,\n",

@@ -51,7 +51,8 @@ def recognise(head: list[bytes], options: Options, container: str | None = None)
 
     def read(row: Row) -> Row:
         row = columns.usual(row)
-        row = row if "state" in names else {"state": _state(row, names, objectives)} | row
+        if "state" not in names:
+            row.setdefault("state", _state(row, names, [table.number(row.get(name), "reward") for name in objectives]))
         return row | {"state": "RUNNING"} if was_flat and optuna_trials.state(row) == "WAITING" else row
 
     def is_waiting(line: bytes) -> bool:
@@ -92,9 +93,9 @@ def _is_foreign(table: Table, head: list[bytes]) -> bool:
     return votes > 0
 
 
-def _state(row: Row, names: list[str], objectives: list[str]) -> str:
+def _state(row: Row, names: list[str], scores: list[object]) -> str:
     """The state that the other columns show."""
-    if any(row.get(name) == row.get(name) is not None for name in objectives):  # NaN is no value either.
+    if any(score is not None and score == score for score in scores):  # NaN is no value either.
         return "COMPLETE"
     if "datetime_start" in names and "datetime_start" not in row:
         return "WAITING"

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from trajstore import identity
 from trajstore.ingest.formats.optuna import dataframe, journal, repeats, storage
 from trajstore.ingest.formats.protocol import File, Format, Run
-from trajstore.ingest.formats.shared import sqlite, tables
-from trajstore.ingest.formats.shared.tables import Part, TableParser
+from trajstore.ingest.formats.shared import json_tables, sqlite, tables
+from trajstore.ingest.formats.shared.tables import Part
 from trajstore.ingest.sources import Source
+from trajstore.text.lines import head_of
+
+# How pandas' `to_json` begins a table of trials, by columns, by index or split, and the table's first column.
+_JSON_DOCUMENT = re.compile(rb'\s*\{\s*(?:"\d+":\s*\{\s*|"columns":\s*\[\s*)?"(number|trial_id|value)"(?:,|:\s*[{\d-])')
 
 
 class Storage(Format):
@@ -47,14 +52,18 @@ class Dataframe(Format):
     priority = 25
 
     def runs(self, file: File) -> list[Run] | None:
-        parser = self._parser(file)
-        return None if parser is None else list(map(repeats.told_apart, tables.runs(file.source, parser, parser.table)))
+        return None if (run := self._run(file)) is None else [repeats.told_apart(run)]
 
     def is_found_in_folder(self, file: File) -> bool:
-        return self._parser(file) is not None
+        return self._run(file) is not None
 
-    def _parser(self, file: File) -> TableParser | None:
-        return dataframe.recognise(file.head, file.options) if dataframe.resembles(file.start) else None
+    def _run(self, file: File) -> Run | None:
+        first = _JSON_DOCUMENT.match(file.start)
+        if first and (document := json_tables.read(file, first[1].decode())):
+            parser = dataframe.recognise(head_of(iter([document.text])), file.options, "json")
+            return parser and Run(file.source._replace(text=document.text), parser)
+        parser = dataframe.recognise(file.head, file.options) if dataframe.resembles(file.start) else None
+        return parser and tables.runs(file.source, parser, parser.table)[0]
 
 
 def _studies(file: File, parts: list[Part]) -> list[Run]:
