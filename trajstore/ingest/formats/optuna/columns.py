@@ -80,7 +80,8 @@ def with_one_header(head: list[bytes]) -> tuple[list[bytes], list[bytes]]:
             second if first == "params" else first not in ("number", "state") or not second for first, second in pairs
         ):
             text = io.StringIO()
-            csv.writer(text, delimiter=upper.delimiter).writerow("_".join(filter(None, pair)) for pair in pairs)
+            names = (" " * upper.is_padded + "_".join(filter(None, pair)) for pair in pairs)
+            csv.writer(text, delimiter=upper.delimiter).writerow(names)
             return [*head[:index], text.getvalue().rstrip().encode(), *head[index + 2 :]], head[index : index + 2]
     return head, []
 

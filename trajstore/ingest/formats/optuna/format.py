@@ -61,9 +61,9 @@ class Dataframe(Format):
         first = _JSON_DOCUMENT.match(file.start)
         if first and (document := json_tables.read(file, first[1].decode())):
             parser = dataframe.recognise(head_of(iter([document.text])), file.options, "json")
-            return parser and Run(file.source._replace(text=document.text), parser)
+            return Run(file.source._replace(text=document.text), parser) if parser else None
         parser = dataframe.recognise(file.head, file.options) if dataframe.resembles(file.start) else None
-        return parser and tables.runs(file.source, parser, parser.table)[0]
+        return tables.runs(file.source, parser, parser.table)[0] if parser else None
 
 
 def _studies(file: File, parts: list[Part]) -> list[Run]:
