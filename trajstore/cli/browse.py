@@ -9,7 +9,7 @@ import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell_rest
-from trajstore.cli.runs import worded
+from trajstore.cli.runs import for_reading, worded
 from trajstore.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -118,9 +118,7 @@ def _show_experiment(engine: Engine, runs: list[Run], limit: int | None, form: F
     (facts,) = engine.records("FROM experiments WHERE experiment = ?", [runs[0].experiment])
     is_sweep, shown = facts["kind"] == "sweep", SHOWN_ROWS if limit is None and form is Format.table else limit
     if form is Format.table:
-        facts["objectives"] = worded(facts["objectives"]) if is_sweep else None
-        facts["seeds"] = None if is_sweep else facts["seeds"]
-        print_record({name: value for name, value in facts.items() if str(value) not in ("0", "{}")}, form)
+        print_record(for_reading(facts), form)
         print()
     query = sql_file("experiment_trials" if is_sweep else "experiment_runs")
     print_result(engine.sql(query, [",".join(run.run_id for run in runs), shown]), form)

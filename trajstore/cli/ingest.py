@@ -185,7 +185,7 @@ def _print_notices(summary: IngestSummary) -> None:
         tell(f"warning: {notice}")
     if summary.bad_lines > len(summary.first_bad_lines):
         tell(f"warning: and {plural(summary.bad_lines - len(summary.first_bad_lines), 'more rejected line')}")
-    for notice in grouped(summary.not_loaded):
+    for notice in grouped(summary.not_loaded, named=8):
         tell(f"warning: not loaded: {notice}")
     for notice in map(str, summary.problems):
         tell(f"cannot read {notice}")

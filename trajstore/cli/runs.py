@@ -82,11 +82,16 @@ def _print_experiments(rows: list[dict[str, Any]], form: Format) -> None:
         "tags",
     ]
     if form is Format.table:
-        rows = [row | {"objectives": worded(row["objectives"]) if row["kind"] == "sweep" else None} for row in rows]
-        rows = [row | {"seeds": None} if row["kind"] == "sweep" or row["seeds"] == row["runs"] else row for row in rows]
-        empty = {name for name in columns if all(str(row[name]) in ("None", "0", "{}") for row in rows)}
-        columns = [name for name in columns if name not in empty or not rows]
-    print_rows(columns, [[row[name] for name in columns] for row in rows], form)
+        rows = list(map(for_reading, rows))
+        columns = [name for name in columns if not rows or any(name in row for row in rows)]
+    print_rows(columns, [[row.get(name, "") for name in columns] for row in rows], form)
+
+
+def for_reading(experiment: dict[str, Any]) -> dict[str, Any]:
+    """A row of the view `experiments`, without what says nothing about one of its kind."""
+    row = experiment | {"objectives": worded(experiment["objectives"])}
+    del row["seeds" if row["kind"] == "sweep" else "objectives"]
+    return {name: value for name, value in row.items() if name == "experiment" or str(value) not in ("None", "0", "{}")}
 
 
 def worded(objectives: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from trajstore.ingest.sources import Source
 
 BAD_LINES_SHOWN = 10
-_FILES_NAMED = 3
 _REJECTIONS = """
     SELECT path, line, reason, count(*) OVER () FROM internal.rejections
     WHERE is_current AND source IN (SELECT unnest(string_split(?, ' '))::BIGINT) ORDER BY path, line LIMIT ?
@@ -74,15 +74,17 @@ class IngestSummary:
             raise TrajstoreError(f"nothing readable in {', '.join(self.failed)}: {'; '.join(map(str, causes))}")
 
 
-def grouped(notices: Sequence[Notice]) -> list[str]:
-    """One line for each message, which names a few of the files that it is about."""
+def grouped(notices: Sequence[Notice], named: int = 2) -> list[str]:
+    """One line for each message, which names so many of the files that it is about."""
     paths: dict[str, dict[str, None]] = defaultdict(dict)
     for notice in notices:
         paths[notice.message][notice.path] = None
     lines = []
     for message, (*names,) in paths.items():
-        more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
-        lines.append(f"{', '.join(names[:_FILES_NAMED])}{more}: {message}")
+        folder = os.path.commonprefix(names).rpartition(os.sep)[0] if names[1:] else ""
+        shown = ", ".join(name.removeprefix(folder + os.sep) if folder else name for name in names[:named])
+        more = f" and {len(names) - named:,} more" if names[named:] else ""
+        lines.append(f"{shown}{more}{f' in {folder}' if folder else ''}: {message}")
     return lines
 
 
