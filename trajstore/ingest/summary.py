@@ -81,7 +81,7 @@ def grouped(notices: Sequence[Notice], named: int = 2) -> list[str]:
         paths[notice.message][notice.path] = None
     lines = []
     for message, (*names,) in paths.items():
-        folder = os.path.commonprefix(names).rpartition(os.sep)[0] if names[1:] else ""
+        folder = os.path.commonpath(names).rstrip(os.sep) if names[1:] and all(map(os.path.isabs, names)) else ""
         shown = ", ".join(name.removeprefix(folder + os.sep) if folder else name for name in names[:named])
         more = f" and {len(names) - named:,} more" if names[named:] else ""
         lines.append(f"{shown}{more}{f' in {folder}' if folder else ''}: {message}")

@@ -104,3 +104,13 @@ def test_each_sheet_is_a_run_and_saving_again_doubles_nothing(tmp_path):
         for reward in ("b", "a", None, "b"):
             store.ingest(table, reward=reward)
         assert column(store, "SELECT reward FROM trials WHERE run = 'table'") == [3]
+
+
+def test_a_repeated_column_that_was_not_asked_for_is_numbered(tmp_path):
+    [row], _ = read(tmp_path, workbook(a=[["n", "n", "score"], [1, 2, 0.5]]), reward="score")
+    assert row["action"] == {"n": 1, "n.1": 2}
+
+
+def test_a_failed_row_of_a_trajectory_sheet_is_failed(store):
+    store.ingest(write("t.xlsx", workbook(a=[["step", "action", "reward", "status"], [1, "{'x': 1}", 9, "OOM"]])))
+    assert store.sql("SELECT status, error FROM trials").fetchall() == [("failed", "OOM")]

@@ -21,6 +21,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import flat_table
 from trajstore.ingest.formats.optuna import dataframe, repeats
 from trajstore.ingest.formats.protocol import File, Format, Run
+from trajstore.ingest.formats.shared import statuses
 from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, json_object
 from trajstore.ingest.options import Options
 from trajstore.text import csv_header
@@ -179,7 +180,8 @@ def _names(row: list[Any]) -> list[str]:
     named = [index for index, name in enumerate(names) if not csv_header.INDEX_COLUMN.fullmatch(name)]
     if len(named) < 2:
         return []
-    return ["" if at < named[0] else name or f"column{at + 1}" for at, name in enumerate(names[: named[-1] + 1])]
+    names = ["" if at < named[0] else name or f"column{at + 1}" for at, name in enumerate(names[: named[-1] + 1])]
+    return csv_header.numbered(names)
 
 
 def _lines(rows: Iterator[list[Any]], names: list[str], header_row: int) -> Iterator[bytes]:
@@ -209,8 +211,11 @@ def _find(title: str, head: list[list[Any]], options: Options) -> _Table | None:
         try:
             if (parser := _recognise(columns, lines, options)) is None:
                 continue
-            if len(set(columns)) < len(columns):
-                raise InvalidValueError(f"the header has the column {max(columns, key=columns.count)!r} twice")
+            written = [str(cell).strip() for cell in row if cell is not None]
+            repeated = {name for name in written if written.count(name) > 1}
+            asked = {options.reward, options.step, *options.params} if options.reward else repeated
+            if unclear := repeated & asked:
+                raise InvalidValueError(f"the header has the column {min(unclear)!r} twice")
         except InvalidValueError as error:
             raise InvalidValueError(f"sheet {title!r}, row {number}: {error}") from None
         parser.table = _Cells(columns, title)
@@ -230,7 +235,8 @@ def _recognise(columns: list[str], lines: list[bytes], options: Options) -> Tabl
     def trial(row: Row) -> Trial:
         step, action, reward, observation, env_params = (row.pop(own.get(name, name), None) for name in _OWN_COLUMNS)
         extra = row if env_params is None else row | {"env_params": _literal(env_params)}
-        return Trial(step, _literal(action), reward, _literal(observation), extra)
+        status, error, final, _ = statuses.outcome(row)
+        return Trial(step, _literal(action), reward, _literal(observation), extra, status, final, error=error)
 
     return TableParser("trajectory-xlsx", JsonLines(), trial, direction=options.direction)
 
