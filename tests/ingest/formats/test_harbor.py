@@ -66,3 +66,20 @@ def test_a_job_counts_each_trial_once_in_its_agents_experiment(shared):
         ("job__codex__org_big", "m/s1", 0, 0.25, "0.25"),
     ]
     assert shared.sql("FROM runs WHERE contains(source, 'user-agent')").fetchall() == []
+
+
+def test_a_late_trajectory_replaces_the_placeholder_and_a_simulated_user_is_no_episode(shared, monkeypatch):
+    result("late/t", 1)
+    trajectory("late/t/user-agent", agent="simulated")
+    with monkeypatch.context() as earlier:  # An earlier version took the user for a trial.
+        earlier.setattr("trajstore.ingest.formats.atif.harbor._USER_FOLDER", None)
+        earlier.setattr("trajstore.ingest.formats.protocol.Parser.reading", 0)
+        shared.ingest("late")
+    query = (
+        "SELECT run, steps, total_reward FROM runs LEFT JOIN episodes USING (run_id, run) WHERE source LIKE '%/late/%'"
+    )
+    assert sorted(shared.sql(query).fetchall()) == [("t", 0, 1), ("user-agent", 2, 0)]
+    trajectory("late/t/agent")
+    shared.ingest("late")
+    assert shared.sql(query).fetchall() == [("t", 2, 1)]
+    assert shared.sql("FROM episodes WHERE run = 'user-agent'").fetchall() == []

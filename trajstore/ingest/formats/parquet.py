@@ -6,7 +6,7 @@ from functools import partial
 
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import flat_table
-from trajstore.ingest.formats.optuna import dataframe
+from trajstore.ingest.formats.optuna import dataframe, repeats
 from trajstore.ingest.formats.protocol import File, Format, Run
 
 
@@ -42,4 +42,4 @@ def _run(file: File) -> Run | None:
     head, options = parquet_rows.head(file.path), file.options
     source = file.source._replace(text=partial(parquet_rows.read, file.path))
     parser = dataframe.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
-    return Run(source, parser) if parser else None
+    return repeats.told_apart(Run(source, parser)) if parser else None

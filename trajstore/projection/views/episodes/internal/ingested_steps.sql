@@ -17,6 +17,8 @@ WITH
         FROM records
         GROUP BY run_id, piece
         HAVING bool_or(own)
+        -- A placeholder stands for an episode only until another file of its run has that episode.
+        QUALIFY count(placeholder) = 0 OR min(count(placeholder)) OVER (PARTITION BY run_id) > 0
     ),
     -- The documents, except earlier snapshots of the same episode and dumps of episodes that were recorded from Python.
     documents AS (

@@ -9,7 +9,7 @@ WITH RECURSIVE
             min(ordinal) AS forked_at,
             coalesce(max(parent), max(max(parent)) OVER (PARTITION BY source, generation)) AS parent
         FROM internal.reads
-        WHERE kind = 'steps'
+        WHERE kind = 'steps' AND run_id IN (SELECT run_id FROM internal.own_reads)
         GROUP BY source, generation, root
     ),
     lineage AS (
@@ -26,7 +26,8 @@ WITH RECURSIVE
             unnest(json_transform(l.extra, '{
                 "agent": "VARCHAR", "credited": "DOUBLE", "call": "BIGINT", "terminated": "BOOLEAN",
                 "truncated": "BOOLEAN", "ends": "BOOLEAN", "rejection": "VARCHAR", "info": "JSON", "trail": "VARCHAR",
-                "start": "BOOLEAN", "seed": "VARCHAR", "roles": ["VARCHAR"], "metadata": "JSON", "episode": "BIGINT"
+                "start": "BOOLEAN", "seed": "VARCHAR", "roles": ["VARCHAR"], "metadata": "JSON", "episode": "BIGINT",
+                "placeholder": "BOOLEAN"
             }'))
         FROM internal.current_lines l
         JOIN lineage v ON l.source = v.source AND l.generation = v.lender AND l.root = v.lender_root AND l.ordinal < v.until

@@ -21,7 +21,7 @@ SELECT
     arg_max(experiment, time_ns) AS experiment,
     arg_max(setting, time_ns) AS setting,
     if(bool_and(kind = 'curves'), 'curve', 'episodes') AS kind
-FROM internal.reads
-WHERE kind <> 'trials' AND NOT contains(traits, 'supplement')
+FROM internal.own_reads
+WHERE kind <> 'trials'
     AND (kind <> 'curves' OR run_id NOT IN (SELECT run_id FROM internal.files WHERE has_trials))
 GROUP BY run_id
