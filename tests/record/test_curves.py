@@ -22,6 +22,10 @@ def test_any_step_several_calls_and_any_scalar(store):
     assert store.sql("SELECT run, kind, state FROM runs").fetchall() == [("train", "curve", "running")]
     assert column(store, "SELECT count(*) FROM trials") == [0]
     assert cli("show", "train").stdout.splitlines()[-2].split() == ["loss", "4", "0", "8", "0.25", "0.25", "2.0"]
+    assert [line.split(",")[3:6] for line in cli("export", "train").stdout.splitlines()[1:3]] == [
+        ["eval/acc", "7", "1.0"],
+        ["loss", "0", "2.0"],
+    ]
     with Store(store.path) as resumed:
         resumed.log("train", {"z": math.nan})
     assert column(store, "SELECT step FROM curves WHERE isnan(value)") == [9]

@@ -32,7 +32,7 @@ def export(
     tag: TagOption = None,
     store: StoreOption = None,
 ) -> None:
-    """Write runs or a query as Parquet, CSV, JSONL, trajectory files, TOML or a Minari dataset."""
+    """Write runs or a query as Parquet, CSV, JSONL, trajectory files, TOML, an Optuna journal or a Minari dataset."""
     from trajstore.export.destination import Destination
     from trajstore.query.runs import select_runs
 

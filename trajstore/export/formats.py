@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,16 +61,23 @@ class Outcome:
 
 
 def export(request: Request) -> Outcome:
+    """Runs that have nothing but curves give those, unless runs with trials are exported beside them."""
+    from trajstore.export.selection import curves_query
+
+    curves = [run for run in request.runs if run.kind == "curve"]
+    if curves:
+        with_trials = {run_id for (run_id,) in request.engine.rows("SELECT DISTINCT run_id FROM trials")}
+        curves = [run for run in curves if run.run_id not in with_trials]
+    if curves and len(curves) == len(request.runs) and request.form.is_tabular:
+        return _WRITERS[request.form](replace(request, query=curves_query(curves)))
     outcome = _WRITERS[request.form](request)
-    if request.runs and request.form is not ExportFormat.minari:
-        chosen = {run.run_id for run in request.runs}
-        if any(
-            run_id in chosen for (run_id,) in request.engine.rows("SELECT run_id FROM runs WHERE kind = 'episodes'")
-        ):
-            outcome.notes.append(
-                "episodes are not trials and were left out; use --query 'from episodes', --query 'from steps' "
-                "or --format minari"
-            )
+    if request.form is not ExportFormat.minari and any(run.kind == "episodes" for run in request.runs):
+        outcome.notes.append(
+            "episodes are not trials and were left out; use --query 'from episodes', --query 'from steps' "
+            "or --format minari"
+        )
+    if curves:
+        outcome.notes.append("curves are not trials and were left out; use --query 'from curves'")
     return outcome
 
 

@@ -29,6 +29,11 @@ def trials_query(runs: Sequence[Run], *, typed: bool, with_structs: bool) -> str
     return f"{trials} WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
 
 
+def curves_query(runs: Sequence[Run]) -> str:
+    chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
+    return f"FROM curves WHERE run_id IN ({chosen}) ORDER BY run, run_id, name, step, time"
+
+
 class Selection:
     def __init__(self, engine: Engine, query: str) -> None:
         self._engine = engine

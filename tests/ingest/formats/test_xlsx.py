@@ -66,7 +66,7 @@ def test_a_formula_gives_its_saved_value_or_a_bad_line(tmp_path):
         (lambda: workbook(a=[["x", "score"]])[:-40], "the workbook is damaged or incomplete"),
         (lambda: edited(workbook(a=[["x", "score"]]), b"</sheetData>", b""), "the workbook is damaged or incomplete"),
         (lambda: b"\xd0\xcf\x11\xe0" + bytes(500), "has a password or Excel 97's format"),
-        (lambda: workbook(a=[["x", "x", "score"]]), "sheet 'a', row 1: the header has the column 'x' twice"),
+        (lambda: workbook(a=[["x", "score", "score"]]), "sheet 'a', row 1: the header has the column 'score' twice"),
         (lambda: workbook(a=[["x", "y"]]), "Sheet 'a': it has no column 'score'.* its columns are x, y"),
         (lambda: workbook(a=[]), "no sheet of the workbook holds a table"),
     ],
