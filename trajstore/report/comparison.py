@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
@@ -54,7 +56,7 @@ def compare(
     for side in sides:
         sweeps = selection.of_kind(side, "sweep")
         has_training = any(run["kind"] in ("episodes", "curve") for run in side)
-        if not has_training and not (is_staged and len(sweeps) == 1):
+        if sum(map(selection.is_one_trial, sweeps)) > 1 or not (has_training or (sweeps and is_staged)):
             found = ", ".join(f"{_name(one)!r} has {_CONTENTS[one[0]['kind']]}" for one in sides[:20])
             raise InvalidValueError(
                 "--by and --at are for episodes and curves; sweeps are compared trial by trial"
@@ -66,27 +68,28 @@ def compare(
 
 def _name(side: Sequence[Record], sides: Sequence[Sequence[Record]] = ()) -> str:
     """What a side is called. If one of the other `sides` is called the same, its first run's id is added."""
-    is_run = not side[0]["pooled"] and len({run["run"] for run in side}) == 1
-    name = str(side[0]["run" if is_run else "experiment"])
+    name: str = side[0]["experiment"]
+    if not side[0]["pooled"]:
+        name = "/".join(commonprefix([run["run"].split("/") for run in side])) or name
     return f"{name} ({side[0]['run_id']})" if [_name(other) for other in sides].count(name) > 1 else name
 
 
-def _split(group: list[Record], *, by_run: bool) -> list[list[Record]]:
-    return [[run] for run in group] if by_run else list(selection.by_experiment(group).values())
+def _split(group: Sequence[Record], by: str) -> list[list[Record]]:
+    parts: defaultdict[str, list[Record]] = defaultdict(list)
+    for run in group:
+        parts[run[by]].append(run)
+    return list(parts.values())
 
 
 def _sides(question: Question, groups: list[list[Record]], *, of_trials: bool) -> list[list[Record]]:
     """The runs of each side. Trainings are pooled by experiment, and sweeps if they were named as one.
 
-    A single argument that stands for one experiment compares its runs with each other.
+    A single argument that stands for one experiment compares its runs or seeds with each other.
     """
-    split = [_split(group, by_run=of_trials and not group[0]["pooled"]) for group in groups]
+    split = [_split(group, "run_id" if of_trials and not group[0]["pooled"] else "experiment") for group in groups]
     if len(groups) == len(split[0]) == 1:
         runs = [run | {"pooled": False} for run in groups[0]]
-        names = dict.fromkeys(run["run"] for run in runs)
-        split = [
-            _split(runs, by_run=True) if of_trials else [[run for run in runs if run["run"] == name] for name in names]
-        ]
+        split = [_split(runs, "run_id" if of_trials else "member")]
     if len(groups) > 1 and len(split[0]) > 1:
         listed = "".join(f"\n  {side[0]['run_id']}  {_name(side)}" for side in split[0][:20])
         things = "runs" if all(len(side) == 1 for side in split[0]) else "experiments"

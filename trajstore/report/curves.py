@@ -22,6 +22,8 @@ _TELLING = (
     r"^(train(ing)?[/_])?loss(/train)?$",
     r"(?<![a-z])loss(?![a-z])",
 )
+# Most sweeps have no curves. This finds that out sooner than the macro, and without reading the curves of other runs.
+_ANY = "SELECT 1 FROM curves WHERE list_contains(?::VARCHAR[], run_id) LIMIT 1"
 _SUMMARY = """
     FROM curve_summary($runs, names := $names::VARCHAR[], goal := $goal::VARCHAR)
     WHERE trial IS NULL OR list_contains($trials::VARCHAR[], run_id || ' ' || trial)
@@ -30,7 +32,7 @@ _SUMMARY = """
 
 def in_order(names: Iterable[str], objective: str | None = None) -> list[str]:
     """The names with the most telling one first: the objective, or else a return, a validation loss or the like."""
-    names = sorted(names)
+    names = sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
 
     def place(name: str) -> tuple[int, bool, int]:
         found = (index for index, telling in enumerate(_TELLING) if re.search(telling, name.lower()))
@@ -57,7 +59,8 @@ def add(
     wanted = {run_id for _, run_id, _ in leaders}
     runs = [run for members in live.values() for run in members]
     runs = [run for run in runs if run["run_id"] in wanted or not selection.is_one_trial(run)]
-    if not runs:
+    is_sure = any(run["kind"] == "curve" or selection.is_over_time(run) for run in runs)
+    if not (is_sure or engine.rows(_ANY, [[run["run_id"] for run in runs]])):
         return
     is_named = question.metric != "reward"
     parameters = {

@@ -24,8 +24,12 @@ def build(engine: Engine, question: Question, *, sampling: bool = False, every_r
     draft = Draft(engine, question, runs + pooled, sampling)
     for section in sweeps.SECTIONS:
         section(draft)
-    live = by_experiment(run for run in chosen if not (run["pooled"] and run["retracted"]))
+    members = by_experiment(chosen)
+    # An experiment that is wholly retracted is shown only if it was asked for.
+    live = {name: selection.live(own) or (own if question.runs else []) for name, own in members.items()}
     others = list(_without_trials(engine, question, live))
+    for entry in others:
+        entry["retracted_runs"] = [run["run"] for run in members[entry["experiment"]] if run["retracted"]]
     agents.add(engine, [*runs, *pooled, *others])
     sweeping = [subject for subject in (*pooled, *runs) if not subject.get("in_experiment")]
     for subject in (*runs, *pooled, *others):

@@ -28,7 +28,7 @@ def compare(
 ) -> Record:
     if question.conditions:
         raise InvalidValueError("--where selects trials, and these runs have episodes or curves; --tag selects runs")
-    live = {name: [run for run in runs if not run["retracted"]] for name, runs in sides.items()}
+    live = {name: selection.live(runs) for name, runs in sides.items()}
     for name, runs in live.items():
         if not runs:
             raise NotFoundError(f"{name!r} is retracted, so it has nothing to compare")
@@ -122,7 +122,7 @@ def _side(
     values = {
         mark: [row["value"] for row in reached if row["mark"] == mark and row["value"] is not None] for mark in marks
     }
-    live = [run for run in runs if not run["retracted"]]
+    live = selection.live(runs)
     entry = selection.together([run for run in live if run["kind"] == kind] or live, kind)
     return {
         **{key: entry[key] for key in ("experiment", "kind", "runs", "run_ids", "tags", "note")},
@@ -148,8 +148,6 @@ def _verdict(difference: Record, direction: str) -> str:
 
 
 def _cautions(side: Record, by: str) -> Iterator[str]:
-    if side["retracted_runs"]:
-        yield f"{side['run']} is without its retracted runs: {', '.join(side['retracted_runs'])}."
     if lacking := len(side["ends"]) - side["seeds"]:
         where = f"{side['on_the_way'][-1]['at']:,} {by}"
         yield f"{side['run']} is without {plural(lacking, 'seed')} with no value at {where}; --at N compares elsewhere."

@@ -13,7 +13,7 @@ from trajstore.report.question import Record
 _RUNS = """
     SELECT
         run, run_id, direction, count(*) OVER (PARTITION BY run, kind) > 1 AS name_is_shared,
-        experiment, kind, tags, note, objectives, retracted, traits
+        experiment, kind, tags, note, objectives, retracted, traits, member
     FROM internal.resolved_runs ORDER BY started_at, run, run_id
 """
 
@@ -39,6 +39,10 @@ def of_kind(runs: Iterable[Record], kind: str) -> list[Record]:
     return [run for run in runs if run["kind"] == kind]
 
 
+def live(runs: Iterable[Record]) -> list[Record]:
+    return [run for run in runs if not run["retracted"]]
+
+
 def is_over_time(run: Record) -> bool:
     return Trait.OVER_TIME in run["traits"]
 
@@ -54,7 +58,7 @@ def needs_pooling(sweeps: Sequence[Record]) -> bool:
 
 def alone(run: Record) -> Record:
     """The beginning of a run's entry."""
-    return {name: value for name, value in run.items() if name not in ("traits", "turn", "pooled")} | {
+    return {name: value for name, value in run.items() if name not in ("traits", "turn", "pooled", "member")} | {
         "over_time": is_over_time(run)
     }
 

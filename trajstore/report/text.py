@@ -40,7 +40,7 @@ def _run_lines(run: Record, conditions: Sequence[str]) -> Iterator[str]:
 
 def _curve_lines(entry: Record) -> Iterator[str]:
     facts = [] if entry["runs"] == [entry["experiment"]] else [("Runs", wording.members(entry["runs"]))]
-    facts += wording.labels(entry) + [("Retracted", "yes")] * entry["retracted"]
+    facts += wording.labels(entry)
     empty = "It has no values yet." if entry["metric"] == "reward" else f"It has no curve named {entry['metric']}."
     yield from heading(entry["experiment"])
     yield from map(inert, apart([_labelled(facts), list(curves.lines(entry)) or [empty], agents.lines(entry)]))

@@ -66,9 +66,11 @@ def metric_name(run: Mapping[str, Any]) -> str:
 
 
 def labels(subject: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The tags and the note of a run or an experiment, with their labels."""
-    tags = " ".join(f"{name}={shortened(setting(value), 60)}" for name, value in subject["tags"].items())
-    return [(label, text) for label, text in (("Tags", shortened(tags, 600)), ("Note", subject["note"])) if text]
+    """The tags, the note and the retracted runs of a run or an experiment, with their labels."""
+    tags = ", ".join(f"{name}={shortened(as_text(value), 60)}" for name, value in subject["tags"].items())
+    withdrawn = subject.get("retracted_runs") and members(subject["retracted_runs"])
+    found = {"Tags": shortened(tags, 600), "Note": subject["note"], "Retracted": withdrawn}
+    return [(label, text) for label, text in found.items() if text]
 
 
 def shortened(text: str, most: int) -> str:
