@@ -25,6 +25,8 @@ def read(tmp_path_factory):
             for reward in rewards:
                 store.episode(f"tiny-seed{seed}", 0).step(action=1, reward=reward, terminated=True)
         store.episode("tiny-seed0", 0).step(action=0, reward=100)
+        for step in range(3):
+            store.log("incident/seed1", {"loss": 1 / (step + 1), "<b>": step})
         episode = store.episode("one", {"t": 0}, roles=ROLES)
         for agent, action in [("scout", LOOK), ("scout", FIX), ("fixer", FIX), ("fixer", FIX)]:
             episode.step(agent=agent, action=action, reward=3, observation={"t": "\x1b"}, terminated=agent == "fixer")
@@ -83,5 +85,5 @@ def test_the_page_draws_every_section(read, tmp_path):
     command = [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert 'data-experiment="incident"' in page
-    for title in ("Learning curve", "Episode lengths", "Return by role", "Action mix", "Rejected calls"):
+    for title in ("Learning curve", "Episode lengths", "Return by role", "Action mix", "Rejected calls", "Curves"):
         assert f"<h2>{title}</h2>" in page

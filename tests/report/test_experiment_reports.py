@@ -1,7 +1,10 @@
 """Objectives, experiments, tags and curves in the macros, `report`, `compare` and the best configuration."""
 
+import base64
+import gzip
 import json
 import math
+import re
 import tomllib
 from contextlib import closing
 
@@ -15,7 +18,7 @@ from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, QueryError
 from trajstore.export.best_config import best_configs
 from trajstore.query.runs import select_runs
-from trajstore.report import comparison, intervals, model, progress, text
+from trajstore.report import comparison, intervals, model, page, progress, text
 from trajstore.report.question import Question
 
 # The first trial has the lowest loss of all on its way, but the second ends best.
@@ -225,6 +228,17 @@ def test_a_progress_run_is_reported_by_its_name_as_curves(path):
     printed = cli("--store", path, "report", "logged/progress").stdout
     assert "rollout/ep_rew_mean" in printed
     assert not any(word in printed for word in ("onfiguration", "95%", "Trials"))
+
+
+def test_the_page_has_an_experiment_once_and_a_line_per_trial_or_seed(engine):
+    markup = page.render(engine, Question(["tune", "b"]), every_run=False)[1]
+    data = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data">(.*?)<', markup)[1])))
+    (tune,), (b,) = data["runs"], data["experiments"]
+    assert len(json.loads(tune["points_json"])) == 5
+    assert [line["y"] for line in tune["charts"]["lines"][0]] == [losses for losses in LOSSES.values() if losses]
+    assert [line["is_best"] for line in tune["charts"]["lines"][0]] == [False, True, False, False]
+    assert [line["y"][-1] for line in b["charts"]["lines"][0]] == [1, 2, 3]
+    assert b["labels"] == [["Retracted", "1: b/seed3"]]
 
 
 def test_flat_rows_have_each_curve(whole):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError
@@ -57,7 +57,7 @@ def compare(
         sweeps = selection.of_kind(side, "sweep")
         has_training = any(run["kind"] in ("episodes", "curve") for run in side)
         if sum(map(selection.is_one_trial, sweeps)) > 1 or not (has_training or (sweeps and is_staged)):
-            found = ", ".join(f"{_name(one)!r} has {_CONTENTS[one[0]['kind']]}" for one in sides[:20])
+            found = ", ".join(f"{_name(one)!r} has {_content(one)}" for one in sides[:20])
             raise InvalidValueError(
                 "--by and --at are for episodes and curves; sweeps are compared trial by trial"
                 if all(selection.of_kind(one, "sweep") for one in sides)
@@ -66,11 +66,16 @@ def compare(
     return progress.compare(engine, question, {_name(side, sides): side for side in sides}, by or "steps", at)
 
 
+def _content(side: Sequence[Record]) -> str:
+    return next(content for kind, content in _CONTENTS.items() if selection.of_kind(side, kind))
+
+
 def _name(side: Sequence[Record], sides: Sequence[Sequence[Record]] = ()) -> str:
     """What a side is called. If one of the other `sides` is called the same, its first run's id is added."""
     name: str = side[0]["experiment"]
     if not side[0]["pooled"]:
-        name = "/".join(commonprefix([run["run"].split("/") for run in side])) or name
+        folders = zip(*(run["run"].split("/") for run in side), strict=False)
+        name = "/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, folders)) or name
     return f"{name} ({side[0]['run_id']})" if [_name(other) for other in sides].count(name) > 1 else name
 
 
