@@ -93,6 +93,9 @@ def path(tmp_path_factory):
         for step, loss in [(0, 20), (20, 99), (20, 4), (40, 3)]:
             store.log("b/seed2", {"val_loss": loss}, step=step)
         store.log("b/seed3", {"val_loss": 1000}, step=5)
+        for seed in range(2):
+            run = store.trajectory(f"reused/seed{seed}", "shared")
+            run.append(action={"x": 1}, reward=3, observation=[], cached=run.find({"x": 1}) is not None)
         store.log("diverged", {"val_loss": 1}, step=0)
         store.log("diverged", {"val_loss": math.nan}, step=20)
         store.retract("b/seed3", reason="a bad node")
@@ -161,7 +164,7 @@ def test_runs_answer_as_runs_when_they_are_named_as_runs(engine, whole):
     assert engine.rows("SELECT run, trials FROM trial_counts('experiment:gr*')") == [("grid", 4)]
     staged = [run for run in whole["runs"] if run["experiment"] in ("tune", "logged")]
     assert len(staged) == 7
-    assert all(run["configurations"] is None and run["in_experiment"] for run in staged)
+    assert all(run["configurations"] == [] and run["in_experiment"] for run in staged)
 
 
 def test_every_experiment_has_the_keys_of_a_run(whole, entries, engine):
@@ -175,6 +178,12 @@ def test_the_seeds_of_a_sweep_are_repeats_and_tags_choose_among_them(engine, ent
     assert "after the \\x1b upgrade (grid/seed1)" in printed
     (entry,) = model.build(engine, Question(tags=["driver=570"]))["experiments"]
     assert (entry["runs"], entry["trials"], entry["tags"]) == (["grid/seed1"], 2, {"driver": "570"})
+
+
+def test_a_hit_on_another_run_of_the_experiment_is_no_further_sample(entries, whole):
+    reused = entries["reused"]
+    assert (reused["counts"]["cached"], reused["configurations"][0]["samples"], len(reused["top"])) == (1, 1, 1)
+    assert [len(run["top"]) for run in whole["runs"] if run["experiment"] == "reused"] == [1, 1]
 
 
 def test_runs_that_disagree_on_the_direction_have_no_best_together(engine, entries, printed):

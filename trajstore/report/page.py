@@ -33,7 +33,7 @@ def render(engine: Engine, question: Question, *, every_run: bool = True) -> tup
     """The report, as `model.build` gives it, and its page."""
     library = _chart_library()
     report = model.build(engine, question, sampling=True, every_run=every_run)
-    runs = [run | {"key": key(run)} for run in model.shown_sweeps(report)]
+    runs: list[Record] = [run | {"key": key(run)} for run in model.shown_sweeps(report)]
     trainings = [
         entry | {"labels": wording.labels(entry)}
         for entry in report["experiments"]

@@ -125,6 +125,8 @@ def _configurations(draft: Draft) -> None:
     found = draft.fetch(query, detailed)
     for run in draft.runs:
         run.update(configurations=None, configuration_count=None, has_repeats=None)
+        if run["over_time"]:
+            run.update(configurations=[], configuration_count=0, has_repeats=False)
     for run in detailed:
         rows = found[key(run)]
         repeats = [row.pop("has_repeats") for row in rows]
@@ -138,7 +140,7 @@ def _parameters(draft: Draft) -> None:
     runs = draft.searches() if sampled else draft.detailed()
     found = draft.fetch(_PARAMETERS, runs, at_most=LARGE_RUN if sampled else None)
     for run in draft.runs:
-        run.update(importance=None, effects=None)
+        run.update({name: [] if run["over_time"] else None for name in ("importance", "effects")})
     for run in runs:
         for name in ("importance", "effects"):
             run[name] = [_without_run(row[name]) for row in found[key(run)] if row[name]]
