@@ -21,17 +21,18 @@ FROM (
                 lambda found, i: internal.holds(found, r.tests[i].operator, r.tests[i].wanted)
             ))
         ) AS eligible,
-        cached AND copy_of IS NOT NULL AND (copy_of_run IS NULL OR origin.subject IS NOT DISTINCT FROM r.subject) AS repeat
+        if(cached AND copy_of IS NOT NULL, contains(r.peers, coalesce(copy_of_run, t.run_id)), false) AS repeat
     FROM internal.all_trials t
     JOIN (
         SELECT
             run_id, subject, turn, pooled,
+            -- A join on copy_of_run would double the time of a large run. Runs that are single trials have no hits.
+            string_agg(run_id) OVER (PARTITION BY subject, if(contains(traits, 'one-trial'), run_id, NULL)) AS peers,
             list_transform(
                 conditions::VARCHAR[],
                 lambda text: regexp_extract(text, '^\s*(.*?)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*$', ['name', 'operator', 'wanted'])
             ) AS tests
         FROM internal.subjects(pattern)
     ) r USING (run_id)
-    LEFT JOIN (SELECT run_id AS id, subject FROM internal.subjects(pattern)) origin ON origin.id = copy_of_run
     WHERE NOT (pooled AND interim)
 )
