@@ -49,7 +49,7 @@ def export(
     with opened(context, store) as engine:
         chosen = select_runs(engine, runs or [], tag or []) if query is None else []
         destination = Destination(engine, output, force)
-        outcome = formats.export(formats.Request(engine, form, destination, chosen, query, typed))
+        outcome = formats.export(formats.Request(engine, form, destination, chosen, query, typed, runs or []))
     for note in outcome.notes:
         tell(f"note: {note}")
     if output is not None:

@@ -51,6 +51,7 @@ class Request:
     runs: Sequence[Run] = ()
     query: str | None = None
     typed: bool = False
+    patterns: Sequence[str] = ()  # What the user called the runs.
 
 
 @dataclass(frozen=True)
@@ -108,13 +109,13 @@ def _lines(request: Request) -> Outcome:
         return Outcome(write(_selection(request), file), "row")
 
 
-def _is_one_file(request: Request, suffix: str) -> bool:
+def _is_one_file(request: Request, suffix: str, count: int) -> bool:
     path = request.destination.path
     if path is not None and path.suffix.lower() != f".{suffix}":
         return False
-    if len(request.runs) != 1:
+    if count != 1:
         raise InvalidValueError(
-            f"one {request.form} file holds one run, not {len(request.runs)}; name a run, or give a folder as --output"
+            f"one {request.form} file holds one run, not {count}; name a run, or give a folder as --output"
         )
     return True
 
@@ -125,7 +126,7 @@ def _trajectories(request: Request) -> Outcome:
     file_type = request.form.removeprefix("cloudai-")
     request.engine.be_frugal()
     job = TrajectoryExport(request.engine, request.runs, file_type)
-    if _is_one_file(request, file_type):
+    if _is_one_file(request, file_type, len(request.runs)):
         with request.destination.file() as file:
             job.write_file(file)
     else:
@@ -138,8 +139,10 @@ def _toml(request: Request) -> Outcome:
     from trajstore.export.best_config import best_configs
     from trajstore.export.destination import run_key
 
-    is_one_file = _is_one_file(request, "toml")
-    configs = list(best_configs(request.engine, request.runs))
+    configs = list(best_configs(request.engine, request.runs, request.patterns))
+    written = {run_id for config in configs for run_id in config.run_ids}
+    without = [run for run in request.runs if run.run_id not in written]
+    is_one_file = _is_one_file(request, "toml", len(configs) + len(without))
     if not configs:
         raise NotFoundError("there is no best configuration: no chosen run has an ok trial with a reward")
     if is_one_file:
@@ -149,9 +152,8 @@ def _toml(request: Request) -> Outcome:
         with request.destination.folder() as folder:
             for config in configs:
                 (folder / f"{run_key(config.run, config.run_id)}.toml").write_bytes(config.text.encode())
-    written = {config.run_id for config in configs}
     notes = [f"{config.run}: {note}" for config in configs for note in config.notes]
-    notes += [f"{run.run}: no ok trial has a reward" for run in request.runs if run.run_id not in written]
+    notes += [f"{run.run}: no ok trial has a reward" for run in without]
     return Outcome(len(configs), "configuration", notes)
 
 
