@@ -89,14 +89,16 @@ class Store:
         trial's identity. Without one, a new run shares with no other. `direction` is "maximize" (the default) or
         "minimize". `cache`, `min_samples` and `max_age` govern `find` and `claim`. With `reuse_failures` they return
         a failed trial where there is no good one. With `iteration_dir`, trials are also written to trajectory.csv or
-        trajectory.jsonl in that folder. `objectives` gives the direction of each metric that is optimised.
+        trajectory.jsonl in that folder. `objectives` gives the direction of each metric that is optimised, and
+        the first of them is the reward.
 
         `agent` is a registered component's name or id, or what `components.build` gave. It joins the scope, as do
         `hyperparameters`, `purpose` ("learn" or "evaluate"), the `parent` run and the content of `backing_files`.
         """
         name, scope = label(name, "the run's name"), None if scope is None else label(scope, "scope")
         types, policy = Components(components), CachePolicy.of(cache, min_samples, max_age, reuse_failures)
-        goals, mirror = None if objectives is None else declared_objectives(objectives), None
+        goals, direction = (None, direction) if objectives is None else declared_objectives(objectives, direction)
+        mirror = None
         if iteration_dir is not None:
             from trajstore.ingest.formats.cloudai.mirror import MirrorFile
 

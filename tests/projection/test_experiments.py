@@ -5,13 +5,15 @@ import json
 import duckdb
 import pytest
 from helpers import HEADER, cli, column, row, write
+from tracker_files import event_file, simple, summary
 
 from trajstore import TrajstoreError, objectives
 from trajstore.projection import catalog
 
 LOWER = "loss val_loss Loss/train eval/error p99_latency_ms elapsed_s mean_score_time metrics.rmse valLoss ttft"
-LOWER += " seconds_per_step value_loss"
+LOWER += " seconds_per_step value_loss cross_entropy cost_per_hour"
 HIGHER = "reward acc tokens_per_second time/fps neg_log_loss latency_score samples/s time/total_timesteps x lossless"
+HIGHER += " losses/explained_variance images_per_sec tokens/sec"
 
 
 def monitor(path, total):
@@ -31,7 +33,10 @@ def test_python_and_sql_assume_the_same_direction():
             ((in_sql,),) = connection.execute(f"SELECT internal.assumed_direction('{name}')").fetchall()
             assert objectives.assumed_direction(name) == in_sql == direction, name
     code = catalog.definitions()["internal.assumed_direction"]
-    assert all(words in code for words in (objectives._LOWER, objectives._HIGHER, objectives._INVERTED.pattern))
+    assert all(
+        words in code
+        for words in (objectives._LOWER, objectives._HIGHER, objectives._INVERTED.pattern, objectives._RATE.pattern)
+    )
 
 
 def test_seeds_and_workers_are_pooled_and_settings_are_not(store):
@@ -40,12 +45,14 @@ def test_seeds_and_workers_are_pooled_and_settings_are_not(store):
         monitor(f"logs/bad/seed{seed}/{seed}.monitor.csv", 10)
         monitor(f"logs/bad/seed{seed}/7.monitor.csv", 10)
         monitor(f"old/good_seed={seed}/monitor.csv", 1)
-        monitor(f"old/lr{seed}/monitor.csv", 2)
+        monitor(f"old/rank_{4 << seed}/monitor.csv", 2)
+        monitor(f"old/ranks/rank_{seed}/monitor.csv", 2)
         for lr in (1, 2):
             store.episode(f"ppo-seed{seed + 2 * lr}", 0, hyperparameters={"lr": lr, "seed": seed})
     store.ingest("logs", "old")
     found = store.sql("SELECT regexp_replace(experiment, '#.*', '#'), runs FROM experiments ORDER BY ALL").fetchall()
-    assert found == [("bad", 4), ("logs/good", 2), ("lr0", 1), ("lr1", 1), ("old/good", 2), ("ppo#", 2), ("ppo#", 2)]
+    assert found[:5] == [("bad", 4), ("logs/good", 2), ("old/good", 2), ("ppo#", 2), ("ppo#", 2)]
+    assert found[5:] == [("rank_4", 1), ("rank_8", 1), ("ranks", 2)]
 
 
 def test_a_name_that_becomes_ambiguous_gets_its_folder_also_in_the_trials(store):
@@ -87,12 +94,24 @@ def test_tags_notes_and_regrouping(store):
 
 def test_an_experiment_is_shown_and_retracted_as_a_whole(store):
     for seed in (0, 1):
-        run = store.trajectory(f"search/seed{seed}", direction="minimize", objectives={"cost": "minimize"})
+        run = store.trajectory(f"search/seed{seed}", objectives={"cost": "minimize"})
         run.append(action={"x": seed}, reward=2.0 - seed, observation={"cost": 1})
+    with pytest.raises(TrajstoreError, match="the first objective is the reward"):
+        store.trajectory("other", direction="maximize", objectives={"cost": "minimize"})
     shown = cli("show", "search").stdout
     assert "minimize cost" in shown
     assert shown.index("search/seed1") < shown.index("search/seed0")
     store.retract("search", reason="a wrong driver")
-    assert store.sql("SELECT trials, best_reward FROM experiments").fetchall() == [(2, None)]
+    assert store.sql("SELECT trials, best_reward, retracted FROM experiments").fetchall() == [(2, None, 2)]
     store.retract("search", undo=True)
     assert column(store, "SELECT best_reward FROM experiments") == [1.0]
+
+
+def test_a_point_in_both_a_progress_file_and_its_event_file_is_one_point(store):
+    write("ppo/progress.csv", "time/total_timesteps,loss\n10,1.5\n")
+    records = [summary(10, loss=simple(1.5), own=simple(1)), summary(20, loss=simple(2)), summary(20, loss=simple(3))]
+    write("ppo/events.out.tfevents.1.host", event_file(records))
+    store.ingest("ppo")
+    found = store.sql("SELECT name, step FROM curves WHERE name IN ('loss', 'own') ORDER BY ALL").fetchall()
+    assert found == [("loss", 10), ("loss", 20), ("loss", 20), ("own", 10)]
+    assert "At 1 step, loss was logged more than once" in cli("report", "ppo").stdout

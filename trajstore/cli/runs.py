@@ -69,18 +69,8 @@ def _experiments(engine: Engine, names: set[str]) -> list[dict[str, Any]]:
 
 
 def _print_experiments(rows: list[dict[str, Any]], form: Format) -> None:
-    columns = [
-        "experiment",
-        "kind",
-        "runs",
-        "seeds",
-        "trials",
-        "failed",
-        "episodes",
-        "best_reward",
-        "objectives",
-        "tags",
-    ]
+    columns = ["experiment", "kind", "runs", "retracted", "seeds", "trials", "failed", "episodes"]
+    columns += ["best_reward", "objectives", "tags"]
     if form is Format.table:
         rows = list(map(for_reading, rows))
         columns = [name for name in columns if not rows or any(name in row for row in rows)]
@@ -89,7 +79,7 @@ def _print_experiments(rows: list[dict[str, Any]], form: Format) -> None:
 
 def for_reading(experiment: dict[str, Any]) -> dict[str, Any]:
     """A row of the view `experiments`, without what says nothing about one of its kind."""
-    row = experiment | {"objectives": worded(experiment["objectives"])}
+    row = experiment | {"objectives": worded(experiment["objectives"] or "[]") or "its runs disagree"}
     del row["seeds" if row["kind"] == "sweep" else "objectives"]
     return {name: value for name, value in row.items() if name == "experiment" or str(value) not in ("None", "0", "{}")}
 

@@ -50,6 +50,7 @@ def best_configs(engine: Engine, runs: Sequence[Run], patterns: Sequence[str] | 
 
     An empty `patterns` names the experiments whose runs are trials, such as Ray's.
     """
+    runs = [run for run in runs if run.kind != "curve"]  # The stages of a training are no configurations.
     pooled = set() if patterns is None else _pooled(engine, patterns)
     members: defaultdict[str, list[str]] = defaultdict(list)
     for run in runs:

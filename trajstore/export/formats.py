@@ -141,7 +141,7 @@ def _toml(request: Request) -> Outcome:
 
     configs = list(best_configs(request.engine, request.runs, request.patterns))
     written = {run_id for config in configs for run_id in config.run_ids}
-    without = [run for run in request.runs if run.run_id not in written]
+    without = [run for run in request.runs if run.run_id not in written and run.kind != "curve"]
     is_one_file = _is_one_file(request, "toml", len(configs) + len(without))
     if not configs:
         raise NotFoundError("there is no best configuration: no chosen run has an ok trial with a reward")

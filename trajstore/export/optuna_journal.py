@@ -184,7 +184,8 @@ class JournalExport:
     def _result(self, trial: Row, names: Sequence[str]) -> Row:
         """Optuna has no complete trial without all its values, and no failed one with any."""
         status, error = trial["status"], trial["error"]
-        found = [trial["reward"], *map(trial["metrics"].get, names[1:])]
+        first, *others = map(trial["metrics"].get, names)
+        found = [first if others and _is_number(first) else trial["reward"], *others]
         is_scored = all(_is_number(value) and not math.isnan(value) for value in found)
         constraints = optuna_trials.constraints(_mapping(trial["extra"], "system_attrs"))
         state = "COMPLETE" if status == "rejected" and constraints else _STATES.get(status, "FAIL")

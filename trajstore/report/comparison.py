@@ -47,6 +47,8 @@ def compare(
     for name, group in zip(question.runs, groups, strict=False):
         if not group:
             raise NotFoundError(f"no run of {name!r} has the tags {' and '.join(question.tags)}")
+    if not question.runs and len(experiments := _split(groups[0], "experiment")) > 1:
+        groups = experiments
     has_trials = [bool(selection.of_kind(group, "sweep")) for group in groups]
     is_staged = all(selection.is_one_trial(run) for group in groups for run in selection.of_kind(group, "sweep"))
     if all(has_trials) and by is None and at is None:

@@ -103,6 +103,9 @@ def cautions(curves: Sequence[Record]) -> Iterator[str]:
         first = uneven[0]
         ends = f"{first['shortest']:,} and {first['last_step']:,}"
         yield f"The seeds differ in length: {first['name']} ends between steps {ends}."
+    if repeated := [curve for curve in curves if curve["repeated"]]:
+        steps = plural(repeated[0]["repeated"], "step")
+        yield f"At {steps}, {repeated[0]['name']} was logged more than once with different values; the last one counts."
     if any(curve["assumed"] for curve in curves):
         yield "A goal with ? is assumed from the name; --metric NAME --direction maximize or minimize changes it."
 

@@ -125,7 +125,12 @@ def _training(path: Path) -> str | None:
     found = _OF_ONE_TRAINING.fullmatch(path.name)
     if found is None:
         return None
-    folder = path.parent.parent if re.fullmatch(_WORKER, path.parent.name) else path.parent
+    folder = path.parent
+    # Workers are numbered from 0. Without a rank_0 beside it, rank_8 may be a setting, such as LoRA's.
+    if re.fullmatch(_WORKER, folder.name) and (
+        "rank" not in folder.name or folder.with_name(re.sub(r"\d+", "0", folder.name)).exists()
+    ):
+        folder = folder.parent
     return text.printable(folder / found["part"] if found["part"] else folder)
 
 

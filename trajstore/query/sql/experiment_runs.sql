@@ -1,1 +1,2 @@
-SELECT run, run_id, kind, source FROM runs WHERE run_id IN (SELECT unnest(string_split(?, ','))) ORDER BY ALL LIMIT ?
+SELECT run, run_id, kind, retracted, source FROM runs
+WHERE run_id IN (SELECT unnest(string_split(?, ','))) ORDER BY ALL LIMIT ?

@@ -15,6 +15,7 @@ FROM (
     UNION ALL
     SELECT run_id, key, step, internal.curve_value(value), time_ns, NULL
     FROM (SELECT *, unnest(map_entries(TRY_CAST(point AS MAP(VARCHAR, JSON))), recursive := true) FROM internal.curve_lines)
+    WHERE list_contains(tabled, key) IS NOT TRUE
     UNION ALL
     SELECT run_id, 'intermediate_value', TRY_CAST(key AS BIGINT), internal.curve_value(value), NULL, step
     FROM (

@@ -45,8 +45,9 @@ SELECT
     END AS best_reward,  -- That of the best trial or episode; NULL if its runs disagree on the direction.
     coalesce(any_value(s.tags), '{}'::JSON) AS tags,  -- The tags that all its runs have.
     coalesce(sum(failed_count), 0)::BIGINT AS failed,  -- How many of its trials failed.
-    count(DISTINCT member) AS seeds,  -- How many separate repeats its runs are. The logs and workers of one training count once.
-    arg_min(objectives, (lowest IS NULL, run_id)) AS objectives  -- As in runs.
+    nullif(count(DISTINCT member) FILTER (NOT contains(traits, 'one-trial')), 0) AS seeds,  -- How many separate repeats its runs are, unless they are trials. The logs and workers of one training count once.
+    count(*) FILTER (retracted) AS retracted,  -- How many of its runs are withdrawn. The other counts include them.
+    CASE WHEN count(DISTINCT direction) FILTER (lowest IS NOT NULL) < 2 THEN arg_min(objectives, (lowest IS NULL, run_id)) END AS objectives  -- As in runs; NULL if its runs disagree on the direction.
 FROM members
 LEFT JOIN shared_tags s USING (experiment)
 GROUP BY experiment

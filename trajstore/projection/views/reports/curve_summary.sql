@@ -1,7 +1,8 @@
 -- Each curve of each chosen experiment, or only those in the list `names`. `last` is the mean over seeds of each seed's
 -- last value, with a 95% Student's t interval if there are several; their last steps range from `shortest` to
 -- `last_step`. `best` is the best single value, first logged at `best_step` by `best_run`. `points` counts a step of a
--- seed once, with the value logged last. The trials of a sweep are not seeds: each has its own rows, with the `run_id`
+-- seed once, with the value logged last; `repeated` steps had other values before.
+-- The trials of a sweep are not seeds: each has its own rows, with the `run_id`
 -- and, for one of several trials in that run, the `trial`.
 CREATE MACRO curve_summary(pattern, names := NULL, goal := NULL) AS TABLE
 WITH
@@ -9,6 +10,7 @@ WITH
     ends AS (
         SELECT
             training, trial, name, count(*) AS n, min(step) AS began, max(step) AS ended, arg_max(value, step) AS final,
+            count(*) FILTER (is_repeated) AS repeats,
             min(value) FILTER (NOT isnan(value)) AS low,
             max(value) FILTER (NOT isnan(value)) AS high
         FROM points
@@ -37,6 +39,7 @@ WITH
             count(*) AS seeds,
             list_sort(flatten(list(run_ids))) AS members,
             sum(n)::BIGINT AS points,
+            sum(repeats)::BIGINT AS repeated,
             min(began) AS first_step,
             max(ended) AS last_step,
             min(ended) AS shortest,
@@ -59,6 +62,7 @@ SELECT
     if(agreed IS NULL, NULL, top.value) AS best,
     if(agreed IS NULL, NULL, top.step) AS best_step,
     if(agreed IS NULL, NULL, top.run) AS best_run,
-    members AS run_ids
+    members AS run_ids,
+    repeated
 FROM summed
 ORDER BY experiment, name, run_id, trial
