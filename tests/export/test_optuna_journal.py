@@ -134,3 +134,11 @@ def test_an_empty_export_says_why(exported, tmp_path, run, why):
 def test_a_guessed_distribution(seen, candidates, call):
     space = Space([({"p": value}, {}) for value in seen], {"p": candidates} if candidates else {})
     assert space.guessed["p"].call("p") == call if call else space.left_out == ["p"]
+
+
+def test_several_objectives_are_read_from_their_metrics(store):
+    run = store.trajectory("both", objectives={"latency": "minimize", "throughput": "maximize"})
+    run.append(action={"x": 1}, reward=None, observation={"latency": 2, "throughput": 30})
+    cli("export", "-o", "both.journal")
+    study = optuna.load_study(study_name="both", storage=storage("both.journal"))
+    assert ([way.name for way in study.directions], study.trials[0].values) == (["MINIMIZE", "MAXIMIZE"], [2, 30])

@@ -60,3 +60,20 @@ def test_the_later_reading_holds_in_any_order_of_events(misread):
             write(f"reversed/log/{number:05d}.seg", frame.to_bytes())
             backwards.projection.publish()
         assert snapshot(backwards, tuple(expected)) == snapshot(rebuilt, tuple(expected)) == expected
+
+
+def test_rows_that_move_within_a_table_stay_one_trial_each(store):
+    contents = {
+        "on_top": ["AB", "CAB", "DCAB"],
+        "sorted": ["ABC", "CBA"],
+        "repeats": ["AC", "ABA"],
+        "twice": ["AA", "BAA"],
+    }
+    for turn in range(3):
+        for name, versions in contents.items():
+            write(f"{name}.csv", "x,acc\n" + "".join(f"{x},1\n" for x in versions[min(turn, len(versions) - 1)]))
+        store.ingest([f"{name}.csv" for name in contents], reward="acc")
+    found = dict(
+        store.sql("SELECT run, string_agg(params.x, '' ORDER BY params.x) FROM trials GROUP BY run").fetchall()
+    )
+    assert found == {"on_top": "ABCD", "sorted": "ABC", "repeats": "AABC", "twice": "AAAB"}
