@@ -13,7 +13,7 @@ demo: $(VENV)/has-shell
 test: $(VENV)/has-test
 	@$(BIN)/python -m compileall -q trajstore  # Hundreds of test processes import it, perhaps with caching off.
 	@$(BIN)/python -m trajstore.projection.catalog_file
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # Two real NFS clients in User Mode Linux. See tests/nfs/with-nfs for what that needs.
 test-nfs: $(VENV)/has-test catalog

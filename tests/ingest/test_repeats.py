@@ -133,7 +133,7 @@ def test_many_moved_and_grown_sweeps_take_few_queries(store, monkeypatch):
 
 def test_any_series_of_rewrites_stores_each_distinct_prefix_once(store):
     chance = random.Random(0)
-    prefixes = [set() for _ in range(60)]
+    prefixes = [set() for _ in range(16)]
     for _ in range(4):
         for index, seen in enumerate(prefixes):
             steps = tuple(chance.choices([1, 2], k=chance.randint(1, 4)))

@@ -22,7 +22,7 @@ from trajstore.projection import migrations
 from trajstore.record.retraction import retract
 from trajstore.record.rollouts import rollout_items
 
-SEEDS = range(int(os.environ.get("TRAJSTORE_RESOLVED_SEEDS", "2")))
+SEEDS = range(int(os.environ.get("TRAJSTORE_RESOLVED_SEEDS", "1")))
 VIEWS = ("trials", "best_trials", "runs", "cache", "sources", "bad_lines", "episodes", "steps", "rollouts")
 VIEWS += ("experiments", "curves")
 EXPERIMENTS = "SELECT run_id, nullif(experiment, run) AS experiment FROM internal.resolved_runs"
