@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 from trajstore.errors import reason
 from trajstore.ingest import not_loaded, sources
-from trajstore.ingest.formats import registry
+from trajstore.ingest.formats import mlflow, registry
 from trajstore.ingest.formats.optuna.format import split_storages
 from trajstore.ingest.options import Request
 from trajstore.ingest.sources import TRAJECTORY_FILES, Source
@@ -23,6 +23,9 @@ from trajstore.text.lines import CHUNK_BYTES, SPOOL_PREFIX, printable
 STANDARD_INPUT = Path("-")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".log", ".journal")
 _STEP_FOLDER = re.compile(r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d/[^/]+/\d+/\d+/")
+# Jupyter, file servers and desktops keep earlier copies of files in these. MLflow's .trash is none of them.
+_COPIES = re.compile(r"\.(ipynb_checkpoints|snapshots?|zfs|stversions|Trash(es|-\d+)?)")
+_RUN_PARTS = (f"{os.sep}metrics", f"{os.sep}params")
 _NOTHING_FOUND = (
     "no trajectory.csv, trajectory.jsonl or step log in this folder, and no other tool's results; "
     "tables of your own are read if you give their --reward column"
@@ -96,6 +99,10 @@ def _walk(root: Path, skip: Path, on_error: Callable[[Path, OSError], None]) -> 
             except OSError as error:
                 on_error(Path(folder), error)
                 continue
+            if any(path.endswith(_RUN_PARTS) for path, _ in found):
+                meta = Path(folder, mlflow.META)
+                if not os.path.exists(meta) and mlflow.is_run_folder(meta.parent):
+                    on_error(meta, OSError("the MLflow run cannot be loaded: this file is missing"))
             yield from (path for path, is_file in found if is_file)
             pending += (path for path, is_file in reversed(found) if not is_file)
 
@@ -111,6 +118,8 @@ def classify(entry: os.DirEntry[str]) -> Found | None:
     if entry.name in TRAJECTORY_FILES:
         return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     if os.path.isdir(entry.path) if linked else entry.is_dir():
+        if _COPIES.fullmatch(entry.name):
+            return None
         return Found(os.path.realpath(entry.path) if linked else entry.path, is_file=False)
     if entry.name.endswith(_TABLE_SUFFIXES) and _STEP_FOLDER.search(entry.path):
         return None  # This is a CloudAI job's own output, of which a tree has a great deal.

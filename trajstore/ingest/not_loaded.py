@@ -9,27 +9,41 @@ from pathlib import Path
 
 from trajstore.errors import InvalidValueError, reason
 from trajstore.ingest import sources
-from trajstore.ingest.formats import registry
+from trajstore.ingest.formats import flat_table, registry
+from trajstore.ingest.formats.atif import harbor
 from trajstore.ingest.formats.protocol import File
-from trajstore.ingest.formats.shared import tables
+from trajstore.ingest.formats.shared import sqlite, tables
 from trajstore.ingest.options import Request
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.text.lines import printable
 from trajstore.text.literals import is_json
 
 _WORDS = "result|metric|eval|score|trial|summar|histor|progress|monitor|sweep|stud(y|ies)|trajector|reward|runs"
+# Settings and packages have names such as eval.yaml and torchmetrics.zip, so for their kinds only whole words count.
+_PLAINLY = r"(.*[^a-z])?(results?|scores|metrics|trials|(ml)?runs)([^a-z].*)?"
 _OTHER_KIND = re.compile(
-    rf".*\.(xls|xlsb|ods|wandb|(csv|tsv|jsonl?)\.(zip|bz2|xz|zst))|.*({_WORDS}).*\.(pkl|pickle|np[yz]|h5|hdf5|feather|arrow)"
+    r".*\.(xls|xlsb|ods|wandb|(csv|tsv|jsonl?)\.(zip|bz2|xz|zst))"
+    rf"|.*({_WORDS}).*\.(pkl|pickle|np[yz]|h5|hdf5|feather|arrow)|{_PLAINLY}\.(zip|7z|tgz|tar(\.\w+)?|ya?ml)"
 )
+_TEXT = re.compile(rf".*({_WORDS}).*\.(txt|dat)")
 _NAMED_ONLY = re.compile(r".*\.(parquet|xls[xm])")
-_TABLE = re.compile(rf".*\.(csv|tsv|jsonl|ndjson)|.*({_WORDS}).*\.json")
-_ONLY_A_TOOLS = re.compile(r".*monitor\.csv|trainer_state\.json")  # No table of a user's has such a name.
+# The last suffixes that those three allow. They spare most files of a large tree the slower patterns.
+_NOTABLE_SUFFIX = re.compile(
+    r"xls[bxm]?|ods|wandb|zip|7z|t?gz|tar|bz2|xz|zst|pkl|pickle|np[yz]|h(df)?5|feather|arrow|ya?ml|txt|dat|parquet"
+)
+_TABLE = re.compile(rf".*\.(csv|tsv|jsonl|ndjson)|.*({_WORDS}|trainer_state).*\.json")
+_ONLY_A_TOOLS = re.compile(r".*monitor\.csv")  # No table of a user's has such a name.
 _NUMBER = re.compile(rb"(?:^|[,;|:\s\[])\"?[-+]?\.?\d")
+_MEASURED = re.compile(rb"[:,\[-] *-?\d*\.\d+(?![.\d])")
+_LFS = b"version https://git-lfs"
 
 
 def is_notable(name: str) -> bool:
     """Whether a file that no format looks at is worth a mention, by its name."""
-    return name[0] not in ".~" and bool(_OTHER_KIND.fullmatch(name := name.lower()) or _NAMED_ONLY.fullmatch(name))
+    name = name.lower()
+    if name[0] in ".~" or not _NOTABLE_SUFFIX.fullmatch(name.rpartition(".")[2]):
+        return False
+    return bool(_TEXT.fullmatch(name) or _OTHER_KIND.fullmatch(name) or _NAMED_ONLY.fullmatch(name))
 
 
 def explain(paths: Iterable[str], loaded: Iterable[Path], request: Request, summary: IngestSummary) -> None:
@@ -46,19 +60,34 @@ def explain(paths: Iterable[str], loaded: Iterable[Path], request: Request, summ
 
 
 def _is_table_name(name: str) -> bool:
-    return _TABLE.fullmatch(name.lower().removesuffix(".gz")) is not None
+    name = name.lower().removesuffix(".gz")
+    return name == harbor.CONFIG or name.endswith(sqlite.SUFFIXES) or _TABLE.fullmatch(name) is not None
 
 
 def _cure(file: File) -> str | None:
     """None if the file does not look like results after all. Raises if it is damaged."""
     name, reward = file.path.name.lower().removesuffix(".gz"), file.options.reward
-    if _OTHER_KIND.fullmatch(name):
+    if name == harbor.CONFIG:
+        return "its Harbor trial has no result.json or trajectory so far" if harbor.has_only_begun(file) else None
+    if name.endswith((".yaml", ".yml")) and not _MEASURED.search(file.start):
+        return None
+    if _OTHER_KIND.fullmatch(file.path.name.lower()) or _OTHER_KIND.fullmatch(name):
         return "of a kind that cannot be read; unpack it, or save it as CSV or JSON Lines"
-    if not file.start.strip() or (not _NAMED_ONLY.fullmatch(name) and registry.is_left_out(file)):
+    if _TEXT.fullmatch(name):
+        return _text_cure(file)
+    if file.start.startswith(_LFS):
+        raise InvalidValueError("it is a Git LFS pointer, which `git lfs pull` replaces by the file")
+    if not file.start.strip():
+        return None if harbor.is_counted(file.path) else "empty so far"
+    is_database, is_named_only = name.endswith(sqlite.SUFFIXES), _NAMED_ONLY.fullmatch(name)
+    is_stub = is_database and sqlite.MAGIC.startswith(file.start.rstrip(b"\0"))
+    if is_stub or (is_named_only and not file.start.startswith((b"PAR1", b"PK"))):
+        raise InvalidValueError("it does not begin as files with such a name do; it may be damaged")
+    if is_database or (not is_named_only and registry.is_left_out(file)):
         return None
     if _ONLY_A_TOOLS.fullmatch(name):
         raise InvalidValueError("it has the name of a tool's log, but not its header or keys; it may be damaged")
-    if not _NAMED_ONLY.fullmatch(name):
+    if not is_named_only:
         if b"\0" in file.start:
             raise InvalidValueError("it holds zero bytes where text was expected; it may be damaged")
         if name.endswith(".json"):
@@ -71,3 +100,12 @@ def _cure(file: File) -> str | None:
     if reward:
         return f"no column {reward!r} was found; name the file to see its columns"
     return "no known tool's results; --reward COLUMN loads a table of trials"
+
+
+def _text_cure(file: File) -> str | None:
+    """Most such files are prose or logs, so only a table with numbers counts."""
+    reward, head = file.options.reward, file.head[:10]
+    table = tables.find(head, lambda names: reward in names if reward else len(names) > 1, single=lambda name: False)
+    if table and any(map(_NUMBER.search, head)) and flat_table.advice(head, file.options):
+        return "a table with such a name is loaded only if you name the file and its --reward column"
+    return None

@@ -35,6 +35,7 @@ _TRASH = ".trash"
 _PARTS = ("metrics", "params", "tags")
 # Models, datasets and registered versions have a meta.yaml too, but never both of these.
 _SIGNS = (re.compile(rb"(?m)^run_(uu)?id:"), re.compile(rb"(?m)^experiment_id:"))
+_RUN_ID = re.compile(r"[0-9a-f]{32}")
 _STATES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 _STATUSES = {"RUNNING": "running", "SCHEDULED": "running", "FINISHED": "ok", "FAILED": "failed", "KILLED": "failed"}
 _BULKY_TAGS = ("mlflow.log-model.history", "mlflow.loggedArtifacts")
@@ -84,8 +85,10 @@ class Mlflow(Format):
     def runs(self, file: File) -> list[Run] | None:
         if file.start.startswith(sqlite.MAGIC):
             return _database_runs(file) if is_database(file.path) else None
-        if not _is_run(file):
+        if not self.is_found_in_folder(file):
             return None
+        if not _is_run(file):
+            raise InvalidValueError("the MLflow run cannot be loaded: this file is empty or damaged, and lacks its id")
         folder, about = file.path.parent, _meta(file.path)
         if folder.parent.parent.name == _TRASH:  # It is the run that was stored before its experiment was moved here.
             before = folder.parents[2] / folder.parent.name / folder.name / META
@@ -99,7 +102,7 @@ class Mlflow(Format):
     def is_found_in_folder(self, file: File) -> bool:
         if file.start.startswith(sqlite.MAGIC):
             return is_database(file.path)
-        return _is_run(file)
+        return _is_run(file) or (file.path.name == META and is_run_folder(file.path.parent))
 
     def options_folder(self, path: Path) -> Path | None:
         return path.parent.parent if path.name == META else None
@@ -244,6 +247,12 @@ def _note(
 
 def _is_run(file: File) -> bool:
     return file.path.name == META and all(sign.search(file.start) for sign in _SIGNS)
+
+
+def is_run_folder(folder: Path) -> bool:
+    """Judged without its meta.yaml. A logged model has metrics and params too, but neither of the other signs."""
+    parts = sum(os.path.isdir(folder / part) for part in ("metrics", "params"))
+    return parts + bool(_RUN_ID.fullmatch(folder.name)) + os.path.isfile(folder.parent / META) >= 3
 
 
 def _meta(path: Path) -> Row:

@@ -8,6 +8,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import flat_table
 from trajstore.ingest.formats.optuna import dataframe, repeats
 from trajstore.ingest.formats.protocol import File, Format, Run
+from trajstore.ingest.formats.shared.endings import last_bytes
 
 
 class Parquet(Format):
@@ -26,11 +27,13 @@ class Parquet(Format):
         raise InvalidValueError(advice or "the Parquet file has too few columns")
 
     def is_found_in_folder(self, file: File) -> bool:
-        """It must have the --reward column."""
+        """It must have the --reward column, or a fault that loading it will name."""
+        if not file.start.startswith(b"PAR1"):
+            return False
         try:
-            return bool(file.options.reward and file.start.startswith(b"PAR1") and _run(file))
-        except InvalidValueError as error:
-            return isinstance(error, flat_table.MissingColumnError)
+            return bool(_run(file)) if file.options.reward else not last_bytes(file.path).endswith(b"PAR1")
+        except InvalidValueError:
+            return True
 
 
 FORMATS = [Parquet()]

@@ -14,6 +14,7 @@ from trajstore.ingest import sources
 from trajstore.ingest.formats.atif import harbor
 from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared.documents import Document, DocumentFormat, has_json_lines, run_of
+from trajstore.ingest.formats.shared.endings import last_bytes
 from trajstore.ingest.formats.shared.step_rows import Call, episode_records
 from trajstore.ingest.formats.shared.trial_rows import whole_number, wrong
 from trajstore.text import lines
@@ -42,7 +43,7 @@ class Atif(DocumentFormat):
 
 
 class HarborResult(Format):
-    """The result.json of a trial without a trajectory, because the agent writes none or never started.
+    """The result.json of a trial without a trajectory, because the agent writes none, never started or was cut off.
 
     Its episode is in the run that the trajectory would have, and gives way to that.
     """
@@ -92,9 +93,11 @@ class HarborResult(Format):
 
 
 def _has_trajectory(folder: Path) -> bool:
+    """A torn one does not count. Harbor indents its own, so their last line shows that they are whole."""
     for name in _TRAJECTORIES:
         with suppress(OSError, ValueError):
-            if Atif().resembles(File(sources.identify(folder / harbor.AGENT_FOLDER / name))):
+            file = File(sources.identify(folder / harbor.AGENT_FOLDER / name))
+            if Atif().resembles(file) and (last_bytes(file.path).rstrip().endswith(b"\n}") or parse_json(file.text())):
                 return True
     return False
 

@@ -10,6 +10,7 @@ from typing import Any
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError, reason
 from trajstore.events import Trait
+from trajstore.ingest.formats.protocol import File
 from trajstore.ingest.formats.shared.documents import Document
 from trajstore.ingest.formats.shared.step_rows import Call, episode_records
 from trajstore.ingest.formats.shared.trial_rows import number, wrong
@@ -19,7 +20,7 @@ from trajstore.text.literals import parse_json
 RESULT = "result.json"
 REWARD_FILES = (RESULT, "verifier/reward.json", "verifier/reward.txt")  # In the order in which they count.
 AGENT_FOLDER, _USER_FOLDER, STEPS_FOLDER = "agent", "user-agent", "steps"
-_CONFIG = "config.json"
+CONFIG = "config.json"
 _TRAJECTORY = re.compile(r"trajectory(?:[.-](.+))?\.json(?:\.gz)?", re.DOTALL)
 _OWN_PART = re.compile(r"|cont-\d+")  # Any other is a subagent's.
 _KEPT = ("task_name", "trial_name", "finished_at", "reward_valid")
@@ -40,7 +41,23 @@ def companions(path: Path) -> list[Path]:
     if _part(path) is None:
         return []
     folder = path.parent.parent
-    return [*(folder / name for name in REWARD_FILES), *(_trial_folder(folder) / name for name in (RESULT, _CONFIG))]
+    return [*(folder / name for name in REWARD_FILES), *(_trial_folder(folder) / name for name in (RESULT, CONFIG))]
+
+
+def has_only_begun(config: File) -> bool:
+    """Whether this is the config of a trial that has neither a result nor a trajectory."""
+    trial = config.path.parent
+    try:
+        if (trial / RESULT).exists() or b'"trial_name"' not in config.start:
+            return False
+    except (OSError, InvalidValueError):  # Most files with this name are not Harbor's.
+        return False
+    return not any(any(trial.glob(f"{step}{AGENT_FOLDER}/trajectory*.json*")) for step in ("", f"{STEPS_FOLDER}/*/"))
+
+
+def is_counted(path: Path) -> bool:
+    """Whether this is the trajectory of a trial that its result stands for."""
+    return _part(path) is not None and (_trial_folder(path.parent.parent) / RESULT).exists()
 
 
 def read_result(file: Path) -> dict[str, Any] | None:
@@ -90,7 +107,7 @@ def _in_experiment(document: Document, trial: Path, own: Any, *, is_graded: bool
     with suppress(OSError, InvalidValueError):  # A damaged result gets a warning where its reward is read.
         result = read_result(trial / RESULT)
     with suppress(OSError, InvalidValueError):
-        config = _get(result, "config") or parse_json(lines.read_document(trial / _CONFIG))
+        config = _get(result, "config") or parse_json(lines.read_document(trial / CONFIG))
     if (agent := _get(result, "agent_info", "name")) is not None:
         model = _get(result, "agent_info", "model_info", "name")
     else:

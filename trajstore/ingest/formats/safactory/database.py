@@ -44,12 +44,13 @@ _SHOWN_CHARACTERS = 2000
 Query = Callable[[str, Sequence[object]], Iterable[Sequence[Any]]]
 
 
-def has_steps(path: Path) -> bool:
+def may_have_steps(path: Path) -> bool:
+    """A database that is damaged or locked may be any tool's, and loading it says what is wrong."""
     try:
         with contextlib.closing(_connect(path)) as connection:
             return bool(_columns(connection))
     except sqlite3.Error:
-        return False
+        return True
 
 
 def run_of(path: Path) -> tuple[str, str]:

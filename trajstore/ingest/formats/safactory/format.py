@@ -10,7 +10,7 @@ from trajstore.engine import Engine
 from trajstore.ingest.formats import mlflow
 from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
 from trajstore.ingest.formats.protocol import File, Importer
-from trajstore.ingest.formats.safactory.database import StepReader, has_steps, run_of
+from trajstore.ingest.formats.safactory.database import StepReader, may_have_steps, run_of
 from trajstore.ingest.formats.shared import sqlite
 from trajstore.ingest.summary import IngestSummary, Notice
 from trajstore.record.rollouts import rollout_items
@@ -32,7 +32,7 @@ class Safactory(Importer):
         )
 
     def is_found_in_folder(self, file: File) -> bool:
-        return has_steps(file.path)
+        return file.start.startswith(sqlite.MAGIC) and may_have_steps(file.path)
 
     def companions(self, path: Path) -> list[Path]:
         return sqlite.companions(path)
