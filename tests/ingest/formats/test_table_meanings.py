@@ -14,6 +14,7 @@ from trajstore.ingest.formats import File
 from trajstore.ingest.formats.registry import runs_in
 from trajstore.ingest.formats.shared.statuses import outcome
 from trajstore.ingest.options import Options
+from trajstore.objectives import Objective
 
 
 def parser(path, **options):
@@ -206,3 +207,92 @@ def test_a_table_that_arrives_in_pieces_ends_as_if_it_were_read_once(store):
         (1, 1, "1.1"),
         (1, 2, "1.2.3"),
     ]
+
+
+def table(text):
+    return write("t.csv", text.replace(" ", "\n").replace("~", " ") + "\n")
+
+
+@pytest.mark.parametrize(
+    "cells", ["success True False", "status True False", "outcome success failed", "result PASS FAIL", "ok 1 0"]
+)
+def test_a_verdict_is_a_status_unless_it_may_be_that_of_a_task(cells):
+    name, good, bad = cells.split()
+    rows = read(table(f"lr,{name},time 1,{good},9 2,{bad},0"), reward="time")
+    assert [(row.action, row.status) for row in rows] == [({"lr": 1}, "ok"), ({"lr": 2}, "failed")]
+    for first, reward in () if name == "status" else [("lr", "return"), ("task_id", "time")]:
+        path = table(f"{first},{name},{reward} 1,{good},9 2,{bad},0")
+        assert [row.status for row in read(path, reward=reward)] == ["ok", "ok"]
+        assert f"the column '{name}' may tell of a task" in parser(path, reward=reward).note
+
+
+def test_a_success_that_is_the_reward_or_a_rate_is_no_status():
+    assert [row.status for row in read(table("x,success 1,True 2,False"), reward="success")] == ["ok", "ok"]
+    assert [row.status for row in read(table("success,y 0.4,1 0,2"), reward="y")] == ["ok", "ok"]
+    assert "the status 0, 1 count as ok" in parser(table("status,y 0,1 1,2"), reward="y").note
+
+
+@pytest.mark.parametrize(
+    ("row", "reward", "status"),
+    [
+        ({"fit": {"status": "fail", "y": 0}}, "fit.y", "failed"),
+        ({"result": {"error": "boom"}, "y": 0}, "y", "failed"),
+        ({"result.status": "running", "y": 0}, "y", "running"),
+        ({"config": {"status": "fail"}, "y": 0}, "y", "ok"),
+    ],
+)
+def test_a_nested_status(row, reward, status):
+    assert read(write("t.jsonl", json.dumps(row) + "\n"), reward=reward)[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("text", "trials"),
+    [
+        ("m,seed,y a,0,5 a,1,7 a,mean,6 a,std,1.4 b,0,4 b,1,8 b,mean,6", [5, 7, 4, 8]),
+        ("m,set,y a,u,5 a,v,7 a,Average,6 b,u,1 b,v,3 b,Average,2", [5, 7, 1, 3]),
+        ("fold,y 0,5 1,6 Standard~deviation,1 Std.~error,1", [5, 6]),
+        ("m,x,y a,1,1 b,2,2 Total~(2~runs),,9", [1, 2]),
+        ("m,x,y a,1,1 b,2,2 All,,1.6", [1, 2]),
+        ("m,x,y a,1,1 b,2,2 ,,3", [1, 2]),
+        ("m,y " + "a,1 " * 120 + ",120", [1] * 120),
+        ("m,x,y a,1,1 b,2,2 ,,4", [1, 2, 4]),
+        ("depth,x,y 1,1,1 2,1,3 ,1,2", [1, 3, 2]),
+        ("k,y 1,1 2,2 All,4", [1, 2, 4]),
+        ("m,size,y a,1,1 a,max,2 a,mean,7", [1, 2, 7]),
+        ("method,y Concat,5 Attention,6 Max,7 Sum,9", [5, 6, 7, 9]),
+        ("method,y Concat,5 Attention,6 Average,5.4 Sum,11", [5, 6]),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_subtotals_and_margins_are_told_from_values(text, trials):
+    assert [row.reward for row in read(table(text), reward="y") if not row.bad] == trials
+
+
+def test_a_later_header_is_compared_with_the_first():
+    agrees_with = parser(table("m,lr,y a,1,2"), reward="y").agrees_with
+    lines = [b"m,lr,y", b'"M","lr","y"', b"m,y,lr", b"m;lr;y", b"m,lr,loss", b"y,lr,2", b"y,a,", b""]
+    assert list(map(agrees_with, lines)) == [True, True, False, False, False, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("options", "direction", "assumed"),
+    [
+        ({"reward": "mean_test_MSE"}, "maximize", False),
+        ({"reward": "mean_test_MSE", "params": ("param_C",)}, "maximize", False),
+        ({"reward": "mean_test_MSE", "direction": "minimize"}, "minimize", False),
+        ({"reward": "rank_test_score"}, "minimize", False),
+        ({"reward": "mean_fit_time"}, "minimize", True),
+    ],
+)
+def test_the_direction_of_a_search_by_scikit_learn(options, direction, assumed):
+    found = parser(table("n_resources,mean_fit_time,param_C,mean_test_MSE,rank_test_score 9,1,1,-3,1"), **options)
+    assert (found.direction, found.objectives) == (direction, (Objective(options["reward"], direction, assumed),))
+    assert "may differ from best_params_" in found.note
+    assert parser(table("param_C,mean_test_MSE 1,3"), reward="mean_test_MSE").direction is None
+
+
+def test_a_guess_leaves_out_no_column_that_tells_rows_apart():
+    path = write("t.jsonl", '{"m": "a", "results": {"epochs": 3, "loss": 1, "acc": 0.5}}\n')
+    assert read(path, reward="results.acc")[0].action == {"m": "a", "results.epochs": 3}
+    rows = read(table("_step,m,train/lr,train/epoch,y 1,a,1,5,1 2,a,2,5,2"), reward="y")
+    assert [row.action for row in rows] == [{"m": "a", "train/lr": 1}, {"m": "a", "train/lr": 2}]

@@ -114,3 +114,11 @@ def test_a_repeated_column_that_was_not_asked_for_is_numbered(tmp_path):
 def test_a_failed_row_of_a_trajectory_sheet_is_failed(store):
     store.ingest(write("t.xlsx", workbook(a=[["step", "action", "reward", "status"], [1, "{'x': 1}", 9, "OOM"]])))
     assert store.sql("SELECT status, error FROM trials").fetchall() == [("failed", "OOM")]
+
+
+def test_rows_under_a_header_with_other_columns_are_bad_lines(tmp_path):
+    header = ["m", "lr", "y"]
+    content = workbook(a=[header, ["a", 1, 2], [], ["m", "y", "lr"], ["b", 3, 4], header, ["c", 5, 6]])
+    rows, bad = read(tmp_path, content, reward="y")
+    assert ([row["reward"] for row in rows], [number for number, _ in bad]) == ([2, 6], [4, 5])
+    assert "the header in row 4 has other columns" in bad[1][1]

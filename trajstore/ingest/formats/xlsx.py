@@ -22,7 +22,7 @@ from trajstore.ingest.formats import flat_table
 from trajstore.ingest.formats.optuna import dataframe, repeats
 from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared import statuses
-from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, json_object
+from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, is_header, json_object
 from trajstore.ingest.options import Options
 from trajstore.text import csv_header
 from trajstore.text.lines import HEAD_LINES
@@ -188,6 +188,7 @@ def _lines(rows: Iterator[list[Any]], names: list[str], header_row: int) -> Iter
     write = values.JsonWriter().write
     unnamed = names.count("")
     is_optunas = {"number", "datetime_start", "datetime_complete"} <= set(names)
+    other_header = 0  # The number of its row, while the rows are under it.
     for number, row in enumerate(rows, 1):
         record = {name: value for name, value in zip(names, row, strict=False) if name and value is not None}
         if labels := [value for value in row[:unnamed] if isinstance(value, str)]:  # That is where pandas puts "mean".
@@ -196,8 +197,17 @@ def _lines(rows: Iterator[list[Any]], names: list[str], header_row: int) -> Iter
             record.pop("duration", None)  # pandas writes it as a number of days. The two times say the same.
         if unsaved := [value.cell for value in record.values() if isinstance(value, _Unsaved)]:
             record = {_FAULT: f"{unsaved[0]} has a formula without a saved value; open the workbook and save it"}
-        is_header = number <= header_row or (names[-1] in row and _names(row) == names)
-        yield write(record) if record.keys() - {"index"} and not is_header else b""
+        is_above = number <= header_row
+        if not is_above and not any(type(value) in (int, float) for value in row) and is_header(names, _names(row)):
+            other_header = 0 if _names(row) == names else number
+        if other_header and any(value is not None for value in row):
+            record = {
+                _FAULT: f"the header in row {other_header} has other columns than the first header; "
+                "put each table in a sheet of its own"
+            }
+        elif is_above or (names[-1] in row and _names(row) == names):
+            record, other_header = {}, 0
+        yield write(record) if record.keys() - {"index"} else b""
 
 
 def _find(title: str, head: list[list[Any]], options: Options) -> _Table | None:

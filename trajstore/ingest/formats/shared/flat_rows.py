@@ -14,7 +14,7 @@ from trajstore.ingest.formats.shared import nested_keys, parameters, statuses, t
 from trajstore.ingest.formats.shared.summary_rows import Labelled, SummaryRows, is_statistic
 from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
-from trajstore.objectives import assumed_direction
+from trajstore.objectives import objective
 from trajstore.text import numbers
 
 _SHOWN = 40
@@ -67,22 +67,35 @@ class FlatParser(TableParser):
             else parameters.layout(sample, names, self._reward, options.step, folder)
         )
         self._step = options.step or self._layout.step
-        self._summaries = SummaryRows([self._labelled(line, row) for line, row in first])
+        self._statuses = statuses.TableStatuses(sample, self._reward, self._named)
+        self._names = names
+        self._summaries = SummaryRows([(self._labelled(line, row), row) for line, row in first])
+        if isinstance(table, tables.Csv):
+            self.agrees_with = table.agrees_with
+        self._goal = objective(self._reward, options.direction)
+        if parameters.is_cv_results(names):
+            # It is stored even where it is only assumed, so that it replaces that of an earlier reward.
+            self._goal = objective(self._reward, options.direction or parameters.cv_direction(self._reward))
+            self.direction, self.objectives = self._goal.direction, (self._goal,)
 
         filled = [{name: value for name, value in row.items() if value is not None} for row in sample]
         empty = dict.fromkeys(set(names).difference(*filled))
         whole = {name for name in empty if any(one.startswith((f"{name}.", f"{name}/")) for one in self._nested)}
-        used = {name for row in [*filled, empty] for name in self._action(row, self._outcome(row))} - whole
+        used = {name for row in [*filled, empty] for name in self._action(row, self._statuses.outcome(row))} - whole
         chosen = [name for name in names if name in used]
         if self._step and not chosen and not parameters.numbers_trials(self._step):
             self.traits = (Trait.OVER_TIME,)
-        self.note = ". Also, ".join(self._notes(chosen, sample)) or None
+        self.note = ". Also, ".join(self._notes(chosen)) or None
 
-    def _notes(self, chosen: list[str], sample: list[Row]) -> Iterator[str]:
-        if unknown := statuses.unknown_words(sample, self._named):
-            yield f"rows with the status {listed(unknown, 5)} count as ok; write failed for those that are not"
-        if not self._options.direction:
-            direction = assumed_direction(self._reward)
+    def _notes(self, chosen: list[str]) -> Iterator[str]:
+        yield from self._statuses.notes()
+        if self.objectives and "n_resources" in self._names:
+            yield (
+                "all rounds of this halving search are ranked together, so its best trial may differ from "
+                "best_params_, which is the best row with the highest iter"
+            )
+        if self._goal.assumed:
+            direction = self._goal.direction
             other = "maximize" if direction == "minimize" else "minimize"
             reward = listed([self._reward])
             yield f"the direction of {reward} is assumed to be {direction}; --direction {other} changes that"
@@ -99,15 +112,17 @@ class FlatParser(TableParser):
     def trial(self, line: bytes) -> Trial:
         row = self.table.row(line)
         row = nested_keys.opened(row, self._nested) if self._nested else row
-        _, label = self._first_cell(line, row)
-        if is_statistic(label) and self._summaries.includes(self._labelled(line, row)):
+        label = self._label(line, row)[1]
+        if (is_statistic(label) if label else not self.traits) and self._summaries.includes(self._labelled(line, row)):
             raise InvalidValueError(
                 f"{label!r} marks a row that sums up others, so it is no trial; if it is one, rename it"
+                if label
+                else "the row has no label and its reward sums up others, so it is no trial; if it is one, fill it in"
             )
         return self._of_row(row)
 
     def _of_row(self, row: Row) -> Trial:
-        outcome, step, reward = self._outcome(row), self._step, row.get(self._reward)
+        outcome, step, reward = self._statuses.outcome(row), self._step, row.get(self._reward)
         action = self._action(row, outcome)
         metrics = {name: _measured(value) for name, value in row.items() if name not in action and name != step}
         if isinstance(reward, bool):
@@ -124,9 +139,6 @@ class FlatParser(TableParser):
             error=outcome.error,
         )
 
-    def _outcome(self, row: Row) -> statuses.Outcome:
-        return statuses.outcome(row, self._named)
-
     def _action(self, row: Row, outcome: statuses.Outcome) -> Row:
         others, is_parameter = (self._reward, self._step, *outcome.columns), self._layout.is_parameter
         return {name: value for name, value in row.items() if name not in others and is_parameter(name, value)}
@@ -138,17 +150,28 @@ class FlatParser(TableParser):
             return None
 
     def _labelled(self, line: bytes, row: Row) -> Labelled:
-        return Labelled(*self._first_cell(line, row), self._number(row.get(self._reward)))
+        column, label, is_first = self._label(line, row)
+        gaps = sum(row.get(name) is None for name in self._names)
+        return Labelled(column, label, self._number(row.get(self._reward)), gaps, is_first)
 
-    def _first_cell(self, line: bytes, row: Row) -> tuple[str, str]:
-        """Its column, and its text or else "0". pandas puts a row's label in the index column, which has no name."""
+    def _label(self, line: bytes, row: Row) -> tuple[str, str, bool]:
+        """As in `Labelled`. A number is "0". pandas puts a row's label in the index column, which has no name."""
         cells: Iterable[tuple[str, Any]] = row.items()
         if isinstance(self.table, tables.Csv) and not self.table.names[0] and not line[:1].isdigit():
             cells = zip(self.table.names, self.table.split(line), strict=True)
+        first, has_text = None, False
         for name, cell in cells:
-            if cell is not None and cell != "":
-                return name, cell.strip() if isinstance(cell, str) else "0"
-        return "", ""
+            if isinstance(cell, str) and (text := cell.strip()):
+                if is_statistic(text):
+                    return name, text, first is None
+                first, has_text = first or (name, text, True), True
+            elif first is None and cell is not None and not isinstance(cell, str):
+                first = name, "0", True
+        if first and (has_text or row.get(self._names[0]) is not None):
+            return first
+        others = [name for name in self._names if name != self._reward and not parameters.is_score(name, row.get(name))]
+        is_bare = sum(row.get(name) is None for name in others) >= min(len(others), 2)
+        return first if first and not is_bare else ("", "", True)
 
 
 def _chosen_by(patterns: tuple[str, ...]) -> Callable[[str, Any], bool]:

@@ -57,7 +57,7 @@ def layout(rows: Sequence[dict[str, Any]], names: list[str], reward: str, step: 
         # The same parameters mean another job in another experiment.
         is_mixed = len({str(row["experiment_id"]) for row in rows if row.get("experiment_id") is not None}) > 1
         return _prefixed("MLflow", ("params.",), ["experiment_id"] * is_mixed)
-    if _any_begins(names, "mean_test_", "rank_test_") and ("params" in have or _any_begins(names, "param_")):
+    if _is_search(names):
         whole = [] if _any_begins(names, "param_") else ["params"]
         return _prefixed("scikit-learn", ("param_",), ["n_resources", *whole])
     if have & _RAY and _any_begins(names, "config/", "config."):
@@ -68,14 +68,29 @@ def layout(rows: Sequence[dict[str, Any]], names: list[str], reward: str, step: 
         return _prefixed("W&B", (), ["config"])
     is_page = "Name" in have and have & {"Created", "Runtime", "Sweep"} and len(have & _WANDB_PAGE) > 2
     if (is_page or have & _WANDB_KEYS) and not (step and _is_log(rows, names, reward, step)):
-        return Layout(_is_wandb_parameter, "W&B")
+        return _wandb(rows, (reward, step))
     is_lightning = {"epoch", "step"} <= have and step in (None, "step", "epoch")
     if is_lightning and re.fullmatch(r"version_[0-9]+", folder):
         return Layout(lambda name, value: False, "Lightning", step or "step")
     if (step or is_lightning) and _is_log(rows, names, reward, step or "step"):
         return Layout(lambda name, value: not _is_logged(name, value), step=step or "step")
     results = tuple(start for group in _RESULT_GROUPS for mark in "./" if reward.startswith(start := group + mark))
-    return Layout(lambda name, value: not (results and name.startswith(results) and isinstance(value, int | float)))
+    return Layout(lambda name, value: not (name.startswith(results) and is_score(name, value)))
+
+
+def _is_search(names: list[str]) -> bool:
+    return _any_begins(names, "mean_test_", "rank_test_") and ("params" in names or _any_begins(names, "param_"))
+
+
+def is_cv_results(names: list[str]) -> bool:
+    """Whether scikit-learn itself wrote the scores. In a table made by hand, a mean_test_loss is a loss."""
+    return _is_search(names) and _any_begins(names, "rank_test_", "split0_test_", "mean_fit_time")
+
+
+def cv_direction(name: str) -> str | None:
+    """scikit-learn negates a loss, so that a greater score is better whatever its name."""
+    match = re.match("(mean|split[0-9]+|rank|std)_(?:test|train)_", name)
+    return None if match is None else "minimize" if match[1] in ("rank", "std") else "maximize"
 
 
 def numbers_trials(step: str) -> bool:
@@ -109,16 +124,28 @@ def _mlflow_page(names: list[str], reward: str) -> Layout:
     repeats = [name for name in names if (match := _REPEATED.fullmatch(name)) and match[1] in names]
     others = {*_MLFLOW_PAGE, *later, *repeats}
     return Layout(
-        lambda name, value: not (name in others or name.startswith("mlflow.") or _is_score(name, value)), "MLflow"
+        lambda name, value: not (name in others or name.startswith("mlflow.") or is_score(name, value)), "MLflow"
     )
+
+
+def _wandb(rows: Sequence[dict[str, Any]], named: Collection[str | None]) -> Layout:
+    """A column such as train/lr is usually logged. It stays a parameter if rows would be the same without it."""
+    kept: set[str] = set()
+    seen: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        action = sorted(pair for pair in row.items() if pair[0] not in named and _is_wandb_parameter(*pair))
+        twin = seen.setdefault(repr(action), row)
+        kept |= {name for name in {*row, *twin} if row.get(name) != twin.get(name)}
+    kept = {name for name in kept if "/" in name and name[0] != "_" and _names_progress(name)}
+    return Layout(lambda name, value: name in kept or _is_wandb_parameter(name, value), "W&B")
 
 
 def _is_wandb_parameter(name: str, value: Any) -> bool:
     is_own = name in _WANDB_PAGE or name.startswith("_") or name in ("name", "id", "run_id", "run_name", "created_at")
-    return not (is_own or _is_score(name, value) or ("/" in name and _is_logged(name, value)))
+    return not (is_own or is_score(name, value) or ("/" in name and _is_logged(name, value)))
 
 
-def _is_score(name: str, value: Any) -> bool:
+def is_score(name: str, value: Any) -> bool:
     if value is None or (isinstance(value, str) and value in MISSING):
         return _names_score(name)
     value = printed_scalar(value) if isinstance(value, str) else value
@@ -138,7 +165,7 @@ def _names_progress(name: str) -> bool:
 
 
 def _is_logged(name: str, value: Any) -> bool:
-    return value is None or _names_progress(name) or _is_score(name, value)
+    return value is None or _names_progress(name) or is_score(name, value)
 
 
 def _is_log(rows: Sequence[dict[str, Any]], names: list[str], reward: str, step: str) -> bool:

@@ -34,6 +34,7 @@ Row = dict[str, Any]
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
 _SAMPLE_BITS = 22
 _QUOTED_NUMBER = re.compile(rb'"[-+.0-9][-+.0-9eE]*+"')
+_NUMBER_CELL = re.compile(rb'(?:^|[,;\t|])[ "]*-?[0-9][-+.0-9eE]*+[ "]*(?:[,;\t|]|$)')
 
 
 def json_object(line: bytes) -> Row:
@@ -103,6 +104,17 @@ class Csv:
     def is_whole(self, line: bytes) -> bool:
         return False
 
+    def agrees_with(self, line: bytes) -> bool | None:
+        """As `Parser.agrees_with`. It may be asked about any line, as a header with other columns is no filler."""
+        if line == self._preamble[-1]:
+            return True
+        if _NUMBER_CELL.search(line) or line in self._preamble:
+            return None
+        fits = partial(is_header, self.names)
+        if not (header := csv_header.read([line.removeprefix(text.BOM)], partial(_names, known=None), fits)):
+            return None
+        return header.delimiter == self.delimiter and _usual(csv_header.numbered(header.names)) == _usual(self.names)
+
     def row(self, line: bytes) -> Row:
         row: Row = self._cells(line)
         commas = cells.has_decimal_commas(row.values(), self.delimiter)
@@ -151,6 +163,16 @@ class Csv:
         if not quoted.isdisjoint(self.numbers):
             return set()
         return quoted & known if quoted == numeric else quoted
+
+
+def is_header(names: list[str], found: list[str]) -> bool:
+    """Whether a row without numbers is the header of a table like that with these names."""
+    known, filled = set(_usual(names)) - {""}, set(_usual(found)) - {""}
+    return len(filled) > 1 and len(known & filled) >= (2 if len(known) > 2 else 1)
+
+
+def _usual(names: list[str]) -> list[str]:
+    return list(map(csv_header.usual_spelling, names))
 
 
 def _value(cell: str, name: str) -> object:
