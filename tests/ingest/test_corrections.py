@@ -77,3 +77,10 @@ def test_rows_that_move_within_a_table_stay_one_trial_each(store):
         store.sql("SELECT run, string_agg(params.x, '' ORDER BY params.x) FROM trials GROUP BY run").fetchall()
     )
     assert found == {"on_top": "ABCD", "sorted": "ABC", "repeats": "AABC", "twice": "AAAB"}
+
+
+def test_a_direction_is_remembered_only_for_its_reward(store):
+    write("t.csv", "x,size,acc\n1,10,0.1\n2,20,0.9\n")
+    for options, best in [({"reward": "size", "direction": "minimize"}, 10), ({}, 10), ({"reward": "acc"}, 0.9)]:
+        store.ingest("t.csv", **options)
+        assert store.sql("SELECT reward FROM best_trials").fetchall() == [(best,)]

@@ -33,6 +33,7 @@ from trajstore.ingest.resume.versions import ParseAhead, Reading
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice, rejections
 from trajstore.log.clock import may_change_unseen, status_of
+from trajstore.objectives import objective
 from trajstore.projection.publisher import Publisher
 from trajstore.record.roles import Roles
 from trajstore.text.lines import is_already_read_as, printable
@@ -216,10 +217,15 @@ class Loader:
     def _with_options(self, file: Source, run: Run) -> Run:
         """Remember what is known of the run as a whole. With other chosen columns, the lines are other rows."""
         source, parser = run
-        if parser.kind == "trials" and (direction := parser.direction or file.options.direction):
+        direction, objectives = parser.direction or file.options.direction, parser.objectives
+        had_direction = (source.run_id, "direction") in self._ledger.settings
+        if parser.uses_options and file.options.reward and had_direction and not objectives:
+            objectives = (objective(file.options.reward, direction),)  # What is stored may be of another reward.
+            direction = objectives[0].direction
+        if parser.kind == "trials" and direction:
             self._set(source.run_id, "direction", direction)
-        if parser.objectives:
-            self._set(source.run_id, "objectives", msgspec.json.encode(parser.objectives).decode())
+        if objectives:
+            self._set(source.run_id, "objectives", msgspec.json.encode(objectives).decode())
         if parser.tags or (parser.tags is not None and (source.run_id, "tags") in self._ledger.settings):
             self._set(source.run_id, "tags", credentials.mask_json(JsonWriter().write(parser.tags).decode()))
         if parser.uses_options and any(file.options):

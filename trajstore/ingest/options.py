@@ -35,9 +35,10 @@ class Options(NamedTuple):
         return cls(reward, step, tuple(sorted({params} if isinstance(params, str) else set(params or ()))), direction)
 
     def over(self, stored: Options) -> Options:
-        """These options, with the stored ones for whatever they leave open."""
+        """These options, with the stored ones for whatever they leave open. A direction goes with its reward."""
         columns = (self.reward or stored.reward, self.step or stored.step, self.params or stored.params)
-        return Options(*columns, self.direction or stored.direction, stored.revision + (columns != stored[:3]))
+        direction = self.direction or (stored.direction if stored.reward in (None, columns[0]) else None)
+        return Options(*columns, direction, stored.revision + (columns != stored[:3]))
 
     def to_json(self) -> str:
         """The form that the log stores and that row chains hash. It must never change, so a new option stays out."""

@@ -296,3 +296,9 @@ def test_a_guess_leaves_out_no_column_that_tells_rows_apart():
     assert read(path, reward="results.acc")[0].action == {"m": "a", "results.epochs": 3}
     rows = read(table("_step,m,train/lr,train/epoch,y 1,a,1,5,1 2,a,2,5,2"), reward="y")
     assert [row.action for row in rows] == [{"m": "a", "train/lr": 1}, {"m": "a", "train/lr": 2}]
+
+
+def test_rows_under_a_header_with_other_columns_are_bad_lines():
+    rows = read(table("m,lr,y a,1,2 m,y,lr b,3,4 m,lr,y c,5,6"), reward="y")
+    assert [row.bad[0] if row.bad else row.action["m"] for row in rows] == ["a", 3, 4, "c"]
+    assert "under the header of line 3" in rows[2].bad[1]

@@ -186,17 +186,19 @@ class BlockReader:
         """The lines that follow a header with other columns, as in files that were joined, each with the reason."""
         found: dict[bytes, str] = {}
         agrees_with = self._parser.agrees_with
-        if not agrees_with or not (self._other_header or any(agrees_with(lines[at]) is False for at in filler)):
+        if not agrees_with:
             return found
-        for index, line in enumerate(lines):
-            if index not in filler:
-                if self._other_header:
-                    found[line] = (
-                        f"it is under the header of line {self._other_header}, whose columns or delimiter differ "
-                        "from the first header's; put each table in a file of its own"
-                    )
-            elif (agrees := agrees_with(line)) is not None:
-                self._other_header = 0 if agrees else self.line + 1 + index
+        # In a table that has a fingerprint, a header with other columns is no filler.
+        asked = range(len(lines)) if self._fingerprint else filler
+        headers = {index: agrees for index in asked if (agrees := agrees_with(lines[index])) is not None}
+        for index, line in enumerate(lines) if self._other_header or not all(headers.values()) else ():
+            if index in headers:
+                self._other_header = 0 if headers[index] else self.line + 1 + index
+            elif self._other_header and index not in filler:
+                found[line] = (
+                    f"it is under the header of line {self._other_header}, whose columns or delimiter differ "
+                    "from the first header's; put each table in a file of its own"
+                )
         return found
 
     @property
