@@ -19,6 +19,7 @@ _E = TypeVar("_E", RowAnnotated, SourceDescribed)
 _AHEAD_SOURCES = 500
 _AHEAD_LINES = 100_000
 _LINES = "SELECT source, ordinal, chain, generation, root, tail, reason IS NULL FROM internal.current_lines"
+_RESULTS = "SELECT source, ordinal, step, action_digest, reward FROM internal.current_lines"
 _ROWS = """
     SELECT source, ordinal, chain, position, step, reward, reason, exact, action, observation, env_params, extra, facts
     FROM internal.current_lines
@@ -198,8 +199,7 @@ class Ledger:
 
     def has_result(self, source: int, ordinal: int, step: int | None, action: bytes, reward: float | None) -> bool:
         """Whether a stored line in that place has this step and action, and this reward but for rounding."""
-        query = "SELECT step, action_digest, reward FROM internal.current_lines WHERE source = ? AND ordinal = ?"
-        stored = [row[2] for row in self._query(query, [source, ordinal]) if row[:2] == (step, action)]
+        stored = [row[4] for row in self._between(_RESULTS, source, ordinal, 1) if row[2:4] == (step, action)]
         return any(isclose(other or 0.0, reward or 0.0, rel_tol=1e-8) for other in stored)
 
     def annotations(self, source: int) -> list[AnnotatedRow]:

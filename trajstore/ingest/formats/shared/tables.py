@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
 from itertools import compress, filterfalse
 from math import inf, nan
@@ -178,6 +178,10 @@ def _usual(names: list[str]) -> list[str]:
 def _value(cell: str, name: str) -> object:
     if (plain := cells.PLAIN_NUMBER.fullmatch(cell)) and not (plain[1] and cell[-1] == "0"):  # Most cells.
         return float(cell) if plain[1] else int(cell)
+    return _word_value(cell, name) if len(cell) < 64 and cell.isidentifier() else _other_value(cell, name)
+
+
+def _other_value(cell: str, name: str) -> object:
     bare = cell.strip()
     if not bare or ("\n" in cell and bare[0] not in "[{") or text_cells.is_text(bare, name):
         return cell
@@ -187,6 +191,7 @@ def _value(cell: str, name: str) -> object:
     return cell if isinstance(value, str) else value
 
 
+_word_value = lru_cache(4096)(_other_value)  # A table has few different words, and none is a list or a mapping.
 Table = JsonLines | Csv
 
 
