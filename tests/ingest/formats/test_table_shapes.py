@@ -130,3 +130,14 @@ def test_a_file_of_another_kind_is_called_that(name, content, kind):
         with pytest.raises(TrajstoreError, match=kind) as refusal:
             read(write(name, content), **options)
         assert "step,action" not in str(refusal.value) and "\\x" not in str(refusal.value)
+
+
+def test_a_documents_row_that_was_stored_as_a_json_line_is_not_doubled(store, monkeypatch):
+    write("t.json", '{"runs": [\n {"lr": 0.1, "acc": 0.7},\n {"lr": 0.2, "acc": 0.9}\n]}\n')
+    with monkeypatch.context() as patch:  # As it was read before documents were.
+        patch.setattr("trajstore.ingest.formats.shared.json_tables.read", lambda *_: None)
+        patch.setattr("trajstore.ingest.formats.shared.json_tables.refusal", lambda *_: None)
+        patch.setattr("trajstore.ingest.formats.protocol.Parser.reading", 0)
+        assert store.ingest("t.json", reward="acc").new_rows == 1
+    store.ingest("t.json", reward="acc")
+    assert store.sql("SELECT reward FROM trials ORDER BY 1").fetchall() == [(0.7,), (0.9,)]

@@ -10,7 +10,8 @@ from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.protocol import File
 from trajstore.ingest.formats.shared import nested_keys
 from trajstore.ingest.formats.shared.flat_rows import listed
-from trajstore.ingest.formats.shared.tables import Row
+from trajstore.ingest.formats.shared.tables import Row, objects
+from trajstore.text.lines import read_lines
 from trajstore.text.literals import is_json, parse_json
 
 _DEEPEST = 4
@@ -42,7 +43,14 @@ def read(file: File, reward: str) -> Document | None:
         found = {path: [_labelled(row, "table", path) for row in rows] for path, rows in found.items()}
     beside = document.items() if isinstance(document, dict) else ()
     constants = {name: value for name, value in beside if isinstance(value, str | int | float)}
-    return Document(_lines([row for rows in found.values() for row in rows]), constants)
+    return Document(_as_written(file, _lines([row for rows in found.values() for row in rows])), constants)
+
+
+def _as_written(file: File, text: bytes) -> bytes:
+    """A row that fills a line of the file keeps that line's bytes. Stores may know it by them, as a JSON line."""
+    lines = (line for line, _ in read_lines(file.path, file.source.encoding) if line.rstrip().endswith(b"}"))
+    written = {_lines([row]): line + b"\n" for line in lines for row in objects([line])}
+    return b"".join(written.get(line, line) for line in text.splitlines(keepends=True))
 
 
 def refusal(file: File, reward: str | None) -> str | None:
