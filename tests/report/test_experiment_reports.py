@@ -36,6 +36,8 @@ def write_ray(folder):
         trial = folder / "tune" / f"train_ab12c_{index:05}"
         common = {"config": {"lr": lr, "even": index % 2 == 0}, "trial_id": f"ab12c_{index:05}", "time_this_iter_s": 2}
         rows = [common | {"training_iteration": i, "loss": loss, "done": False} for i, loss in enumerate(losses, 1)]
+        if lr <= 0.3:
+            rows[-1]["done"] = True
         write(trial / "result.json", "".join(f"{json.dumps(row)}\n" for row in rows))
         write(trial / "params.json", json.dumps(common["config"]))
         if lr > 0.3:
@@ -155,6 +157,7 @@ def test_a_ray_experiment_has_its_trials_last_results_and_its_errors(entries, pr
     assert tune["savings"]["observed_runtime_sec"] == 2 * sum(map(len, LOSSES.values()))
     assert [(row["name"], row["points"], row["last"]) for row in tune["curves"]] == [("loss", 3, 0.3)]
     assert all(f"ValueError: lr {lr}" in printed for lr in (0.4, 0.5))
+    assert "Of the trials, 1 ended sooner than the longest" in printed
     assert "train_ab12c_00001\n===" not in printed
 
 

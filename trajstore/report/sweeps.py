@@ -40,6 +40,9 @@ _FAILURES = f"""
     QUALIFY row_number() OVER (PARTITION BY SUBJECT ORDER BY run, run_id, attempt, position) <= $top
     ORDER BY run, run_id, attempt, position
 """
+_STOPPED = f"""
+    SELECT {NAMES} FROM scored_trials($runs) WHERE NOT retracted AND (extra ->> 'stopped_early') = 'true'
+"""
 _AXES = f"""
     SELECT {NAMES}, names, signs, assumed
     FROM internal.axes($runs, $goals::VARCHAR[]) JOIN internal.subject_names($runs) USING (subject)
@@ -84,6 +87,16 @@ def _failures(draft: Draft) -> None:
     found = draft.fetch(_FAILURES, [run for run in draft.runs if run["counts"]["failed"]])
     for run in draft.runs:
         run["failures"] = found[key(run)]
+
+
+def _stopped(draft: Draft) -> None:
+    found = draft.fetch(_STOPPED, [run for run in draft.runs if run.get("runs_are_trials")])
+    for run in draft.runs:
+        if stopped := found[key(run)]:
+            run["notes"].append(
+                f"Of the trials, {len(stopped):,} ended sooner than the longest, as when a scheduler stops them. "
+                "They are ranked by their last iteration, and have stopped_early in extra."
+            )
 
 
 def _progress(draft: Draft) -> None:
@@ -192,6 +205,7 @@ SECTIONS: tuple[Callable[[Draft], None], ...] = (
     _counts,
     _ranking,
     _failures,
+    _stopped,
     _progress,
     _savings,
     _configurations,
