@@ -1,4 +1,4 @@
-"""A real watcher and a real DuckDB shell, each in a process of its own."""
+"""A real watcher and a real DuckDB shell, each in a process of its own, and one look of the watcher's scanner."""
 
 import signal
 import subprocess
@@ -17,6 +17,14 @@ def until(condition, describe=lambda: ""):
     while not condition():
         assert time.monotonic() < deadline, describe()
         time.sleep(0.03)
+
+
+def changed(scanner):
+    """The files that one whole look of a scanner finds changed."""
+    scanner.look(1)
+    while scanner.is_due:
+        scanner.check()
+    return list(scanner.take_changed())
 
 
 class Watch:

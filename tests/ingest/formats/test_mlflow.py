@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from helpers import column, write
 from tracker_files import mlflow_run, rows_of, runs_of
+from watching import changed
 
 from trajstore import Store
 from trajstore.errors import InvalidValueError
@@ -90,10 +91,7 @@ def test_the_watcher_follows_a_metric_that_began_later(tmp_path):
     for name in ("loss", "val/acc", "val/acc"):
         write(path.parent / "metrics" / name, "1710000000009 5 1\n", "a")
         time.sleep(0.05)  # A file that has only just changed is looked at again in any case.
-        scanner.look(1)
-        while scanner.is_due:
-            scanner.check()
-        assert list(scanner.take_changed()) == [str(path)]
+        assert changed(scanner) == [str(path)]
 
 
 def test_parameters_are_typed_only_where_that_is_safe(tmp_path):

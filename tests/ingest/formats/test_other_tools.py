@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import cli, write
 from tool_files import read
+from watching import changed
 
 from trajstore import Store
 from trajstore.errors import TrajstoreError
@@ -350,17 +351,10 @@ def test_the_watcher_notices_a_companion_that_arrives_late(tmp_path, monkeypatch
     monkeypatch.setattr("trajstore.watch.scanner.may_change_unseen", lambda *_: False)
     path = write(tmp_path / "t" / name, content)
     scanner = Scanner([tmp_path], tmp_path / "store", pytest.fail, pytest.fail)
-
-    def changed():
-        scanner.look(1)
-        while scanner.is_due:
-            scanner.check()
-        return list(scanner.take_changed())
-
-    assert (changed(), changed()) == ([str(path)], [])
+    assert (changed(scanner), changed(scanner)) == ([str(path)], [])
     write(tmp_path / "t" / companion, "{}")
     os.utime(tmp_path / "t", (1, 1))
-    assert changed() == [str(path)]
+    assert changed(scanner) == [str(path)]
 
 
 def test_an_atif_document_that_grows_is_one_episode(shared):

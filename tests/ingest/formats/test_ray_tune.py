@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import write
 from tool_files import read
+from watching import changed
 
 from trajstore import Store
 from trajstore.ingest import sources
@@ -269,17 +270,10 @@ def test_the_watcher_notices_a_crash_and_a_state(tmp_path, monkeypatch, results)
     monkeypatch.setattr("trajstore.watch.scanner.may_change_unseen", lambda *_: False)
     path = trial(tmp_path / "e/t", *results)
     scanner = Scanner([tmp_path], tmp_path / "store", pytest.fail, pytest.fail)
-
-    def changed():
-        scanner.look(1)
-        while scanner.is_due:
-            scanner.check()
-        return list(scanner.take_changed())
-
-    assert (changed(), changed()) == ([str(path)], [])
+    assert (changed(scanner), changed(scanner)) == ([str(path)], [])
     crash("e/t", 5)
     os.utime(path.parent, (1, 1))
-    assert changed() == [str(path)]
+    assert changed(scanner) == [str(path)]
     save_state("e", "ms")
     os.utime("e", (1, 1))
-    assert changed() == [str(path)]
+    assert changed(scanner) == [str(path)]

@@ -340,12 +340,7 @@ def _survey(experiment: Path, known: Collection[str] = ()) -> _Survey:
 
 
 def is_database(path: Path) -> bool:
-    query = "SELECT count(*) FROM sqlite_master WHERE name IN ('experiments', 'runs', 'metrics', 'params', 'tags')"
-    try:
-        with closing(sqlite.connect(path)) as database:
-            return bool(database.execute(query).fetchone() == (5,))
-    except sqlite3.Error:
-        return False
+    return sqlite.has_tables(path, "experiments", "runs", "metrics", "params", "tags")
 
 
 def _database_runs(file: File) -> list[Run]:

@@ -17,13 +17,13 @@ from trajstore.projection.database import among
 from trajstore.projection.draft import Draft
 
 _REVISION = 1  # Raise it when the Python code in this folder comes to store something else.
-TRIAL_RULES: tuple[str, ...] = (
+TRIAL_RULES = (
     "internal.trial_rules",
     "internal.run_rules",
     "internal.params_of",
     "internal.value_kind",
+    "internal.with_experiments",
 )
-TRIAL_RULES += ("internal.with_experiments",)
 EPISODE_RULES = ("internal.step_rules", "internal.episode_rules", "internal.placed")
 ROLLOUT_RULES = ("internal.rollout_rules",)
 _STREAMED = ("env_steps", "rollout_writes")

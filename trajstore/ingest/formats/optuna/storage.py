@@ -21,12 +21,7 @@ from trajstore.ingest.formats.shared.tables import Part, Row
 
 
 def is_sqlite_storage(path: Path) -> bool:
-    query = "SELECT count(*) FROM sqlite_master WHERE name IN ('studies', 'trials', 'trial_params')"
-    try:
-        with closing(sqlite.connect(path)) as connection:
-            return bool(connection.execute(query).fetchone() == (3,))
-    except sqlite3.Error:
-        return False
+    return sqlite.has_tables(path, "studies", "trials", "trial_params")
 
 
 def read_sqlite(path: Path) -> list[Part]:

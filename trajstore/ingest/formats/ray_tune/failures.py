@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trajstore import credentials
+from trajstore.ingest.formats.shared.endings import last_bytes
 from trajstore.ingest.formats.shared.tables import Row
 from trajstore.text.lines import printable
 
@@ -70,11 +71,7 @@ def read_failure(folder: Path) -> Failure | None:
 
 def end_of(path: Path) -> bytes:
     """The last mebibyte of a file. A named pipe has none, and is not waited for."""
-    if not path.is_file():
-        return b""
-    with open(path, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - _MOST_BYTES, 0))
-        return file.read()
+    return last_bytes(path, _MOST_BYTES) if path.is_file() else b""
 
 
 def _date(text: str) -> str | None:

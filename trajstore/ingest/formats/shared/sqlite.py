@@ -27,6 +27,16 @@ def connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, timeout=5, check_same_thread=False)
 
 
+def has_tables(path: Path, *names: str) -> bool:
+    """False for a database that cannot be read."""
+    query = f"SELECT count(*) FROM sqlite_master WHERE name IN ({', '.join('?' * len(names))})"
+    try:
+        with closing(connect(path)) as database:
+            return bool(database.execute(query, names).fetchone() == (len(names),))
+    except sqlite3.Error:
+        return False
+
+
 def copy(path: Path, target: Path) -> None:
     """Write the database as it is at one moment, with the rows in its write-ahead log, to a new file."""
     with closing(connect(path)) as original, closing(sqlite3.connect(target)) as duplicate:
