@@ -23,8 +23,7 @@ from pytest import approx
 from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
-from trajstore.query.choice import choose
-from trajstore.query.runs import Run, matching
+from trajstore.query.runs import Run, choose, matching
 from trajstore.report import comparison, draft, model, page, sweeps, text, wording
 from trajstore.report.question import Question
 
@@ -227,8 +226,8 @@ def test_runs_are_chosen_by_name_prefix_glob_or_id(engine, runs):
 
 def test_a_name_that_looks_like_a_glob_is_taken_as_written_first():
     runs = [Run("a", "lr[12]/0", "", None, "x", "sweep"), Run("b", "lr1", "", None, "y", "sweep")]
-    assert matching(runs, "lr[12]") == runs[:1]
-    assert matching(runs, "lr[13]") == runs[1:]
+    assert matching(runs, "lr[12]").runs == runs[:1]
+    assert matching(runs, "lr[13]").runs == runs[1:]
 
 
 @pytest.mark.parametrize(

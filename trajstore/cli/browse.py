@@ -52,14 +52,14 @@ def show(
     """Show one run with its trials, episodes or curves, one experiment, or one episode as a timeline."""
     from trajstore.cli import timeline
     from trajstore.query.database import sql_file
-    from trajstore.query.runs import UNTYPED_TRIALS, find_run, select_runs
+    from trajstore.query.runs import UNTYPED_TRIALS, only_run, select_runs
 
     with opened(context, store) as engine:
         try:
             found = select_runs(engine, [run], tag or ())
             if len(found) > 1 and {one.experiment for one in found} == {run}:
                 return _show_experiment(engine, found, limit, form)
-            key = [find_run(engine, run, tags=tag or ()).run_id]
+            key = [only_run(found, run).run_id]
         except NotFoundError:
             if (episode_id := timeline.find_episode(engine, run)) is None:
                 raise

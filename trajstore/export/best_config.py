@@ -17,8 +17,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.events import Trait
 from trajstore.export.text_formats import inert
 from trajstore.ingest.sources import scenario_and_case
-from trajstore.query.choice import PREFIX, choose
-from trajstore.query.runs import Run
+from trajstore.query.runs import PREFIX, Run, choose
 
 _ENV = "extra_env_vars."
 # The fixed settings are those of the best trial's own attempt.

@@ -11,6 +11,7 @@ from trajstore.errors import NotFoundError
 from trajstore.log.presence import is_known_dead
 from trajstore.query.database import Database, sql_file
 
+PREFIX = "experiment:"
 _LISTED = 20
 
 # The fields of params and results are those of the whole store, so they are left out of what is printed of one run.
@@ -26,7 +27,14 @@ class Run(NamedTuple):
     kind: str
 
 
-def all_runs(database: Database) -> list[Run]:
+class Choice(NamedTuple):
+    """The runs that a pattern matches. They are `pooled` if it means whole experiments, and not runs one by one."""
+
+    runs: list[Run]
+    pooled: bool
+
+
+def _all_runs(database: Database) -> list[Run]:
     return [Run(*row) for row in database.rows(f"SELECT {', '.join(Run._fields)} FROM runs ORDER BY run, run_id")]
 
 
@@ -53,7 +61,11 @@ def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
 
 def find_run(database: Database, name: str, *, exact: bool = False, tags: Sequence[str] = ()) -> Run:
     """The one run that `name` stands for, among those with these tags."""
-    matches = select_runs(database, [name], tags, exact=exact)
+    return only_run(select_runs(database, [name], tags, exact=exact), name)
+
+
+def only_run(matches: Sequence[Run], name: str) -> Run:
+    """Raises NotFoundError, with the ids to choose from, if `name` has matched several runs."""
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
         more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""
@@ -65,12 +77,35 @@ def select_runs(
     database: Database, patterns: Sequence[str], tags: Sequence[str] = (), *, exact: bool = False
 ) -> list[Run]:
     """The runs that match any of the patterns and have all the `tags`, each once. With no patterns, all runs match."""
-    runs = all_runs(database)
-    chosen = {run.run_id for pattern in patterns for run in matching(runs, pattern, exact=exact)}
-    return with_tags(database, [run for run in runs if run.run_id in chosen or not patterns], tags)
+    runs = _all_runs(database)
+    chosen = {run.run_id for pattern in patterns for run in matching(runs, pattern, exact=exact).runs}
+    return _with_tags(database, [run for run in runs if run.run_id in chosen or not patterns], tags)
 
 
-def with_tags(database: Database, runs: list[Run], tags: Sequence[str]) -> list[Run]:
+def choose(database: Database, patterns: Sequence[str], tags: Sequence[str] = ()) -> list[Choice]:
+    """What each pattern stands for, less the runs that lack one of the `tags`. No pattern means all experiments.
+
+    As in the macro internal.chosen_runs, a pattern means experiments if it starts with `PREFIX`, or if it names an
+    experiment that a user has moved runs into, even if a run has the same name.
+    """
+    runs = _all_runs(database)
+    choices = [_choice(database, runs, pattern) for pattern in patterns] or [Choice(runs, pooled=True)]
+    tagged = set(_with_tags(database, [run for choice in choices for run in choice.runs], tags))
+    return [Choice([run for run in choice.runs if run in tagged], choice.pooled) for choice in choices]
+
+
+def _choice(database: Database, runs: list[Run], pattern: str) -> Choice:
+    if pattern.startswith(PREFIX) and not any(run.run.startswith(PREFIX) for run in runs):
+        found = matching([run._replace(run=run.experiment) for run in runs], pattern.removeprefix(PREFIX))
+        names = {run.experiment for run in found.runs}
+        return Choice([run for run in runs if run.experiment in names], pooled=True)
+    found, members = matching(runs, pattern), [run for run in runs if run.experiment == pattern]
+    if members and not found.pooled and database.rows("FROM internal.resolved_runs WHERE moved_to = ?", [pattern]):
+        return Choice(members, pooled=True)
+    return found
+
+
+def _with_tags(database: Database, runs: list[Run], tags: Sequence[str]) -> list[Run]:
     """Those that have all these tags, each given as KEY=VALUE or just KEY. Raises NotFoundError if there are none."""
     for tag in tags:
         key, has_value, value = tag.partition("=")
@@ -83,7 +118,7 @@ def with_tags(database: Database, runs: list[Run], tags: Sequence[str]) -> list[
     return runs
 
 
-def matching(runs: Sequence[Run], pattern: str, *, exact: bool = False) -> list[Run]:
+def matching(runs: Sequence[Run], pattern: str, *, exact: bool = False) -> Choice:
     """The runs that a command's RUN argument matches.
 
     The first rule that matches any run decides: an exact id, an exact name, an experiment's name. Unless `exact` is
@@ -91,21 +126,21 @@ def matching(runs: Sequence[Run], pattern: str, *, exact: bool = False) -> list[
     experiment's name. Raises NotFoundError if no run matches.
     """
     folder = f"/{pattern.strip('/')}/"
-    tests: list[Callable[[Run], bool]] = [
-        lambda run: run.run_id == pattern,
-        lambda run: run.run == pattern,
-        lambda run: run.experiment == pattern,
+    rules: list[tuple[Callable[[Run], bool], bool]] = [  # Each test, and whether it is about experiments.
+        (lambda run: run.run_id == pattern, False),
+        (lambda run: run.run == pattern, False),
+        (lambda run: run.experiment == pattern, True),
     ]
     if pattern and not exact:
-        tests += [
-            lambda run: folder in f"/{run.run}/",
-            lambda run: run.run.startswith(pattern) or (len(pattern) >= 6 and run.run_id.startswith(pattern)),
-            lambda run: fnmatchcase(run.run, pattern),
-            lambda run: run.experiment.startswith(pattern) or fnmatchcase(run.experiment, pattern),
+        rules += [
+            (lambda run: folder in f"/{run.run}/", False),
+            (lambda run: run.run.startswith(pattern) or (len(pattern) >= 6 and run.run_id.startswith(pattern)), False),
+            (lambda run: fnmatchcase(run.run, pattern), False),
+            (lambda run: run.experiment.startswith(pattern) or fnmatchcase(run.experiment, pattern), True),
         ]
-    for test in tests:
+    for test, pooled in rules:
         if found := list(filter(test, runs)):
-            return found
+            return Choice(found, pooled)
     names = [name for run in runs for name in (run.run, run.experiment)]
     parts = [] if exact else [part for run in runs for part in run.run.split("/")]
     raise NotFoundError(f"no run is named {pattern!r}{suggestion(pattern, [*names, *parts], 'trajstore runs')}")

@@ -12,7 +12,7 @@ from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.events import Retracted
 from trajstore.log import clock
 from trajstore.query.cache.follower import LEASE_NS
-from trajstore.query.runs import Run, find_run, select_runs
+from trajstore.query.runs import Run, only_run, select_runs
 from trajstore.record.trial_values import label
 
 _TRIALS = """
@@ -55,9 +55,7 @@ def retract(
         events = [_event(engine, found, None, None, reason, undo, cache_only)[0] for found in runs]
         target = f"{len(runs):,} of the runs of {run}"
     else:
-        event, target = _event(
-            engine, find_run(engine, run, exact=True, tags=tags), step, trial_id, reason, undo, cache_only
-        )
+        event, target = _event(engine, only_run(runs, run), step, trial_id, reason, undo, cache_only)
         events = [event]
     engine.writer.announce(events)
     # Other processes may serve cache hits from memory for up to `LEASE_NS`, so wait that long before returning.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
@@ -82,10 +81,7 @@ def _name(side: Sequence[Record], sides: Sequence[Sequence[Record]] = ()) -> str
 
 
 def _split(group: Sequence[Record], by: str) -> list[list[Record]]:
-    parts: defaultdict[str, list[Record]] = defaultdict(list)
-    for run in group:
-        parts[run[by]].append(run)
-    return list(parts.values())
+    return list(selection.grouped(group, by).values())
 
 
 def _sides(question: Question, groups: list[list[Record]], *, of_trials: bool) -> list[list[Record]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trajstore.engine import Engine
-from trajstore.query.choice import PREFIX
+from trajstore.query.runs import PREFIX
 from trajstore.report import LARGE_RUN
 from trajstore.report.question import Question, Record, ids
 

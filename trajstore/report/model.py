@@ -8,7 +8,7 @@ from trajstore.engine import Engine
 from trajstore.report import agents, curves, episodes, rollouts, selection, sweeps
 from trajstore.report.draft import Draft
 from trajstore.report.question import Question, Record, check_names
-from trajstore.report.selection import by_experiment, of_kind, together
+from trajstore.report.selection import grouped, of_kind, together
 
 
 def build(engine: Engine, question: Question, *, sampling: bool = False, every_run: bool = True) -> Record:
@@ -16,7 +16,7 @@ def build(engine: Engine, question: Question, *, sampling: bool = False, every_r
     chosen = [run for group in selection.groups(engine, question.runs, question.tags) for run in group]
     if chosen:
         check_names(engine, chosen, question)
-    pools = by_experiment(run for run in of_kind(chosen, "sweep") if run["pooled"])
+    pools = grouped((run for run in of_kind(chosen, "sweep") if run["pooled"]), "experiment")
     pooled = [together(runs, "sweep") for runs in pools.values() if selection.needs_pooling(runs)]
     Draft(engine, question, pooled).add_directions()
     runs = [run for run in _runs(chosen, pooled) if every_run or not run["in_experiment"]]
@@ -24,7 +24,7 @@ def build(engine: Engine, question: Question, *, sampling: bool = False, every_r
     draft = Draft(engine, question, runs + pooled, sampling)
     for section in sweeps.SECTIONS:
         section(draft)
-    members = by_experiment(chosen)
+    members = grouped(chosen, "experiment")
     # An experiment that is wholly retracted is shown only if it was asked for.
     live = {name: selection.live(own) or (own if question.runs else []) for name, own in members.items()}
     others = list(_without_trials(engine, question, live))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from trajstore.engine import Engine
 from trajstore.events import Trait
-from trajstore.query.choice import choose
+from trajstore.query.runs import choose
 from trajstore.report.question import Record
 
 _RUNS = """
@@ -27,11 +27,11 @@ def groups(engine: Engine, patterns: Sequence[str], tags: Sequence[str]) -> list
     ]
 
 
-def by_experiment(runs: Iterable[Record]) -> dict[str, list[Record]]:
-    """Each run once, under the name of its experiment."""
+def grouped(runs: Iterable[Record], by: str) -> dict[str, list[Record]]:
+    """Each run once, under its value of the field `by`."""
     found: defaultdict[str, dict[str, Record]] = defaultdict(dict)
     for run in runs:
-        found[run["experiment"]][run["run_id"]] = run
+        found[run[by]][run["run_id"]] = run
     return {name: list(members.values()) for name, members in found.items()}
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 
-from trajstore.query.choice import PREFIX
+from trajstore.query.runs import PREFIX
 from trajstore.report import LARGE_RUN, notes
 from trajstore.report.draft import NAMES, RANKING, TRIAL, Draft, key
 from trajstore.report.question import Question, Record
