@@ -159,10 +159,9 @@ def _toml(request: Request) -> Outcome:
 
 def _minari(request: Request) -> Outcome:
     from trajstore.export.minari_dataset import MinariExport
-    from trajstore.projection.database import literal
+    from trajstore.export.selection import of_runs
 
-    runs = ", ".join(literal(run.run_id) for run in request.runs) or "NULL"
-    query = request.query or f"SELECT episode_id FROM episodes WHERE run_id IN ({runs}) ORDER BY run, position"
+    query = request.query or f"SELECT episode_id FROM episodes WHERE {of_runs(request.runs)} ORDER BY run, position"
     job = MinariExport(request.engine, query)
     job.write(request.destination)
     return Outcome(job.count, "episode", job.notes())

@@ -18,19 +18,18 @@ from trajstore import values
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.export.optuna_space import MOST_CHOICES, Space, flattened
-from trajstore.export.selection import pattern
+from trajstore.export.selection import of_runs
 from trajstore.ingest.formats.optuna import journal, optuna_trials
 from trajstore.query.runs import Run
 
 Row = dict[str, Any]
 
-_CHOSEN = "run_id IN (SELECT unnest(string_split({runs}, ',')))"
-_RUNS = f"SELECT run_id, direction, objectives, tags, space FROM runs WHERE {_CHOSEN}"
-_LEFT_OUT = f"""
+_RUNS = "SELECT run_id, direction, objectives, tags, space FROM runs WHERE {of_runs}"
+_LEFT_OUT = """
     SELECT count(*) FILTER (retracted AND NOT interim), count(*) FILTER (interim)
-    FROM internal.all_trials WHERE {_CHOSEN}
+    FROM internal.all_trials WHERE {of_runs}
 """
-_TRIALS = f"""
+_TRIALS = """
     SELECT
         experiment, run_id, run, status, reward, error, action, env_params, extra, elapsed_s, distributions,
         internal.named_observation(observation, metric_names) AS metrics,
@@ -39,16 +38,16 @@ _TRIALS = f"""
     LEFT JOIN (
         SELECT run_id, trial, facts -> 'distributions' AS distributions
         FROM internal.records
-        WHERE {_CHOSEN} AND contains(facts, 'distributions')
+        WHERE {of_runs} AND contains(facts, 'distributions')
     ) USING (run_id, trial)
-    WHERE {_CHOSEN} AND NOT interim AND NOT retracted
+    WHERE {of_runs} AND NOT interim AND NOT retracted
     ORDER BY experiment, order_ns, order_within, run, run_id
 """
 # The curve of the objective, for each run that is one trial. Of two values at one step, the later counts.
-_CURVES = f"""
+_CURVES = """
     SELECT run_id, step, arg_max(value, coalesce(time, 'epoch')) FROM curves
     SEMI JOIN (SELECT run_id, objectives ->> '$[0].name' AS name FROM runs) USING (run_id, name)
-    WHERE {_CHOSEN} AND trial IS NULL AND step >= 0
+    WHERE {of_runs} AND trial IS NULL AND step >= 0
     GROUP BY run_id, step ORDER BY run_id, step
 """
 _JSON_COLUMNS = ("action", "env_params", "extra", "metrics", "distributions")
@@ -68,11 +67,11 @@ class _Study:
 
 class JournalExport:
     def __init__(self, engine: Engine, runs: Sequence[Run]) -> None:
-        self._engine, self._chosen, self._pattern = engine, runs, pattern(runs)
-        self._runs = {run["run_id"]: run for run in engine.records(_RUNS.format(runs=self._pattern))}
-        ((self._retracted, self._interim),) = engine.rows(_LEFT_OUT.format(runs=self._pattern))
+        self._engine, self._chosen, self._of_runs = engine, runs, of_runs(runs)
+        self._runs = {run["run_id"]: run for run in engine.records(_RUNS.format(of_runs=self._of_runs))}
+        ((self._retracted, self._interim),) = engine.rows(_LEFT_OUT.format(of_runs=self._of_runs))
         self._curves: dict[str, dict[str, float]] = defaultdict(dict)
-        for run_id, step, value in engine.rows(_CURVES.format(runs=self._pattern)):
+        for run_id, step, value in engine.rows(_CURVES.format(of_runs=self._of_runs)):
             self._curves[run_id][str(step)] = value
         self._names: list[str] = []
         self._guesses: list[str] = []
@@ -107,7 +106,7 @@ class JournalExport:
 
     def _studies(self) -> Iterator[_Study]:
         """Runs of one experiment that optimise different things cannot be ranked together, so they are split up."""
-        batches = self._engine.batches(_TRIALS.format(runs=self._pattern), _BATCH_ROWS)
+        batches = self._engine.batches(_TRIALS.format(of_runs=self._of_runs), _BATCH_ROWS)
         rows = (row for batch in batches for row in batch.to_pylist())
         taken = {run.experiment for run in self._chosen}
         for experiment, group in groupby(rows, key=lambda row: row["experiment"]):

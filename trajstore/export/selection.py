@@ -9,29 +9,27 @@ import duckdb
 
 from trajstore.engine import Engine
 from trajstore.errors import QueryError
-from trajstore.projection.database import literal
+from trajstore.projection.database import among, literal
 from trajstore.query.runs import UNTYPED_TRIALS, Run
 
 BATCH_ROWS = 16_384
 
 
-def pattern(runs: Sequence[Run]) -> str:
-    """The runs' ids as a comma-separated SQL literal, which is how the macros take a list of runs."""
-    return literal(",".join(run.run_id for run in runs))
+def of_runs(runs: Sequence[Run]) -> str:
+    """The SQL condition that a row belongs to one of these runs."""
+    return f"run_id IN {among([run.run_id for run in runs])}"
 
 
 def trials_query(runs: Sequence[Run], *, typed: bool, with_structs: bool) -> str:
     """A query for the runs' trials, grouped by run and in order within each run."""
     if typed:
-        return f"FROM flat_trials({pattern(runs)})"
-    chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
+        return f"FROM flat_trials({literal(','.join(run.run_id for run in runs))})"
     trials = "FROM trials" if with_structs else UNTYPED_TRIALS
-    return f"{trials} WHERE run_id IN ({chosen}) ORDER BY run, run_id, attempt, position"
+    return f"{trials} WHERE {of_runs(runs)} ORDER BY run, run_id, attempt, position"
 
 
 def curves_query(runs: Sequence[Run]) -> str:
-    chosen = f"SELECT unnest(string_split({pattern(runs)}, ','))"
-    return f"FROM curves WHERE run_id IN ({chosen}) ORDER BY run, run_id, name, step, time"
+    return f"FROM curves WHERE {of_runs(runs)} ORDER BY run, run_id, name, step, time"
 
 
 class Selection:

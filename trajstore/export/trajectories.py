@@ -16,19 +16,18 @@ from trajstore import identity, values
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
 from trajstore.export.destination import run_paths
-from trajstore.export.selection import pattern
+from trajstore.export.selection import of_runs
 from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.cloudai.trajectory_lines import CORE_COLUMNS, csv_line, record_line
 from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES
 from trajstore.query.runs import Run
 from trajstore.text import csv_header
 
-_CHOSEN = "FROM internal.all_trials SEMI JOIN internal.chosen_runs({}) USING (run_id)"
-_LEFT_OUT = """CASE
+_LEFT_OUT = f"""CASE
     WHEN retracted THEN 'retracted'
     WHEN status <> 'ok' THEN status
     WHEN NOT settled THEN 'unsettled'
-    WHEN components_digest <> unhex('{}') THEN 'with identity components'
+    WHEN components_digest <> unhex('{identity.EMPTY.hex()}') THEN 'with identity components'
 END"""
 _BATCH_ROWS = 2048
 _PARTS = ("action", "observation", "env_params", "extra")
@@ -37,9 +36,7 @@ _PARTS = ("action", "observation", "env_params", "extra")
 class TrajectoryExport:
     def __init__(self, engine: Engine, runs: Sequence[Run], file_type: str) -> None:
         self._engine, self._runs, self._file_type = engine, runs, file_type
-        self._trials = (
-            f"(SELECT *, {_LEFT_OUT.format(identity.EMPTY.hex())} AS left_out {_CHOSEN.format(pattern(runs))})"
-        )
+        self._trials = f"(SELECT *, {_LEFT_OUT} AS left_out FROM internal.all_trials WHERE {of_runs(runs)})"
         self._left_out: Counter[str] = Counter()
         self._changed: Counter[str] = Counter()
         self.count = 0
