@@ -89,7 +89,8 @@ def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:
                 key: value for key, value in seen.items() if key not in before or repr(before[key]) != repr(value)
             }
         before = before if seen is None else seen
-        details = {"rejected": _cut(step["rejection"] or ""), "saw": _describe(changes), "info": _brief(step["info"])}
+        rejection = wording.shortened(step["rejection"] or "", _WIDEST)
+        details = {"rejected": rejection, "saw": _describe(changes), "info": _brief(step["info"])}
         yield from (f"{' ' * len(head)}  {label}: {text}" for label, text in details.items() if text)
 
 
@@ -100,14 +101,10 @@ def _brief(text: str | None) -> str:
 def _describe(value: Any) -> str:
     if isinstance(value, dict) and value:
         flat_first = dict(sorted(value.items(), key=lambda item: isinstance(item[1], dict | list)))
-        return _cut(wording.settings(flat_first))
+        return wording.shortened(wording.settings(flat_first), _WIDEST)
     if isinstance(value, list):
         value = list(map(rounded, value[:_WIDEST]))
-    return "" if value is None or value == {} else _cut(wording.setting(value))
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 1]}…"
+    return "" if value is None or value == {} else wording.shortened(wording.setting(value), _WIDEST)
 
 
 def _signed(reward: float | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from trajstore.export.text_formats import inert
 from trajstore.report import agents, curves
-from trajstore.report.layout import evenly, heading, table
+from trajstore.report.layout import evenly, heading, labelled, table
 from trajstore.report.question import Record
 from trajstore.report.wording import labels, members, number
 
@@ -16,7 +16,7 @@ _BAR = 20
 
 def lines(experiment: Record) -> Iterator[str]:
     yield from heading(experiment["experiment"])
-    yield from map(inert, _facts(experiment))
+    yield from map(inert, labelled(_facts(experiment)))
     for name, section in _SECTIONS.items():
         if block := list(section(experiment[name]) if experiment[name] else ()):
             yield from ("", *block)
@@ -27,18 +27,18 @@ def lines(experiment: Record) -> Iterator[str]:
             yield from ("", *block)
 
 
-def _facts(found: Record) -> Iterator[str]:
+def _facts(found: Record) -> Iterator[tuple[str, str]]:
     endings = [f"{found[name]:,} {name}" for name in ("terminated", "truncated", "unfinished")]
     endings += [f"{found['left_out']:,} left out for a reward that is not finite"] if found["left_out"] else []
     if found["runs"] != [found["experiment"]]:
-        yield f"Runs           {members(found['runs'])}"
-    yield from (f"{label:<13}  {text}" for label, text in labels(found))
-    yield f"Episodes       {found['episodes']:,}: {', '.join(endings)}"
+        yield "Runs", members(found["runs"])
+    yield from labels(found)
+    yield "Episodes", f"{found['episodes']:,}: {', '.join(endings)}"
     mean = "" if found["mean_steps"] is None else f", {number(found['mean_steps'])} per finished episode"
-    yield f"Steps          {found['steps']:,}{mean}"
+    yield "Steps", f"{found['steps']:,}{mean}"
     if found["best_episode"]:
         best = f"{number(found['best_reward'])} in episode {found['best_episode']}"
-        yield f"Joint reward   mean {number(found['mean_reward'])}, best {best}"
+        yield "Joint reward", f"mean {number(found['mean_reward'])}, best {best}"
 
 
 def _span(first: int, last: int) -> str:

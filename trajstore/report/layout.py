@@ -23,6 +23,10 @@ def heading(text: str) -> list[str]:
     return [inert(text), "=" * min(width(inert(text)), 100)]
 
 
+def labelled(facts: Iterable[tuple[str, str]]) -> Iterator[str]:
+    return (f"{label:<13}  {text}" for label, text in facts)
+
+
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     """An indented table of a report. A column whose name starts with > is set flush right."""
     names = [name.removeprefix(">") for name in columns]

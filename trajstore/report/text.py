@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from trajstore.export.text_formats import inert
 from trajstore.report import agents, curves, episode_text, model, progress, rollouts, wording
-from trajstore.report.layout import apart, evenly, heading, table
+from trajstore.report.layout import apart, evenly, heading, labelled, table
 from trajstore.report.question import Record
 from trajstore.report.selection import of_kind
 from trajstore.report.sweeps import METHODS, MOST_POINTS
@@ -43,11 +43,7 @@ def _curve_lines(entry: Record) -> Iterator[str]:
     facts += wording.labels(entry)
     empty = "It has no values yet." if entry["metric"] == "reward" else f"It has no curve named {entry['metric']}."
     yield from heading(entry["experiment"])
-    yield from map(inert, apart([_labelled(facts), list(curves.lines(entry)) or [empty], agents.lines(entry)]))
-
-
-def _labelled(facts: Sequence[tuple[str, str]]) -> Iterator[str]:
-    return (f"{label:<13}  {text}" for label, text in facts)
+    yield from map(inert, apart([labelled(facts), list(curves.lines(entry)) or [empty], agents.lines(entry)]))
 
 
 def _all_runs(runs: Sequence[Record]) -> Iterator[str]:
@@ -85,7 +81,7 @@ def _facts(run: Record, conditions: Sequence[str]) -> Iterator[str]:
         if len(corners) > _CORNERS:
             corners[1 : 2 - _CORNERS] = [f"{run['improvements'] - _CORNERS + 1:,} more"]
         facts.append(("Best so far", " -> ".join(corners)))
-    return _labelled(facts + wording.savings(run))
+    return labelled(facts + wording.savings(run))
 
 
 def _place(run: Record, trial: Record) -> str:
