@@ -104,7 +104,7 @@ def ingest(
     if not paths and not optuna and config is None and roles is None:
         raise typer.BadParameter("give at least one file or folder", param_hint="PATH")
     if any(re.match(r"[a-z][\w+]+:/", str(path)) and not os.path.lexists(path) for path in paths or []):
-        # It is not repeated, as it may hold a password.
+        # The message leaves the URL out, as it may hold a password.
         raise typer.BadParameter(
             "a URL is no file or folder; for an Optuna storage, give --optuna URL", param_hint="PATH"
         )

@@ -23,7 +23,7 @@ def bar(title: str) -> Progress:
 
 
 class ProjectingBar:
-    """It appears only when a command has waited a while for the tables, as after an upgrade."""
+    """A bar that appears only when a command has waited a while for the tables, as after an upgrade."""
 
     def __init__(self) -> None:
         self._bar: Progress | None = None

@@ -78,7 +78,7 @@ def _print_experiments(rows: list[dict[str, Any]], form: Format) -> None:
 
 
 def for_reading(experiment: dict[str, Any]) -> dict[str, Any]:
-    """A row of the view `experiments`, without what says nothing about one of its kind."""
+    """A row of the view `experiments`, without the fields that are empty or do not apply to its kind."""
     row = experiment | {"objectives": worded(experiment["objectives"] or "[]") or "its runs disagree"}
     del row["seeds" if row["kind"] == "sweep" else "objectives"]
     return {name: value for name, value in row.items() if name == "experiment" or str(value) not in ("None", "0", "{}")}

@@ -49,7 +49,7 @@ def best_configs(engine: Engine, runs: Sequence[Run], patterns: Sequence[str] | 
 
     An empty `patterns` names the experiments whose runs are trials, such as Ray's.
     """
-    runs = [run for run in runs if run.kind != "curve"]  # The stages of a training are no configurations.
+    runs = [run for run in runs if run.kind != "curve"]  # The stages of a training are not configurations.
     pooled = set() if patterns is None else _pooled(engine, patterns)
     members: defaultdict[str, list[str]] = defaultdict(list)
     for run in runs:
@@ -65,7 +65,7 @@ def best_configs(engine: Engine, runs: Sequence[Run], patterns: Sequence[str] | 
 
 
 def _pooled(engine: Engine, patterns: Sequence[str]) -> set[str]:
-    """The ids of the runs that are meant as their experiments."""
+    """The ids of the runs that compete within their experiment, instead of each giving a configuration."""
     runs = [run for choice in choose(engine, patterns) if choice.pooled for run in choice.runs]
     names = {run.experiment for run in runs} if patterns else {name for (name,) in engine.rows(_ARE_TRIALS)}
     return {run.run_id for run in runs if run.experiment in names}

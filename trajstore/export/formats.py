@@ -51,7 +51,7 @@ class Request:
     runs: Sequence[Run] = ()
     query: str | None = None
     typed: bool = False
-    patterns: Sequence[str] = ()  # What the user called the runs.
+    patterns: Sequence[str] = ()  # The RUN arguments as the user gave them.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Outcome:
 
 
 def export(request: Request) -> Outcome:
-    """Runs that have nothing but curves give those, unless runs with trials are exported beside them."""
+    """Write the export. If the runs have nothing but curves, a tabular format gets those instead of trials."""
     from trajstore.export.selection import curves_query
 
     curves = [run for run in request.runs if run.kind == "curve"]

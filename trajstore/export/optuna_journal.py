@@ -181,7 +181,7 @@ class JournalExport:
         ]
 
     def _result(self, trial: Row, names: Sequence[str]) -> Row:
-        """Optuna has no complete trial without all its values, and no failed one with any."""
+        """A trial's state and values. In Optuna, a complete trial has all its values, and a failed one has none."""
         status, error = trial["status"], trial["error"]
         first, *others = map(trial["metrics"].get, names)
         found = [first if others and _is_number(first) else trial["reward"], *others]
@@ -208,13 +208,13 @@ def _is_number(value: object) -> bool:
 
 
 def _mapping(extra: Row, name: str) -> Row:
-    """In a run that is not Optuna's, a field of this name may hold anything."""
+    """The field if it is a dict, else an empty one. In a run that is not Optuna's, it may hold anything."""
     found = extra.get(name)
     return found if isinstance(found, dict) else {}
 
 
 def _metric_names(names: Sequence[str]) -> list[str] | None:
-    """Without the prefix that a table of trials gives them. None if they say nothing."""
+    """The objectives' names without the prefix of Optuna's column names, or None if they are only default names."""
     if list(names) in (["reward"], optuna_trials.columns(len(names), None)):
         return None
     prefix = "values_" if names[1:] else "value_"
@@ -222,7 +222,7 @@ def _metric_names(names: Sequence[str]) -> list[str] | None:
 
 
 def _times(trial: Row) -> Row:
-    """In local time without a zone, which every version of Optuna reads alike."""
+    """A trial's start and end, in local time without a zone, which every version of Optuna reads alike."""
     end = datetime.fromtimestamp((trial["time_ns"] or 0) // 1000 / 1e6)
     start = end - timedelta(seconds=min(trial["elapsed_s"] or 0, end.timestamp()))
     times = {"datetime_start": start} | ({} if trial["status"] == "running" else {"datetime_complete": end})

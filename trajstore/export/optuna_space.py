@@ -1,7 +1,7 @@
 """Optuna's distributions for stored actions.
 
-Optuna lets a study go on only with the same kind of distribution, the same `log` and the same choices in the same
-order. So a parameter gets the distribution that Optuna gave it, or else its known candidates, and only else a guess.
+Optuna can resume a study only with the same kind of distribution, the same `log` and the same choices in the same
+order. So a parameter gets the distribution that Optuna gave it, or else its known candidates. A guess comes last.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class Distribution:
         return int(internal) if self._kind.startswith("Int") else internal
 
     def call(self, name: str) -> str:
-        """How an objective asks for the parameter."""
+        """The `suggest_*` call that gives this distribution, as text."""
         if self._kind == _CATEGORICAL:
             return f"suggest_categorical({name!r}, {self._attributes['choices']!r})"
         low, high, log = (self._attributes[key] for key in ("low", "high", "log"))
@@ -115,7 +115,7 @@ def _are_known(uses: list[tuple[Any, str | None]]) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    """A journal holds a number as a double."""
+    """Whether the value is a finite number that a double holds exactly, which is how a journal stores it."""
     return (type(value) is int and abs(value) <= 2**53) or (type(value) is float and math.isfinite(value))
 
 

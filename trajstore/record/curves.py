@@ -21,7 +21,7 @@ class Curves:
         self._engine = engine
         self._opened: dict[str, tuple[str, int]] = {}  # By name: the run's id, and the writer that has opened it.
         self._next_steps: dict[str, int] = {}
-        self._names: set[str] = set()  # Those known to be storable as they are.
+        self._names: set[str] = set()  # The value names that have already been validated.
 
     def log(self, run: str, measured: Mapping[str, Any], step: Any) -> None:
         if type(measured) is not dict and not isinstance(measured, Mapping):
@@ -42,7 +42,7 @@ class Curves:
             self._next_steps[run_id] = step + 1
 
     def _collect(self, numbers: dict[str, float], measured: Mapping[str, Any], prefix: str) -> None:
-        """A nested mapping gives names such as train/loss, and None gives nothing."""
+        """Add the values to `numbers`. A nested mapping gives names such as train/loss, and None is skipped."""
         for name, value in measured.items():
             if name not in self._names:
                 self._names.add(name := label(name, "a value's name"))
@@ -61,7 +61,7 @@ class Curves:
 
 
 def _number(value: Any, name: str) -> float:
-    """NumPy, torch and JAX scalars, and their arrays of one element, all have `item`."""
+    """Convert a value to a float. NumPy, torch and JAX scalars, and their arrays of one element, all have `item`."""
     try:
         scalar = value.item() if hasattr(value, "item") else value
         if not isinstance(scalar, str | bytes):

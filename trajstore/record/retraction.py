@@ -67,7 +67,7 @@ def retract(
 def _event(
     engine: Engine, found: Run, step: int | None, trial_id: str | None, reason: str | None, undo: bool, cache_only: bool
 ) -> tuple[Retracted, str]:
-    """The event for one run or trial, and what to call that."""
+    """The event for one run or trial, and a description of that run or trial for messages."""
     trial, target = None, f"the run {found.run}"
     if step is not None or trial_id is not None:
         which = f"step {step}" if trial_id is None else f"trial {trial_id}"

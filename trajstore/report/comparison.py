@@ -40,7 +40,7 @@ def compare(
     """Compare runs or experiments with the first, which is the baseline.
 
     At most `limit` trials are listed for each value of the `verdict` column (gain, regression and so on), the largest
-    changes first. `by` and `at` are for trainings, and make a comparison of curves from one of trials that have some.
+    changes first. `by` and `at` align trainings. If either is given, sweeps are compared by their curves instead.
     """
     groups = selection.groups(engine, question.runs, question.tags)
     for name, group in zip(question.runs, groups, strict=False):
@@ -72,7 +72,7 @@ def _content(side: Sequence[Record]) -> str:
 
 
 def _name(side: Sequence[Record], sides: Sequence[Sequence[Record]] = ()) -> str:
-    """What a side is called. If one of the other `sides` is called the same, its first run's id is added."""
+    """The name of one side of a comparison. If another of the `sides` has it too, the first run's id is added."""
     name: str = side[0]["experiment"]
     if not side[0]["pooled"]:
         folders = zip(*(run["run"].split("/") for run in side), strict=False)

@@ -13,8 +13,8 @@ from trajstore.report.question import Question, Record, ids
 from trajstore.report.wording import interval, metric_name, number, plural
 
 _MOST_SHOWN = 50
-# What a training is usually judged by, the most telling first.
-_TELLING = (
+# Patterns for the curves that a training is usually judged by, in order of preference.
+_MAIN_CURVES = (
     r"^rollout/ep_rew_mean$",
     r"(?<![a-z])(rew|rewards?|returns?|eprewmean|epret)(?![a-z])",
     r"(?<![a-z])(eval|val|valid|validation|test)(?![a-z]).*(?<![a-z])loss$|^loss/(eval|val|valid|validation|test)$",
@@ -31,14 +31,14 @@ _SUMMARY = """
 
 
 def in_order(names: Iterable[str], objective: str | None = None) -> list[str]:
-    """The names with the most telling one first: the objective, or else a return, a validation loss or the like."""
+    """The names, with the main curve first: the objective, or else a return, a validation loss or the like."""
     names = sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
 
     def place(name: str) -> tuple[int, bool, int]:
-        found = (index for index, telling in enumerate(_TELLING) if re.search(telling, name.lower()))
+        found = (index for index, pattern in enumerate(_MAIN_CURVES) if re.search(pattern, name.lower()))
         is_spread = re.search(r"(?<![a-z])(std|min|max|var)(?![a-z])", name.lower()) is not None
-        index = -1 if name == objective else next(found, len(_TELLING))
-        return index, is_spread, len(name) if index < len(_TELLING) else 0
+        index = -1 if name == objective else next(found, len(_MAIN_CURVES))
+        return index, is_spread, len(name) if index < len(_MAIN_CURVES) else 0
 
     main = min(names, key=place, default=None)
     return sorted(names, key=lambda name: name != main)
@@ -83,7 +83,7 @@ def add(
 
 
 def _leader(sweep: Record) -> tuple[str, int | None]:
-    """The run and step of a sweep's best trial. Without one, its first run stands for it."""
+    """The run and step of a sweep's best trial. Without a best trial, its first run and no step."""
     best = sweep["best"] or {}
     return sweep["run_id"] or best.get("run_id") or sweep["run_ids"][0], best.get("step")
 

@@ -23,7 +23,7 @@ def key(subject: Record) -> str:
 
 
 def pattern(subjects: Sequence[Record]) -> str:
-    """What makes the macros answer for these subjects, which are all runs or all experiments."""
+    """The `pattern` argument that selects these subjects in the SQL macros. Runs and experiments cannot be mixed."""
     return ids(subjects) if subjects[0]["run_id"] else PREFIX + ids(subjects)
 
 
@@ -64,7 +64,7 @@ class Draft:
         return [run for run in self.runs if run["direction"]]
 
     def searches(self) -> list[Record]:
-        """Those of them whose rows are trials of their own, and not the stages of one training."""
+        """The ranked subjects whose rows are separate trials, and not the stages of one training."""
         return [run for run in self.ranked() if not run["over_time"]]
 
     def detailed(self) -> list[Record]:

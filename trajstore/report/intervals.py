@@ -13,7 +13,9 @@ _SLICES = 400
 
 
 def student_t(freedom: float) -> float:
-    """The 97.5% quantile of Student's t. Unlike internal.student_t, it takes the fractions of Welch's method.
+    """The 97.5% quantile of Student's t. Welch's method needs it for fractional degrees of freedom.
+
+    The macro internal.student_t cannot serve, because up to 10 degrees of freedom it is a table of whole numbers.
 
     With t = sqrt(freedom) * tan(angle), the density is a power of cos(angle). Newton's method finds the angle at which
     its integral, by Simpson's rule, is 0.475.

@@ -12,7 +12,10 @@ from trajstore.report.selection import grouped, of_kind, together
 
 
 def build(engine: Engine, question: Question, *, sampling: bool = False, every_run: bool = True) -> Record:
-    """A run that the entry of its experiment stands for has `in_experiment` set, and needs `every_run` to be there."""
+    """Build the report.
+
+    A run that is covered by its experiment's entry has `in_experiment` set, and is listed only with `every_run`.
+    """
     chosen = [run for group in selection.groups(engine, question.runs, question.tags) for run in group]
     if chosen:
         check_names(engine, chosen, question)
@@ -61,7 +64,7 @@ def _unique(runs: Sequence[Record]) -> list[Record]:
 
 
 def _runs(chosen: Sequence[Record], pooled: Sequence[Record]) -> Iterator[Record]:
-    """The runs that have rows in the view trials. An experiment that has no best does not stand for its runs."""
+    """The runs that have rows in the view trials. An experiment without a direction does not cover its runs."""
     covered = {run_id for subject in pooled if subject["direction"] for run_id in subject["run_ids"]}
     covered -= {run["run_id"] for run in chosen if not run["pooled"]}
     for run in _unique(chosen):
@@ -70,7 +73,7 @@ def _runs(chosen: Sequence[Record], pooled: Sequence[Record]) -> Iterator[Record
 
 
 def _whole_experiments(engine: Engine, runs: Sequence[Record], pools: dict[str, list[Record]]) -> list[Record]:
-    """The sweeps that are all the trials of their experiments, or all that the tags select."""
+    """The sweeps that hold all the trials of their experiment, or all of those that the tags select."""
     query = "SELECT experiment FROM runs WHERE kind = 'sweep' GROUP BY experiment HAVING count(*) = 1"
     lone = {name for (name,) in engine.rows(query)} if any(run["experiment"] not in pools for run in runs) else set()
     asked = {run["run_id"] for members in pools.values() for run in members}
@@ -82,7 +85,7 @@ def _whole_experiments(engine: Engine, runs: Sequence[Record], pools: dict[str, 
 
 
 def _without_trials(engine: Engine, question: Question, live: dict[str, list[Record]]) -> Iterator[Record]:
-    """An entry for each experiment with episodes, rollouts or runs of curves, of the first of these kinds it has."""
+    """An entry for each experiment's episodes or, failing that, its rollouts or, failing that, its curves."""
     figures = episodes.experiments(engine, [run for runs in live.values() for run in of_kind(runs, "episodes")])
     for name, runs in sorted(live.items()):
         for kind in ("episodes", "rollouts", "curve"):
@@ -101,7 +104,7 @@ def _is_shown_elsewhere(entry: Record, sweeping: Sequence[Record]) -> bool:
 
 
 def shown_sweeps(report: Record) -> list[Record]:
-    """The experiments of several runs or of trainings, and the runs that none of them stands for."""
+    """The entries of pooled experiments, and the runs that none of those entries covers."""
     pooled = [entry for entry in of_kind(report["experiments"], "sweep") if entry["run_id"] is None]
     runs = [run for run in report["runs"] if not run["in_experiment"]]
     return sorted(pooled + runs, key=lambda subject: subject["run"]) if pooled else runs

@@ -1,4 +1,4 @@
-"""What a run's report lacks and how to supply it, and what its figures do not say."""
+"""The notes under a report: which inputs are missing and how to supply them, and caveats about its figures."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _CONFIG = "run `trajstore ingest PATH --config DIR` with CloudAI's configuration
 
 
 def missing(run: Record, traits: str | None) -> Iterator[str]:
-    """Nothing for another tool's results, to which none of these can be added, or for an experiment."""
+    """The inputs that a run's savings lack. Experiments and other tools' results cannot be given these, so get none."""
     found = run["savings"]
     if not run["trials"] or run["run_id"] is None or (traits is not None and Trait.JOBS not in traits):
         return

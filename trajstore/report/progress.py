@@ -13,7 +13,7 @@ from trajstore.report.question import Question, Record, ids
 from trajstore.report.wording import interval, labels, number, plural
 
 RETURN = "return"
-_PARTS = 4  # The way to the final point is shown in this many parts.
+_PARTS = 4  # The sides are also compared at this many evenly spaced points, up to the final one.
 _RESULTS = "FROM seed_results($runs, metric := $curve::VARCHAR, axis := $by, marks := $marks::BIGINT[])"
 _NAMES = "SELECT DISTINCT name FROM curves SEMI JOIN internal.chosen_runs(?) USING (run_id) WHERE trial IS NULL"
 _GOALS = """

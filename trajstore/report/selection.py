@@ -19,7 +19,7 @@ _RUNS = """
 
 
 def groups(engine: Engine, patterns: Sequence[str], tags: Sequence[str]) -> list[list[Record]]:
-    """The runs of each pattern, or without any all runs as one group. Those meant as an experiment are `pooled`."""
+    """A group of runs for each pattern, or one group of all runs. Runs selected as an experiment are `pooled`."""
     known = {run["run_id"]: run | {"turn": turn} for turn, run in enumerate(engine.records(_RUNS, decoded=True))}
     return [
         [known[run.run_id] | {"pooled": pooled} for run in runs if run.run_id in known]
@@ -52,19 +52,19 @@ def is_one_trial(run: Record) -> bool:
 
 
 def needs_pooling(sweeps: Sequence[Record]) -> bool:
-    """Whether the trials of an experiment with these sweeps are other than the rows of one run."""
+    """Whether an experiment needs its own entry, because it has several sweeps or its rows are training stages."""
     return len(sweeps) > 1 or any(map(is_over_time, sweeps))
 
 
 def alone(run: Record) -> Record:
-    """The beginning of a run's entry."""
+    """The descriptive fields of a run's entry in a report."""
     return {name: value for name, value in run.items() if name not in ("traits", "turn", "pooled", "member")} | {
         "over_time": is_over_time(run)
     }
 
 
 def together(runs: Sequence[Record], kind: str) -> Record:
-    """The beginning of the entry for these runs of one experiment. It has the tags that they all have."""
+    """The descriptive fields of the entry for these runs of one experiment, with the tags that they all share."""
     runs = sorted(runs, key=lambda run: run["turn"])
     first, notes = runs[0], dict.fromkeys(run["note"] for run in runs if run["note"])
     return {
@@ -90,7 +90,7 @@ def _has(run: Record, key: str, value: object) -> bool:
 
 
 def _signed(note: str, runs: Sequence[Record]) -> str:
-    """A note that only some of the runs have names them."""
+    """The note, followed by the runs that have it unless they all do."""
     owners = [run["run"] for run in runs if run["note"] == note]
     more = f" and {len(owners) - 1} more" if owners[1:] else ""
     return note if len(owners) == len(runs) else f"{note} ({owners[0]}{more})"

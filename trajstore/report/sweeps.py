@@ -14,7 +14,7 @@ from trajstore.report import LARGE_RUN, notes
 from trajstore.report.draft import NAMES, RANKING, TRIAL, Draft, key
 from trajstore.report.question import Question, Record
 
-MOST_POINTS = 200  # Of a best-so-far curve or a Pareto front.
+MOST_POINTS = 200  # The most points that are kept of a best-so-far curve or a Pareto front.
 METHODS = {
     "configurations": "mean over repeats and env_params, with a 95% Student's t interval; cache hits are not samples",
     "effects": "mean at each level of a parameter, less the mean over all its levels",
@@ -100,7 +100,7 @@ def _stopped(draft: Draft) -> None:
 
 
 def _progress(draft: Draft) -> None:
-    # Each corner is better than the one before, so their values put them in order in any subject.
+    # Each point improves on the one before, so sorting by value gives the order of time, even across runs.
     query = (
         f"SELECT {NAMES}, attempt, position, step, value, count(*) OVER (PARTITION BY SUBJECT) AS total "
         f"FROM best_so_far($runs, {RANKING}) {thinned('$sign * value')}"
@@ -173,7 +173,7 @@ def _pareto(draft: Draft) -> None:
 
 
 def add_fronts(draft: Draft, runs: Sequence[Record], goals: Sequence[str] | None) -> None:
-    """Without `goals`, the front is that of each run's own objectives, and it is not thinned."""
+    """Add each run's Pareto front. Without `goals`, it is over the run's own objectives and keeps all its points."""
     query = (
         f"SELECT {NAMES}, objectives, {TRIAL}, count(*) OVER (PARTITION BY SUBJECT) AS total "
         "FROM pareto_front($runs, $goals::VARCHAR[], conditions := $conditions) "
@@ -216,7 +216,7 @@ SECTIONS: tuple[Callable[[Draft], None], ...] = (
 
 
 def blank(question: Question) -> Record:
-    """The keys of a run, for an experiment without trials."""
+    """Empty values for the fields of a sweep, so that an experiment without trials has the same keys."""
     return {
         "metric": question.metric,
         "direction_assumed": False,

@@ -61,7 +61,7 @@ def settings(values: Mapping[str, Any]) -> str:
 
 
 def metric_name(run: Mapping[str, Any]) -> str:
-    """What a run is ranked by. The reward goes by the name of the objective that it is."""
+    """The name of the metric that a run is ranked by. For the reward, this is the name of the first objective."""
     return str(run["objectives"][0]["name"] if run["metric"] == "reward" and run["objectives"] else run["metric"])
 
 
@@ -78,7 +78,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def cause(error: str | None) -> str:
-    """An error in one line. That of a traceback is its last."""
+    """One line of an error: the last of a traceback, and otherwise the first."""
     if error is None:
         return "no error was recorded"
     lines = error.strip().splitlines() or [""]

@@ -1,4 +1,4 @@
-"""What reaches a buffer other than by a request: batches that others requeue, and the rows of a database."""
+"""A buffer's inputs besides HTTP requests: batches that other processes requeue, and the rows of a database."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from trajstore.log.clock import Status, may_change_unseen, status_of, with_compa
 from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
 
-_REST_FACTOR = 9  # Scanning a database takes about a tenth of the time.
-_BRIEF_SCAN_S = 0.1  # After which there is no rest.
+_REST_FACTOR = 9  # Pause for this many times the length of a scan, so that scans take a tenth of the time.
+_BRIEF_SCAN_S = 0.1  # No pause follows a scan that is shorter than this.
 
 
 class Requeues:
-    """Those in the log beyond the projection's present position. They wait in `pending` until they are dealt with."""
+    """Follows the log for batches that other processes requeue. Their events wait in `pending` until handled."""
 
     def __init__(self, engine: Engine, run_id: str) -> None:
         self.pending: list[BatchMarked] = []
@@ -56,7 +56,7 @@ class Database:
         self._scan_at = 0.0
 
     def hurry(self) -> None:
-        """The next `poll` looks, however long the last one took."""
+        """Make the next `poll` scan the database without the usual pause."""
         self._scan_at = 0.0
 
     async def poll(self, store: Callable[[list[RolloutWritten]], Awaitable[None]]) -> None:

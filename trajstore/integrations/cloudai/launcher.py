@@ -82,7 +82,7 @@ class _Sweeps:
         self._store_path = store
         self._reuse = reuse
         self._live: list[LiveTrajectory] = []
-        self._batched: dict[Path, Any] = {}  # The releases make an environment for each step of a folder.
+        self._batched: dict[Path, Any] = {}  # By file, as released CloudAI makes an environment for each step.
 
     @functools.cached_property
     def _store(self) -> Store:
@@ -105,7 +105,7 @@ class _Sweeps:
             if path.exists():
                 source, system = sources.identify(sources.real_path(path)), env.runner.system
                 case = next(case for case in env.runner.test_scenario.test_runs if case.name == env.test_run.name)
-                # First, so that the rows never show without their labels.
+                # Record this before the rows, so that they never appear without their labels.
                 record_configuration(
                     self._store, source.run_id, Site.of(system, case, self._reuse.labels), system, case
                 )

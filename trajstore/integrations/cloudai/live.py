@@ -1,6 +1,7 @@
 """The trajectory of a running CloudAI environment, which looks results up by the job that a step would run.
 
-A step is asked for by the key of its rehearsal, and stored under the key of the files that it really left.
+A step is looked up by the job key that a dry run predicts (see `rehearsal`), and stored under the key of the files that
+the real job wrote.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ def say(message: str) -> None:
 
 
 def record_configuration(store: Store, run_id: str, site: Site, system: Any, test_run: Any) -> None:
-    """What `ingest --config --label` would add to the run."""
+    """Record the facts that `ingest --config --label` would add to the run."""
     case = Case(None, test_run.param_space, bool(test_run.test.env_params), site.job_settings)
     event = RunConfigured(
         time_ns=time.time_ns(),
@@ -102,7 +103,7 @@ class LiveTrajectory(Trajectory):
         return flat({"step": self._hit.step, "action": action, "reward": reward, "observation": metrics})
 
     def _leave_definition(self) -> None:
-        """Only test-run.toml names the failure value. Without it, another store would rank a repeated failure."""
+        """Write the step's test-run.toml, which names the failure value, so that no ingest ranks a reused failure."""
         test_run = self._env.test_run
         try:
             rehearse(self._env.runner, test_run, keep_definition_in=self._folder / str(test_run.step))
@@ -113,7 +114,7 @@ class LiveTrajectory(Trajectory):
         names = set(self._metric_names())
 
         def has_metrics(trial: Trial) -> bool:
-            """A failure may be that of any one metric, so it only answers for the same ones."""
+            """A success needs the wanted metrics. A failure needs exactly those, as any other may have caused it."""
             measured = Entry(trial, ()).observation
             return isinstance(measured, dict) and (
                 names <= set(measured) if trial.status == "ok" else names == set(measured)
@@ -126,7 +127,7 @@ class LiveTrajectory(Trajectory):
 
     def _claim(self, keys: Sequence[str]) -> Trial | None:
         runner = self._env.runner
-        runner.shutting_down = False  # A failed job leaves it set. CloudAI's signal handler sets it too, and no more.
+        runner.shutting_down = False  # A failed job leaves it set. Setting it is all that CloudAI does on a signal.
 
         def find() -> Trial | None:
             if runner.shutting_down:
@@ -176,7 +177,7 @@ class LiveTrajectory(Trajectory):
         return outcome._replace(settled=False)
 
     def _own_scope(self, scope: str) -> str:
-        """The sweep's scope was settled from a few steps. One with other settings must not join it."""
+        """The scope to store a step in. The sweep's was inferred from a few steps, so one that differs stays out."""
         return scope if scope == self._scope else f"run:{identity.named_run_id(self._run.name)}"
 
     def _run_name(self) -> str:

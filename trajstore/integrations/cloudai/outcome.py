@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     job: Mapping[str, str] = {}
 
     def fields(self, action: Mapping[str, Any]) -> dict[str, Any]:
-        """As `events.TrialRecorded` has them."""
+        """The outcome as fields of `events.TrialRecorded`."""
         fields = {
             "status": "failed" if self.error else "ok",
             "error": self.error,
@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 def read_outcome(
     iteration_dir: Path, step: int, observation: Any, *, failure_value: float | None = None, on_slurm: bool = False
 ) -> Outcome:
-    """The keywords give what the caller knows even if the files are missing."""
+    """Read a step's outcome from its folder. The keyword arguments supply facts whose files may be missing."""
 
     def unreadable(path: Path, error: Exception) -> None:
         if iteration_dir / str(step) in path.parents:
@@ -74,7 +74,7 @@ def read_outcome(
 
 
 def _failed_metric(observation: Any, failure_value: float | None) -> str | None:
-    """`observation` holds plain values."""
+    """An error message if a metric has CloudAI's failure value. `observation` holds plain values."""
     if not isinstance(observation, Mapping):
         observation = dict(enumerate(observation if isinstance(observation, list) else [observation], 1))
     for name, value in observation.items():

@@ -49,7 +49,7 @@ class Site(NamedTuple):
         return cls(system.name, given_labels, system.scheduler == "slurm", settings)
 
     def job_of(self, step: Step | None, action: Mapping[str, Any]) -> KnownJob:
-        """The Python twin of the views internal.attempts and internal.ingested_trials."""
+        """A step's job. This must agree with the views internal.attempts and internal.ingested_trials."""
         job = step.job_config(values.to_json(values.plain(action))) if step else None
         if step is None or step.definition is None or job is None:
             raise UnknownJobError("it has no test-run.toml")
@@ -129,7 +129,7 @@ def _generate(runner: Any, system: Any, test_run: Any) -> None:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """CloudAI's log must not tell of steps that never ran."""
+    """Silence CloudAI's log, which must not mention steps that never ran."""
     before = logging.root.manager.disable
     logging.disable(max(before, logging.WARNING))
     try:

@@ -132,12 +132,12 @@ class Trajectory:
         return read_outcome(self._folder, step, observation)
 
     def _run_name(self) -> str:
-        """As ingest names the folder if that holds a CloudAI timestamp. Other folders may share such a name."""
+        """The name that ingest gives the run if its path has a CloudAI timestamp, else the path, which is unique."""
         source = sources.identify(sources.real_path(self.output_path))
         return source.run if source.run_id == identity.named_run_id(source.run) else str(source.path.parent)
 
     def _metric_names(self) -> Sequence[str] | None:
-        """Those of the scope's ingested runs, which all have the same."""
+        """The metric names of the scope's ingested runs, which all have the same ones."""
         if self._names is None:
             query = "SELECT metric_names FROM runs WHERE scope = ? AND metric_names IS NOT NULL LIMIT 1"
             found = self._store.sql(query, [self._run.scope]).fetchall()

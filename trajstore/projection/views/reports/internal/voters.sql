@@ -1,5 +1,5 @@
--- The rows of the table named `subjects`, and whether each run `votes` on its subject's objectives. Where the runs of an
--- experiment differ in them, only those with a result have a say, so a trial that crashed at once changes nothing.
+-- The rows of the table named `subjects`, with `votes` set for the runs that decide their subject's objectives. If an
+-- experiment's runs have different objectives, only those with a result count, so an early crash changes nothing.
 CREATE MACRO internal.voters(subjects) AS TABLE
 WITH runs_of AS MATERIALIZED (
     SELECT *, min(objectives::VARCHAR) OVER whole <> max(objectives::VARCHAR) OVER whole AS disputed
