@@ -11,10 +11,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO, NamedTuple
 
-from trajstore.errors import reason
+from trajstore.errors import InvalidValueError, reason
 from trajstore.ingest import not_loaded, sources
-from trajstore.ingest.formats import mlflow, registry
-from trajstore.ingest.formats.optuna.format import split_storages
+from trajstore.ingest.formats import registry
+from trajstore.ingest.formats.protocol import OnError
 from trajstore.ingest.options import Request
 from trajstore.ingest.sources import TRAJECTORY_FILES, Source
 from trajstore.ingest.summary import IngestSummary, Notice
@@ -22,10 +22,8 @@ from trajstore.text.lines import CHUNK_BYTES, SPOOL_PREFIX, printable
 
 STANDARD_INPUT = Path("-")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".log", ".journal")
-_STEP_FOLDER = re.compile(r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d/[^/]+/\d+/\d+/")
-# Jupyter, file servers and desktops keep earlier copies of files in these. MLflow's .trash is none of them.
+# Jupyter, file servers and desktops keep earlier copies of files in these. A .trash in lower case is a tool's own.
 _COPIES = re.compile(r"\.(ipynb_checkpoints|snapshots?|zfs|stversions|Trash(es|-\d+)?)")
-_RUN_PARTS = (f"{os.sep}metrics", f"{os.sep}params")
 _NOTHING_FOUND = (
     "no trajectory.csv, trajectory.jsonl or step log in this folder, and no other tool's results; "
     "tables of your own are read if you give their --reward column"
@@ -40,10 +38,10 @@ def discover(
     `on_count` is told how many files the folders have given so far.
     """
 
-    def problem(path: Path, error: OSError) -> None:
+    def problem(path: Path, error: Exception) -> None:
         summary.problems.append(Notice(printable(path), reason(error)))
 
-    databases, remote = split_storages(request.storages)
+    databases, remote = sources.split_storages(request.storages)
     files: list[Path] = []
     others: list[str] = []
     named = {source.path: source.path for source in remote}
@@ -86,7 +84,7 @@ def real_path(path: Path) -> Path:
     return sources.real_path(path, is_result=registry.is_candidate(path.name))
 
 
-def _walk(root: Path, skip: Path, on_error: Callable[[Path, OSError], None]) -> Iterator[str]:
+def _walk(root: Path, skip: Path, on_error: OnError) -> Iterator[str]:
     """The real paths of the files under a folder that may hold results. Links are followed, each folder once."""
     seen, pending = {str(skip)}, [os.path.realpath(root)]
     while pending:
@@ -96,13 +94,10 @@ def _walk(root: Path, skip: Path, on_error: Callable[[Path, OSError], None]) -> 
             try:
                 with os.scandir(folder) as entries:
                     found = sorted(filter(None, (classify(entry) or _notable(entry) for entry in entries)))
-            except OSError as error:
+                registry.check_folder(folder, [path for path, _ in found], on_error)
+            except (OSError, InvalidValueError) as error:
                 on_error(Path(folder), error)
                 continue
-            if any(path.endswith(_RUN_PARTS) for path, _ in found):
-                meta = Path(folder, mlflow.META)
-                if not os.path.exists(meta) and mlflow.is_run_folder(meta.parent):
-                    on_error(meta, OSError("the MLflow run cannot be loaded: this file is missing"))
             yield from (path for path, is_file in found if is_file)
             pending += (path for path, is_file in reversed(found) if not is_file)
 
@@ -121,15 +116,15 @@ def classify(entry: os.DirEntry[str]) -> Found | None:
         if _COPIES.fullmatch(entry.name):
             return None
         return Found(os.path.realpath(entry.path) if linked else entry.path, is_file=False)
-    if entry.name.endswith(_TABLE_SUFFIXES) and _STEP_FOLDER.search(entry.path):
-        return None  # This is a CloudAI job's own output, of which a tree has a great deal.
+    if entry.name.endswith(_TABLE_SUFFIXES) and registry.job_folders().search(entry.path):
+        return None  # This is a job's own output, of which a tree has a great deal.
     if registry.is_candidate(entry.name) and (os.path.isfile(entry.path) if linked else entry.is_file()):
         return Found(str(real_path(Path(entry.path))) if linked else entry.path, is_file=True)
     return None
 
 
 def _notable(entry: os.DirEntry[str]) -> Found | None:
-    is_notable = not_loaded.is_notable(entry.name) and not _STEP_FOLDER.search(entry.path)
+    is_notable = not_loaded.is_notable(entry.name) and not registry.job_folders().search(entry.path)
     return Found(entry.path, is_file=True) if is_notable and os.path.isfile(entry.path) else None
 
 

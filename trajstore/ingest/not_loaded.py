@@ -10,8 +10,7 @@ from pathlib import Path
 from trajstore.errors import InvalidValueError, reason
 from trajstore.ingest import sources
 from trajstore.ingest.formats import flat_table, registry
-from trajstore.ingest.formats.atif import harbor
-from trajstore.ingest.formats.protocol import File
+from trajstore.ingest.formats.protocol import LFS_POINTER, File
 from trajstore.ingest.formats.shared import sqlite, tables
 from trajstore.ingest.options import Request
 from trajstore.ingest.summary import IngestSummary, Notice
@@ -31,11 +30,9 @@ _NAMED_ONLY = re.compile(r".*\.(parquet|xls[xm])")
 _NOTABLE_SUFFIX = re.compile(
     r"xls[bxm]?|ods|wandb|zip|7z|t?gz|tar|bz2|xz|zst|pkl|pickle|np[yz]|h(df)?5|feather|arrow|ya?ml|txt|dat|parquet"
 )
-_TABLE = re.compile(rf".*\.(csv|tsv|jsonl|ndjson)|.*({_WORDS}|trainer_state).*\.json")
-_ONLY_A_TOOLS = re.compile(r".*monitor\.csv")  # No table of a user's has such a name.
+_TABLE = re.compile(rf".*\.(csv|tsv|jsonl|ndjson)|.*({_WORDS}).*\.json")
 _NUMBER = re.compile(rb"(?:^|[,;|:\s\[])\"?[-+]?\.?\d")
 _MEASURED = re.compile(rb"[:,\[-] *-?\d*\.\d+(?![.\d])")
-_LFS = b"version https://git-lfs"
 
 
 def is_notable(name: str) -> bool:
@@ -61,32 +58,30 @@ def explain(paths: Iterable[str], loaded: Iterable[Path], request: Request, summ
 
 def _is_table_name(name: str) -> bool:
     name = name.lower().removesuffix(".gz")
-    return name == harbor.CONFIG or name.endswith(sqlite.SUFFIXES) or _TABLE.fullmatch(name) is not None
+    return name.endswith(sqlite.SUFFIXES) or _TABLE.fullmatch(name) is not None or registry.is_telltale(name)
 
 
 def _cure(file: File) -> str | None:
     """None if the file does not look like results after all. Raises if it is damaged."""
     name, reward = file.path.name.lower().removesuffix(".gz"), file.options.reward
-    if name == harbor.CONFIG:
-        return "its Harbor trial has no result.json or trajectory so far" if harbor.has_only_begun(file) else None
+    if (cure := registry.why_not_loaded(file)) is not None:
+        return cure or None
     if name.endswith((".yaml", ".yml")) and not _MEASURED.search(file.start):
         return None
     if _OTHER_KIND.fullmatch(file.path.name.lower()) or _OTHER_KIND.fullmatch(name):
         return "of a kind that cannot be read; unpack it, or save it as CSV or JSON Lines"
     if _TEXT.fullmatch(name):
         return _text_cure(file)
-    if file.start.startswith(_LFS):
+    if file.start.startswith(LFS_POINTER):
         raise InvalidValueError("it is a Git LFS pointer, which `git lfs pull` replaces by the file")
     if not file.start.strip():
-        return None if harbor.is_counted(file.path) else "empty so far"
+        return "empty so far"
     is_database, is_named_only = name.endswith(sqlite.SUFFIXES), _NAMED_ONLY.fullmatch(name)
     is_stub = is_database and sqlite.MAGIC.startswith(file.start.rstrip(b"\0"))
     if is_stub or (is_named_only and not file.start.startswith((b"PAR1", b"PK"))):
         raise InvalidValueError("it does not begin as files with such a name do; it may be damaged")
     if is_database or (not is_named_only and registry.is_left_out(file)):
         return None
-    if _ONLY_A_TOOLS.fullmatch(name):
-        raise InvalidValueError("it has the name of a tool's log, but not its header or keys; it may be damaged")
     if not is_named_only:
         if b"\0" in file.start:
             raise InvalidValueError("it holds zero bytes where text was expected; it may be damaged")

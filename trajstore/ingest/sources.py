@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import datetime
 from pathlib import Path
@@ -33,7 +33,7 @@ class Source(NamedTuple):
     options: Options = NO_OPTIONS
     encoding: str | None = None
     salt: bytes = b""  # What else its rows depend on. With another salt, the same bytes are read again.
-    url: str | None = None  # Of an Optuna storage on a server, which has no file.
+    url: str | None = None  # Of a database on a server, which has no file.
 
     def open(self) -> AbstractContextManager[Iterator[bytes]]:
         if callable(self.text):
@@ -68,6 +68,22 @@ def identify(path: Path) -> Source:
     return Source(
         path, identity.short_id(*key, printable(Path(name))), identity.run_id(*key), run or name, _time_ns(stamp)
     )
+
+
+def split_storages(urls: Sequence[str]) -> tuple[list[Path], list[Source]]:
+    """Storage URLs as SQLite files, and as sources on servers, which are named without user or password."""
+    files, remote = [], []
+    for url in urls:
+        scheme, mark, rest = url.partition("://")
+        if not mark:
+            files.append(Path(url))
+        elif scheme.startswith("sqlite"):
+            files.append(Path(rest[1:].partition("?")[0]))
+        else:
+            name = f"{scheme.partition('+')[0]}:{rest.rpartition('@')[2].partition('?')[0]}"
+            key = ("storage", name)
+            remote.append(Source(Path(name), identity.short_id(*key), identity.run_id(*key), name, None, url=url))
+    return files, remote
 
 
 def of_episode(source: Source, recorded_run: str | None = None) -> Source:

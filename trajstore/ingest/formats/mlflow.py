@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Trait
-from trajstore.ingest.formats.protocol import File, Format, Parser, Run
+from trajstore.ingest.formats.protocol import File, Format, OnError, Parser, Run
 from trajstore.ingest.formats.shared import sqlite
 from trajstore.ingest.formats.shared.curves import CurveParser, bad_line, in_pieces, point_line
 from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, nanoseconds, seconds
@@ -33,6 +33,7 @@ from trajstore.text.literals import parse_literal
 META = "meta.yaml"
 _TRASH = ".trash"
 _PARTS = ("metrics", "params", "tags")
+_RUN_PARTS = (f"{os.sep}metrics", f"{os.sep}params")
 # Models, datasets and registered versions have a meta.yaml too, but never both of these.
 _SIGNS = (re.compile(rb"(?m)^run_(uu)?id:"), re.compile(rb"(?m)^experiment_id:"))
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
@@ -102,7 +103,13 @@ class Mlflow(Format):
     def is_found_in_folder(self, file: File) -> bool:
         if file.start.startswith(sqlite.MAGIC):
             return is_database(file.path)
-        return _is_run(file) or (file.path.name == META and is_run_folder(file.path.parent))
+        return _is_run(file) or (file.path.name == META and _is_run_folder(file.path.parent))
+
+    def check_folder(self, folder: str, found: list[str], on_error: OnError) -> None:
+        if any(path.endswith(_RUN_PARTS) for path in found):
+            meta = Path(folder, META)
+            if not os.path.exists(meta) and _is_run_folder(meta.parent):
+                on_error(meta, OSError("the MLflow run cannot be loaded: this file is missing"))
 
     def options_folder(self, path: Path) -> Path | None:
         return path.parent.parent if path.name == META else None
@@ -249,7 +256,7 @@ def _is_run(file: File) -> bool:
     return file.path.name == META and all(sign.search(file.start) for sign in _SIGNS)
 
 
-def is_run_folder(folder: Path) -> bool:
+def _is_run_folder(folder: Path) -> bool:
     """Judged without its meta.yaml. A logged model has metrics and params too, but neither of the other signs."""
     parts = sum(os.path.isdir(folder / part) for part in ("metrics", "params"))
     return parts + bool(_RUN_ID.fullmatch(folder.name)) + os.path.isfile(folder.parent / META) >= 3

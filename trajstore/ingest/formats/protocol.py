@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 OnError = Callable[[Path, Exception], None]
 TEXT_SUFFIXES = (".csv", ".tsv", ".log", ".journal", ".json", ".jsonl", ".ndjson", "trajectory.txt")
+LFS_POINTER = b"version https://git-lfs"
 
 
 class Parser:
@@ -126,6 +127,9 @@ class Format:
     suffixes: tuple[str, ...] = TEXT_SUFFIXES  # In a folder, only files whose names end so are looked at.
     names: tuple[str, ...] = ()  # So are those whose names, in lower case, match one of these shell patterns.
     priority = 50  # Formats are asked in this order, lowest first.
+    telltales: tuple[str, ...] = ()  # Shell patterns for files that are worth a mention if they are not loaded.
+    # Regular expressions for the folders in which its tool's jobs write. Their tables and logs are not looked at.
+    job_folders: tuple[str, ...] = ()
 
     def runs(self, file: File) -> list[Run] | None:
         """The runs in the file, or None if it is not of this format. Raise `InvalidValueError` if it is, but broken."""
@@ -134,6 +138,13 @@ class Format:
     def is_found_in_folder(self, file: File) -> bool:
         """Whether to load a file that the user did not name. Override it if `runs` is slow, or accepts too much."""
         return self.runs(file) is not None
+
+    def why_not_loaded(self, file: File) -> str | None:
+        """What to say of one of its `telltales`: "" for nothing, None for the usual advice. Raise if it is damaged."""
+        return None
+
+    def check_folder(self, folder: str, found: list[str], on_error: OnError) -> None:
+        """Report a file that the folder lacks. `found` are the paths of its folders and of its possible results."""
 
     def companions(self, path: Path) -> list[Path]:
         """Other files that `runs` reads for this one. It is read again when one of them arrives or changes."""

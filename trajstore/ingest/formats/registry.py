@@ -48,9 +48,11 @@ def _plug_ins() -> Iterator[Format]:
             format = entry.load()()
             if not (isinstance(format, Format) and isinstance(format.name, str) and isinstance(format.priority, int)):
                 raise TypeError("it is not a subclass of Format with a name")
-            for what, texts in (("suffixes", format.suffixes), ("names", format.names)):
+            for what in ("suffixes", "names", "telltales", "job_folders"):
+                texts = getattr(format, what)
                 if not isinstance(texts, tuple | list) or not all(isinstance(text, str) for text in texts):
                     raise TypeError(f"its {what} are not a tuple of texts")
+            _job_folders_of([format])
         except (Exception, SystemExit) as error:
             _note_failure(entry.name, "could not be loaded", error)
         else:
@@ -91,6 +93,16 @@ def ask(format: Format, question: Callable[..., _T], *arguments: object) -> _T |
 
 
 @cache
+def _overriding(method: str) -> list[Format]:
+    return [format for format in formats() if getattr(type(format), method) is not getattr(Format, method)]
+
+
+def _answers(method: str, *arguments: object) -> Iterator[Any]:
+    """What the formats that have such a method answer, without the empty answers."""
+    return filter(None, (ask(format, getattr(format, method), *arguments) for format in _overriding(method)))
+
+
+@cache
 def suffixes() -> tuple[str, ...]:
     return tuple({suffix.lower() for format in formats() for suffix in format.suffixes})
 
@@ -101,8 +113,17 @@ def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 
 @cache
-def _claimed_names() -> re.Pattern[str]:
-    return _any_of(tuple(pattern for format in formats() for pattern in format.names))
+def _all_patterns(attribute: str) -> re.Pattern[str]:
+    return _any_of(tuple(pattern for format in formats() for pattern in getattr(format, attribute)))
+
+
+def _job_folders_of(some: list[Format]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for format in some for pattern in format.job_folders) or "(?!)")
+
+
+@cache
+def job_folders() -> re.Pattern[str]:
+    return _job_folders_of(formats())
 
 
 def _claims(format: Format, plain: str) -> bool:
@@ -113,7 +134,7 @@ def _claims(format: Format, plain: str) -> bool:
 def is_candidate(name: str) -> bool:
     """Whether a file in a folder may hold results, by its name."""
     plain = name.lower().removesuffix(".gz")
-    is_claimed = plain.endswith(suffixes()) or _claimed_names().match(plain) is not None
+    is_claimed = plain.endswith(suffixes()) or _all_patterns("names").match(plain) is not None
     return is_claimed and name[0] != "." and plain not in sources.ENV_FILES
 
 
@@ -137,6 +158,21 @@ def is_left_out(file: File) -> bool:
     """Whether a format knows a file that it does not load from a folder, such as a second copy of a log."""
     plain = file.path.name.lower().removesuffix(".gz")
     return any(ask(one, one.runs, file) is not None for one in formats()[:-1] if _claims(one, plain))
+
+
+def is_telltale(plain: str) -> bool:
+    return _all_patterns("telltales").match(plain) is not None
+
+
+def why_not_loaded(file: File) -> str | None:
+    plain = file.path.name.lower().removesuffix(".gz")
+    answers = (ask(one, one.why_not_loaded, file) for one in formats() if _any_of(tuple(one.telltales)).match(plain))
+    return next((answer for answer in answers if answer is not None), None)
+
+
+def check_folder(folder: str, found: list[str], on_error: OnError) -> None:
+    for format in _overriding("check_folder"):
+        ask(format, format.check_folder, folder, found, on_error)
 
 
 def runs_in(file: File) -> list[Run]:
@@ -175,12 +211,12 @@ def importer_of(file: File) -> Importer | None:
 
 
 def companions(path: Path) -> list[Path]:
-    return sorted({other for format in formats() for other in ask(format, format.companions, path) or ()})
+    return sorted({other for others in _answers("companions", path) for other in others})
 
 
 def options_folder(path: Path) -> Path | None:
-    return next(filter(None, (ask(format, format.options_folder, path) for format in formats())), None)
+    return next(_answers("options_folder", path), None)
 
 
 def sidecars(source: sources.Source, on_error: OnError) -> Sidecars | None:
-    return next(filter(None, (ask(format, format.sidecars, source, on_error) for format in formats())), None)
+    return next(_answers("sidecars", source, on_error), None)

@@ -12,7 +12,8 @@ from typing import Any
 
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows, Trait
-from trajstore.ingest.formats.protocol import File, Format, Parser, Run
+from trajstore.ingest.formats import registry
+from trajstore.ingest.formats.protocol import LFS_POINTER, File, Format, Parser, Run
 from trajstore.ingest.formats.ray_tune.results import has_result_json
 from trajstore.ingest.formats.shared import tables
 from trajstore.ingest.formats.shared.step_rows import Record, build_rows
@@ -44,6 +45,7 @@ _GROUPS = ("time/", "rollout/", "train/", "eval/")
 class Monitor(Format):
     name = "sb3-monitor"
     priority = 20
+    telltales = ("*monitor.csv",)  # No table of a user's has such a name.
 
     def runs(self, file: File) -> list[Run] | None:
         name = file.path.name.removesuffix(".gz")
@@ -57,6 +59,10 @@ class Monitor(Format):
         if table is None and (has_usual_name or (head and _COMMENT.match(head[0]))):
             table = _without_whole_header(file)
         return _runs(file, _MonitorParser(table, head, _COMMENT)) if isinstance(table, tables.Csv) else None
+
+    def why_not_loaded(self, file: File) -> None:
+        if file.start.strip() and not file.start.startswith(LFS_POINTER) and not registry.is_left_out(file):
+            raise InvalidValueError("it has the name of a tool's log, but not its header or keys; it may be damaged")
 
 
 class Progress(Format):

@@ -33,6 +33,7 @@ class TrainerState(Format):
     name = "trainer-state"
     suffixes = (".json",)
     priority = 45
+    telltales = ("*trainer_state*.json",)
 
     def runs(self, file: File) -> list[Run] | None:
         if not self.is_found_in_folder(file):

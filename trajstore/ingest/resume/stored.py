@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from trajstore.events import Cursor, LinesRead, RowAnnotated, SourceDescribed
-from trajstore.ingest.formats.cloudai.rows import Result
 
 Query = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
@@ -45,6 +44,7 @@ _EXTENTS = """
     ) GROUP BY source
 """
 _DESCRIPTIONS = f"SELECT source, {', '.join(SourceDescribed.__struct_fields__)} FROM internal.latest_descriptions"
+Result = tuple[bytes, str, bytes]  # The action's digest, the reward's repr and the observation's JSON.
 
 
 class Version(NamedTuple):

@@ -52,6 +52,7 @@ class HarborResult(Format):
     suffixes = ()
     names = (harbor.RESULT,)
     priority = 20
+    telltales = (harbor.CONFIG, "trajectory*.json")
 
     def runs(self, file: File) -> list[Run] | None:
         if file.path.name == harbor.RESULT and all(key in file.start[:1024] for key in _JOB_KEYS):
@@ -66,6 +67,11 @@ class HarborResult(Format):
         if file.path.name != harbor.RESULT or _has_trajectory(file.path.parent):
             return False
         return not all(map(_has_trajectory, self._folders(file) or ()))
+
+    def why_not_loaded(self, file: File) -> str | None:
+        if file.path.name.lower().startswith(harbor.CONFIG):
+            return "its Harbor trial has no result.json or trajectory so far" if harbor.has_only_begun(file) else ""
+        return "" if harbor.is_counted(file.path) and not file.start.strip() else None
 
     def _folders(self, file: File) -> list[Path] | None:
         """The trial's folder, or those of its steps. None if the file is no trial's result."""

@@ -33,6 +33,7 @@ class Trajectory(Format):
     name = "cloudai"
     suffixes = ()
     priority = 5
+    job_folders = (r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d/[^/]+/\d+/\d+/",)  # <run>/<case>/<iteration>/<step>/
 
     def runs(self, file: File) -> list[Run] | None:
         if not file.source.in_iteration_folder:

@@ -16,9 +16,9 @@ from trajstore import values
 from trajstore.events import RowAnnotated
 from trajstore.ingest.formats.cloudai.env_files import same_text
 from trajstore.ingest.formats.cloudai.folder import Step
-from trajstore.ingest.formats.cloudai.rows import Result
 from trajstore.ingest.formats.cloudai.slurm import Job
 from trajstore.ingest.formats.cloudai.stamps import StampedFile
+from trajstore.ingest.resume.stored import Result
 
 Claim = tuple[int, Result, RowAnnotated]  # A row's step, its result and the facts that it was given.
 _UNFINISHED = {None, "PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-Result = tuple[bytes, str, bytes]  # The action's digest, the reward's repr and the observation's JSON.
+from trajstore.ingest.resume.stored import Result
 
 
 class Row(NamedTuple):

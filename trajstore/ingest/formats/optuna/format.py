@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from trajstore import identity
@@ -11,7 +10,6 @@ from trajstore.ingest.formats.optuna import dataframe, journal, repeats, storage
 from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared import json_tables, sqlite, tables
 from trajstore.ingest.formats.shared.tables import Part
-from trajstore.ingest.sources import Source
 from trajstore.text.lines import head_of
 
 # How pandas' `to_json` begins a table of trials, by columns, by index or split, and the table's first column.
@@ -74,22 +72,6 @@ def _studies(file: File, parts: list[Part]) -> list[Run]:
         study = file.source._replace(id=identity.short_id(*key), run_id=identity.run_id(*key), run=name, text=part.text)
         runs.append(Run(study, part.parser))
     return runs
-
-
-def split_storages(urls: Sequence[str]) -> tuple[list[Path], list[Source]]:
-    """Storage URLs as SQLite files, and as sources on servers, which are named without user or password."""
-    files, remote = [], []
-    for url in urls:
-        scheme, mark, rest = url.partition("://")
-        if not mark:
-            files.append(Path(url))
-        elif scheme.startswith("sqlite"):
-            files.append(Path(rest[1:].partition("?")[0]))
-        else:
-            name = f"{scheme.partition('+')[0]}:{rest.rpartition('@')[2].partition('?')[0]}"
-            key = ("storage", name)
-            remote.append(Source(Path(name), identity.short_id(*key), identity.run_id(*key), name, None, url=url))
-    return files, remote
 
 
 FORMATS = [Storage(), Journal(), Dataframe()]
