@@ -134,8 +134,7 @@ def ingest(
         summary = job.ingest(engine, request, workers, progress)
     given = store or context.obj
     _print_summary(summary, time.monotonic() - started, f" --store {shlex.quote(str(given))}" if given else "")
-    if summary.failed or (strict and (summary.bad_lines or summary.problems)):
-        raise typer.Exit(1)
+    _exit_if_failed(summary, strict)
 
 
 def _dry_run(store: Path, request: Request, strict: bool) -> None:
@@ -150,7 +149,11 @@ def _dry_run(store: Path, request: Request, strict: bool) -> None:
         print(inert(f"{entry.path}: {', '.join([entry.format, *facts])}"))
     _print_notices(summary)
     tell(f"{plural(summary.files, 'file')}; nothing was written")
-    if summary.failed or (strict and (summary.bad_lines or summary.problems)):
+    _exit_if_failed(summary, strict)
+
+
+def _exit_if_failed(summary: IngestSummary, strict: bool) -> None:
+    if summary.failed or (strict and (summary.bad_lines or summary.problems or summary._plug_in_failures)):
         raise typer.Exit(1)
 
 

@@ -49,8 +49,14 @@ def ingest(
         count_stored_bad_lines(engine, found, summary)
     asked_for = [source for source in found if source.path in named]
     summary.failed += [printable(named[source.path]) for source in unreadable(engine, asked_for, summary)]
-    summary.warnings += registry.plug_in_failures()
+    _warn_of_plug_ins(summary)
     return summary
+
+
+def _warn_of_plug_ins(summary: IngestSummary) -> None:
+    """Once for each plug-in, in however many processes it failed."""
+    summary._plug_in_failures += registry.plug_in_failures()
+    summary.warnings += {notice.path: notice for notice in summary._plug_in_failures}.values()
 
 
 class Planned(NamedTuple):
@@ -78,7 +84,7 @@ def dry_run(store: Path, request: Request, summary: IngestSummary) -> Iterator[P
         if source.path in named and all(entry.bad_lines and not entry.rows for entry in entries):
             summary.failed.append(path)
         yield from entries
-    summary.warnings += registry.plug_in_failures()
+    _warn_of_plug_ins(summary)
 
 
 def _planned(file: File, path: str, summary: IngestSummary) -> Iterator[Planned]:

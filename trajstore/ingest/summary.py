@@ -59,6 +59,7 @@ class IngestSummary:
     # For the ingest itself: how many runs have bad lines in their sidecars, and the files that importers loaded.
     _bad_sidecars: int = field(default=0, repr=False)
     _imported: list[tuple[Importer, Path]] = field(default_factory=list, repr=False)
+    _plug_in_failures: list[Notice] = field(default_factory=list, repr=False)  # They are among the warnings too.
 
     def add_bad_lines(self, notices: Sequence[Notice]) -> None:
         self.bad_lines += len(notices)

@@ -63,12 +63,16 @@ def test_the_example_package_serves_ingest_dry_run_and_watch(store, site, monkey
     assert " 0 new rows" in cli("ingest", "results").stdout
 
 
-def test_a_broken_plug_in_gives_a_warning_and_stops_nothing_else(store, monkeypatch):
+def install(monkeypatch, *classes):
     write("site/broken.py", BROKEN)
     write("site/broken-1.dist-info/METADATA", "Name: broken\nVersion: 1\n")
-    entries = ["absent = no_such_module:X", *(f"{n.lower()} = broken:{n}" for n in re.findall(r"class (\w+)", BROKEN))]
+    entries = [f"{name.lower()} = {'broken' if name in BROKEN else 'no_such_module'}:{name}" for name in classes]
     write("site/broken-1.dist-info/entry_points.txt", "\n".join(["[trajstore.formats]", *entries]))
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
+
+
+def test_a_broken_plug_in_gives_a_warning_and_stops_nothing_else(store, monkeypatch):
+    install(monkeypatch, "Absent", "Nameless", "Picky", "Scores", "Buggy")
     write("results/trajectory.csv", HEADER + row(1))
     write("results/game.csv", "n;points\n1;2,5\n2\n")
     write("results/new.bug", "anything\n")
@@ -80,9 +84,29 @@ def test_a_broken_plug_in_gives_a_warning_and_stops_nothing_else(store, monkeypa
     assert "game.csv: line 3: expected 2 cells" in told
     assert column(store, "SELECT reward FROM trials ORDER BY ALL") == [1, 2.5]
 
-    write("site/broken.py", BROKEN.replace("line.reward", "Trial(1, {'line': line}, 7)"))
-    cli("ingest", "results")
-    assert column(store, "SELECT reward FROM trials ORDER BY ALL") == [1, 2.5, 7]
+
+@pytest.mark.parametrize("plug_in", ["Absent", "Picky"])
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_a_failed_plug_in_fails_strict(monkeypatch, plug_in, flags):
+    install(monkeypatch, plug_in)
+    write("trajectory.csv", HEADER + row(1))
+    told = cli("ingest", "trajectory.csv", "--strict", *flags, status=1).stderr
+    assert told.count("warning: the format plug-in") == 1
+
+
+def test_the_lines_that_a_plug_in_failed_on_are_read_once_it_is_mended(store, monkeypatch):
+    install(monkeypatch, "Buggy")
+    write("site/broken.py", BROKEN.replace("line.reward", "Trial(None, {'n': line}, 4 / int(line))"))
+    write("new.bug", "1\n")
+    cli("ingest", ".", "--strict")
+    write("new.bug", "0\n2\n", "a")
+    told = cli("ingest", ".", "--strict", status=1)
+    assert "ZeroDivisionError" in told.stderr
+    assert column(store, "SELECT reason FROM internal.rejections") == []
+
+    write("site/broken.py", BROKEN.replace("line.reward", "Trial(None, {'n': line}, int(line) and 4 / int(line))"))
+    cli("ingest", ".", "--strict")
+    assert column(store, "SELECT reward FROM trials ORDER BY position") == [4, 0, 2]
 
 
 def test_nothing_outside_formats_asks_for_a_formats_name():
