@@ -16,7 +16,6 @@ SPREADSHEET_WORDS = {"TRUE": True, "FALSE": False}
 _BLANK = b' \t"' + DELIMITERS.encode()
 _MOST_CELLS = 1_000_000
 PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]++(?:e[-+][0-9]++)?)?")
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"\s*[-+]?\d+\.\d+(?:[eE][-+]?\d+)?\s*")
 
 
@@ -91,7 +90,7 @@ def has_decimal_commas(row: Iterable[str], delimiter: str) -> bool:
 
 
 def is_decimal_comma(cell: str) -> bool:
-    return _DECIMAL_COMMA.fullmatch(cell) is not None
+    return numbers.DECIMAL_COMMA.fullmatch(cell) is not None
 
 
 def saved_value(cell: str, delimiter: str, *, decimal_commas: bool, name: str = "") -> object:

@@ -13,7 +13,7 @@ _LONGEST = values.MAX_DIGITS + 200
 _MOST_WRAPPERS = 4
 _WHOLE = re.compile(r"[-+]?[0-9]++(?:_[0-9]{3})*+")
 _FLOAT = re.compile(r"[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf|infinity)", re.I | re.A)
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]++,[0-9]++(?:[eE][-+]?[0-9]++)?")
+DECIMAL_COMMA = re.compile(r"[-+]?[0-9]++,[0-9]++(?:[eE][-+]?[0-9]++)?")
 _GROUPED = re.compile(
     r"([-+]?[1-9][0-9]{0,2}([,.' \u00a0\u202f\u2019])[0-9]{3}(?:\2[0-9]{3})*+)(?:(?!\2)[.,]([0-9]++))?"
 )
@@ -75,7 +75,7 @@ def _plain(text: str) -> int | float | None:
 def _bare(text: str, delimiter: str) -> int | float | None:
     if (number := _plain(text)) is not None:
         return number
-    if _DECIMAL_COMMA.fullmatch(text):
+    if DECIMAL_COMMA.fullmatch(text):
         if delimiter != ";" and _ONE_GROUP.fullmatch(text):
             raise InvalidValueError(f"the comma in {text!r} could mark decimals or thousands; write it with a point")
         return float(text.replace(",", "."))

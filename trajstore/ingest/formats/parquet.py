@@ -20,7 +20,7 @@ class Parquet(Format):
         if not (file.start.startswith(b"PAR1") and b"\0" in file.start):
             return None
         if run := _run(file):
-            return [run]
+            return [repeats.told_apart(run)]
         from trajstore.ingest.formats.shared import parquet_rows
 
         advice = flat_table.advice(parquet_rows.head(file.path), file.options)
@@ -45,4 +45,4 @@ def _run(file: File) -> Run | None:
     head, options = parquet_rows.head(file.path), file.options
     source = file.source._replace(text=partial(parquet_rows.read, file.path))
     parser = dataframe.recognise(head, options, "parquet") or flat_table.recognise(head, options, "parquet")
-    return repeats.told_apart(Run(source, parser)) if parser else None
+    return Run(source, parser) if parser else None

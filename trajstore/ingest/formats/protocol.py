@@ -44,6 +44,8 @@ class Parser:
     # Raise it here when any format's `parse` is corrected. The next ingest then parses the stored lines again, and
     # replaces the rows that come out differently.
     reading = 1
+    # The size of the first lines, if they decide how each line is read. While it grows, stored lines are parsed again.
+    sample_bytes: int | None = None
     # A digest of what other files add to its rows. When it changes, the stored lines are parsed again in the same way.
     context: str | None = None
     # If its tool can delete runs. A deleted one is not read, and if it is stored, it is retracted until it is restored.

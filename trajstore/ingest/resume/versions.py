@@ -26,12 +26,24 @@ from trajstore.log.clock import after
 from trajstore.text.lines import printable
 
 ParseAhead = Callable[[Parser, Iterable[Block]], Iterable[Block]]
+_SAMPLE_BITS = 22
 
 
 def _kept_tail(line: bytes, rows: Rows) -> bytes:
     """An unfinished line as it is stored. One with a credential keeps only its length, enough to check its chain."""
     masked = credentials.is_stand_in(shown(line) + (rows.action + rows.env_params + rows.extra).decode())
     return b"*" * len(line) if masked else line
+
+
+def _manner_of(parser: Parser, known: Manner | None) -> Manner:
+    """Its `reading` is one number that rises with the parsers' revision, the sample's size and each new context."""
+    reading = parser.reading
+    if parser.sample_bytes is not None:
+        reading = (reading << _SAMPLE_BITS) + min(parser.sample_bytes, (1 << _SAMPLE_BITS) - 1)
+    context = parser.context and f"{reading} {parser.context}"
+    if context and known:  # A context can change back, so its rows get a reading above every earlier one.
+        reading = known.reading if known.context == context else after(known.reading)
+    return Manner(reading, " ".join(sorted(parser.traits)), parser.experiment, parser.setting, context)
 
 
 @dataclass
@@ -52,8 +64,7 @@ class Reading:
     held_tail: bool = False
     end: tuple[int, bytes] = (0, b"")  # How many finished lines the file had, and the last one's chain.
     _is_checked: bool = True  # Whether the stored lines are known to read as they do now.
-    _reading: int = 0
-    _context: str | None = None
+    _manner: Manner = field(init=False)
     _position: int = 0
     _newest: int = 0
     _parents: dict[int, int] = field(default_factory=dict)  # By generation.
@@ -63,9 +74,9 @@ class Reading:
         extent = self.ledger.extent(self.source.id)
         self._newest = max((version.generation for version in heads), default=1)
         cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
-        manner = self._manner()
-        self._reading, self._context = manner.reading, manner.context
-        self._is_checked = self.ledger.manners.get(self.source.id, manner).reading >= manner.reading
+        known = self.ledger.manners.get(self.source.id)
+        self._manner = manner = _manner_of(self.parser, known)
+        self._is_checked = known is None or known.reading >= manner.reading
         start = fitting_cursor(self.source, list(cursors)) if self._is_checked else None
         if start is not None:
             self.version, self._position = cursors[start], start.position
@@ -86,17 +97,6 @@ class Reading:
         if known is None or known[1:] != manner[1:] or not self._is_checked:
             self._is_checked = True
             self._emit(Block([], [], [], reader.ordinal, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
-
-    def _manner(self) -> Manner:
-        """A context can change back, so its rows get a reading that is higher than every earlier one."""
-        parser, known = self.parser, self.ledger.manners.get(self.source.id)
-        reading, context = parser.reading, parser.context and f"{parser.reading} {parser.context}"
-        if context and known:
-            reading = known.reading if known.context == context else after(known.reading)
-        return Manner(reading, self._traits(), parser.experiment, parser.setting, context)
-
-    def _traits(self) -> str:
-        return " ".join(sorted(self.parser.traits))
 
     def _is_whole(self, block: Block) -> bool:
         return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
@@ -206,7 +206,6 @@ class Reading:
             path=printable(self.source.path),
             format=self.parser.format,
             kind=self.parser.kind,
-            traits=self._traits(),
             started_at=self.source.started_at,
             generation=self.version.generation,
             root=self.version.root,
@@ -219,12 +218,9 @@ class Reading:
             tail=None if block.finished else _kept_tail(block.lines[0], rows),
             whole=block.finished or self._is_whole(block),
             has_sidecars=self.has_sidecars,
-            experiment=self.parser.experiment,
-            setting=self.parser.setting,
-            reading=self._reading,
-            context=self._context,
             checked=self._is_checked,
             cursor=cursor,
+            **self._manner._asdict(),
         )
         self.emit(event)
         self.ledger.note(event)

@@ -56,7 +56,7 @@ class FlatParser(TableParser):
     ) -> None:
         super().__init__(format, table, self._of_row, direction=options.direction)
         assert options.reward is not None
-        self.goes_by(line for line, _ in first)
+        self.sample_bytes = sum(len(line) for line, _ in first)
         self._options, self._reward = options, options.reward
         self._named = named(options)
         self._nested = self._named if any(mark in "".join(self._named) for mark in nested_keys.SEPARATORS) else []

@@ -32,7 +32,6 @@ from trajstore.text.literals import parse_json
 Row = dict[str, Any]
 # As spreadsheets, R and databases write them.
 _WORDS = {"TRUE": True, "true": True, "FALSE": False, "false": False, "NaN": nan, "Inf": inf, "Infinity": inf}
-_SAMPLE_BITS = 22
 _QUOTED_NUMBER = re.compile(rb'"[-+.0-9][-+.0-9eE]*+"')
 _NUMBER_CELL = re.compile(rb'(?:^|[,;\t|])[ "]*-?[0-9][-+.0-9eE]*+[ "]*(?:[,;\t|]|$)')
 
@@ -304,7 +303,7 @@ class TableParser(Parser):
         self.header = repr((format, header)).encode()
         self.fingerprint = table.fingerprint
         if isinstance(table, Csv):
-            self.goes_by(table.sample)
+            self.sample_bytes = sum(map(len, table.sample))
         self.table, self._trial, self._skip = table, trial, skip
 
     def is_filler(self, line: bytes) -> bool:
@@ -312,10 +311,6 @@ class TableParser(Parser):
 
     def is_whole(self, line: bytes) -> bool:
         return self.table.is_whole(line)
-
-    def goes_by(self, sample: Iterable[bytes]) -> None:
-        """These first lines decide how each line is read. So while they grow, stored lines are read again."""
-        self.reading = (Parser.reading << _SAMPLE_BITS) + min(sum(map(len, sample)), (1 << _SAMPLE_BITS) - 1)
 
     def trial(self, line: bytes) -> Trial:
         return self._trial(self.table.row(line))
