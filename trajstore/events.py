@@ -398,6 +398,36 @@ class Retracted(_Event, tag="retracted", frozen=True, kw_only=True):
     cache_only: bool = False
 
 
+class ItemRetracted(_Event, tag="item_retracted", frozen=True, kw_only=True):
+    """An episode or a rollout was withdrawn or (`undo`) restored. The latest word holds.
+
+    `kind` is "episode" or "rollout", and `key` the episode's id or the rollout's key. It is not a `Retracted`, which
+    an earlier version would take for the retraction of the whole run.
+    """
+
+    table = "item_withdrawals"
+
+    run_id: str
+    kind: str
+    key: str
+    reason: str | None = None
+    undo: bool = False
+    author: str | None = None
+
+
+class ArtifactSaved(_Event, tag="artifact_saved", frozen=True, kw_only=True):
+    """A file was attached to a run. Its content was on disk under its `hash` before this event was written."""
+
+    table = "artifact_saves"
+
+    run_id: str
+    run: str
+    name: str
+    step: int | None = None
+    size: int
+    hash: str
+
+
 class RolesDeclared(_Event, tag="roles_declared", frozen=True, kw_only=True):
     """A roles table came into use. `spec` is its JSON, and `roles_id` a hash of it."""
 
@@ -550,6 +580,8 @@ Event = (
     | ComponentRegistered
     | RunDeclared
     | Retracted
+    | ItemRetracted
+    | ArtifactSaved
     | RolesDeclared
     | EpisodeStarted
     | StepsRecorded

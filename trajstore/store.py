@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from trajstore.query.readback.episodes import EpisodeArrays
     from trajstore.query.result import Result
     from trajstore.query.session import Parameters
+    from trajstore.record.rollouts.recorder import Rollouts
 
 PathLike = str | os.PathLike[str]
 _P = ParamSpec("_P")
@@ -184,15 +185,48 @@ class Store:
         return read_episodes(self._engine, query, parameters)
 
     def read_transitions(
-        self, query: str, parameters: Parameters | None = None, *, batch_size: int = 1024, arrow: bool = False
+        self,
+        query: str,
+        parameters: Parameters | None = None,
+        *,
+        batch_size: int = 1024,
+        arrow: bool = False,
+        shuffle: bool = False,
+        seed: int = 0,
+        shard: tuple[int, int] | None = None,
     ) -> Iterator[Any]:
         """Batches for training: dicts of NumPy arrays or, with `arrow`, Arrow record batches.
 
         The query selects `episode_id` for whole episodes, or `episode_id, position` from `steps` for single steps.
+        With `shuffle` the order follows from `seed`. `shard=(index, count)` gives one of `count` disjoint parts, such
+        as that of a DataLoader's worker.
         """
         from trajstore.query.readback.episodes import read_transitions
 
-        return read_transitions(self._engine, query, parameters, batch_size, arrow=arrow)
+        return read_transitions(
+            self._engine, query, parameters, batch_size, arrow=arrow, shuffle=shuffle, seed=seed, shard=shard
+        )
+
+    def rollouts(self, run: str) -> Rollouts:
+        """Start or resume the run of this name, to `add` conversations to it without a server."""
+        from trajstore.record.rollouts.recorder import Rollouts
+
+        return Rollouts(self._engine, label(run, "the run's name"))
+
+    def save(self, run: str, path: PathLike, step: int | None = None, *, name: str | None = None) -> str:
+        """Keep a copy of a file, such as a checkpoint, with the run of this name, and return the hash of its content.
+
+        `name` is the file's own by default. Equal content is stored once.
+        """
+        from trajstore.record.artifacts import save
+
+        return save(self._engine, label(run, "the run's name"), Path(path), step, name)
+
+    def fetch(self, run: str, name: str, destination: PathLike, step: int | None = None) -> Path:
+        """Copy a saved file to `destination`, and return its path. Without `step`, it is that of the highest step."""
+        from trajstore.record.artifacts import fetch
+
+        return fetch(self._engine, run, name, Path(destination), step)
 
     def log(self, run: str, values: Mapping[str, Any], step: int | None = None) -> None:
         """Add a point to each of these curves of the run of this name. The values may be NumPy or torch scalars.
@@ -222,15 +256,30 @@ class Store:
         step: int | None = None,
         *,
         trial_id: str | None = None,
+        episodes: Iterable[str] = (),
+        uids: Iterable[str | int] = (),
+        query: str | None = None,
         reason: str | None = None,
         undo: bool = False,
         cache_only: bool = False,
     ) -> None:
-        """Withdraw one trial, or the whole run, from the cache and the rankings of every process; or `undo` that.
+        """Withdraw one trial, chosen episodes or rollouts, or the whole run, in every process; or `undo` that.
 
-        With `cache_only` it is no longer reused, but stays in reports and comparisons.
+        `episodes` are episode ids and `uids` those of rollouts. `query` selects the column `trial_id`, `episode_id` or
+        `uid`. With `cache_only` a trial is no longer reused, but stays in reports and comparisons.
         """
-        retraction.retract(self._engine, run, step, trial_id, reason, undo=undo, cache_only=cache_only)
+        retraction.retract(
+            self._engine,
+            run,
+            step,
+            trial_id,
+            reason,
+            undo=undo,
+            cache_only=cache_only,
+            episodes=episodes,
+            uids=uids,
+            query=query,
+        )
 
     def ingest(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import getpass
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from trajstore.credentials import mask_text
 from trajstore.engine import Engine
@@ -36,6 +36,9 @@ def retract(
     undo: bool,
     cache_only: bool,
     tags: Sequence[str] = (),
+    episodes: Iterable[str] = (),
+    uids: Iterable[str | int] = (),
+    query: str | None = None,
 ) -> str:
     """Retract or restore a trial, a run or all runs of an experiment, and return a sentence that says what was done.
 

@@ -90,7 +90,15 @@ def read_episodes(database: Database, query: str, parameters: Parameters | None 
 
 
 def read_transitions(
-    database: Database, query: str, parameters: Parameters | None, batch_size: int, *, arrow: bool
+    database: Database,
+    query: str,
+    parameters: Parameters | None,
+    batch_size: int,
+    *,
+    arrow: bool,
+    shuffle: bool,
+    seed: int,
+    shard: tuple[int, int] | None,
 ) -> Iterator[Any]:
     if batch_size < 1:
         raise InvalidValueError(f"batch_size must be at least 1, got {batch_size}")

@@ -1,0 +1,1 @@
+"""The `search` command, and the printing of a conversation."""
