@@ -18,5 +18,6 @@ SELECT
     make_timestamp(i.time_ns // 1000) AS written_at,  -- When it arrived or last changed, in UTC.
     make_timestamp(i.moved_ns // 1000) AS left_at,  -- When it was served or dropped, in UTC.
     i.source,  -- The database that it was read from; NULL if it was posted.
-    i.item  -- The whole item, as the text that was written.
+    i.item,  -- The whole item, as the text that was written.
+    internal.is_retracted(i.run_id, 'rollout', i.key) AS retracted  -- Whether it is withdrawn, on its own or with its run.
 FROM internal.rollout_items i
