@@ -86,28 +86,36 @@ def test_step_logs_and_manifests_are_read_the_same_way(store):
         assert text.read_document(write("agentos.ini", manifest.replace("\n", "\r").encode(name))) == manifest
 
 
-@pytest.mark.parametrize("line", [b"caf\xc3", b"caf\xc3'", b"\xe2\x82'", b"\xc3\xa9 \xe9 ", b"a\xffb", b"a\x81"])
-def test_damaged_utf8_is_not_taken_for_windows_1252(line):
-    with pytest.raises(InvalidValueError, match="not UTF-8"):
+@pytest.mark.parametrize("line", [b"\xe2\x82'", b"a\xffb", b"a\x81", b"a\xed\xb2\x98"])
+def test_bytes_that_are_neither_utf8_nor_windows_1252_are_refused(line):
+    with pytest.raises(InvalidValueError, match="--encoding"):
         encodings.decode(line)
 
 
-def test_reading_as_windows_1252_is_told_once_for_a_file(store):
+@pytest.mark.parametrize("word", ["café", "SÃO", "5 €", "Größe", "“à”"])
+def test_windows_1252_reads_like_utf8(word):
+    assert encodings.decode(word.encode("cp1252")) == encodings.decode(word.encode()) == word
+
+
+def test_each_ingest_names_the_first_new_line_that_it_read_as_windows_1252(store):
     write("utf8.csv", HEADER + row(1, x="é"))
     write("windows.csv", HEADER + row(1))
     told = []
     for step in (2, 4):
         write("windows.csv", (row(step, x="café") + row(step + 1, x="thé")).encode("cp1252"), "a")
         told += store.ingest("utf8.csv", "windows.csv").warnings
-    assert [("windows.csv" in path, "Windows-1252" in text, "café" in text) for path, text in told] == [(True,) * 3]
+    assert all("windows.csv" in path and "Windows-1252" in text and "café" in text for path, text in told)
+    assert [text.split(":")[0] for _, text in told] == ["line 3", "line 5"]
+    assert store.ingest("utf8.csv", "windows.csv").warnings == []
 
 
-def test_a_utf8_file_stays_utf8_however_it_arrived(store):
-    first, rest = (HEADER + row(1, x="é")).encode(), row(2, x="é").encode().replace(b"\xc3", b"") + row(3).encode()
-    store.ingest(write("whole.csv", first + rest), write("grown.csv", first))
-    store.ingest(write("grown.csv", rest, "a"))
-    assert column(store, "SELECT step FROM trials ORDER BY run, position") == [1, 3, 1, 3]
-    assert column(store, "SELECT line FROM bad_lines WHERE reason LIKE '%not UTF-8%' AND text LIKE '2,%'") == [3, 3]
+def test_a_stray_byte_is_told_and_changes_no_other_line_however_the_file_arrived(store):
+    first = (HEADER + row(1, x="é")).encode()
+    rest = row(2, x="é").encode().replace(b"\xc3", b"") + row(3, x="é").encode()
+    told = store.ingest(write("whole.csv", first + rest), write("grown.csv", first)).warnings
+    told += store.ingest(write("grown.csv", rest, "a")).warnings
+    assert [text.split(":")[0] for _, text in told] == ["line 3", "line 3"]
+    assert column(store, "SELECT action ->> 'x' FROM trials ORDER BY run, position") == ["é", "©", "é"] * 2
 
 
 def test_a_bad_element_of_an_array_costs_no_other(store):

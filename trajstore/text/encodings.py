@@ -1,29 +1,56 @@
-"""Turning bytes into text.
+"""Turning bytes into text with Python's codecs.
 
-Windows-1252 is told from damaged UTF-8 line by line, and by earlier lines only, so a row never reads differently once
-its file has grown. A detector that judges whole files cannot promise that, and takes one damaged byte for Windows-1252.
+Each line is decoded on its own, so a row never reads differently once its file has grown. Detectors such as chardet and
+charset_normalizer judge whole files: one damaged byte makes them misread every accent in a UTF-8 file.
 """
 
 from __future__ import annotations
 
 import codecs
 import json
-import re
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from trajstore.errors import InvalidValueError
 
-_UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+CURE = "name its encoding with --encoding, or save the file as UTF-8"
 _CONTEXT = 12
-_CURE = "name its encoding with --encoding, or save the file as UTF-8"
-_NOT_WINDOWS = re.compile(
-    rb"""[\x00\x81\x8d\x8f\x90\x9d\xfe\xff]  # Unassigned, or far likelier to be damage.
-       | [\xc2-\xf4](?:[\x80-\xbf]|\Z)       # A UTF-8 character, whole or cut short.
-       | [\xc2\xc3](?![A-Z])                 # What is left of an accented letter.
-    """,
-    re.VERBOSE,
-)
+# The last two bytes are left out: they are far likelier to be the byte order mark of a joined file than letters.
+_WINDOWS_1252 = {bytes([byte]): bytes([byte]).decode("cp1252", "ignore") for byte in range(0x80, 0xFE)}
+_SURROGATES = tuple(bytes([0xED, byte]) for byte in range(0xA0, 0xC0))  # See `as_utf8`.
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    if error.object.startswith(_SURROGATES, error.start):
+        raise InvalidValueError(f"a byte does not fit the file's encoding; {CURE}")
+    if letter := _WINDOWS_1252.get(error.object[error.start : error.end]):
+        return letter, error.end
+    raise InvalidValueError(f"byte {error.start + 1} (0x{error.object[error.start]:02x}) is not UTF-8; {CURE}")
+
+
+codecs.register_error("trajstore.windows-1252", _as_windows_1252)
+
+
+def decode(line: bytes) -> str:
+    """A byte that is not UTF-8 is read as Windows-1252. Joined files have a byte order mark on later lines."""
+    return line.decode("utf-8", "trajstore.windows-1252").removeprefix("\ufeff")
+
+
+def windows_1252_warning(lines: list[bytes], first_number: int) -> list[str]:
+    """A warning about the first line that is read as Windows-1252, since that may be another encoding or damage."""
+    for number, line in () if all(map(bytes.isascii, lines)) else enumerate(lines, first_number):
+        with suppress(InvalidValueError):  # The line is rejected, which has its own message.
+            text, intact = decode(line), line.decode(errors="ignore").removeprefix("\ufeff")
+            if text != intact:
+                at = len(os.path.commonprefix([text, intact]))
+                return [
+                    f"line {number}: it is not UTF-8, so it was read as Windows-1252, which gives "
+                    f"{text[max(at - _CONTEXT, 0) : at + _CONTEXT]!r}; if that is wrong, {CURE}"
+                ]
+    return []
 
 
 def checked_name(encoding: str) -> str:
@@ -52,62 +79,3 @@ def as_utf8(head: bytes, rest: Iterator[bytes], named: str | None) -> Iterator[b
 def _has_utf8(head: bytes) -> bool:
     """Whether it is UTF-8 beyond ASCII. The last character may be cut."""
     return not head.isascii() and "\ufffd" not in head.decode(errors="replace")[:-1]
-
-
-def decode(line: bytes) -> str:
-    """UTF-8, else Windows-1252 if nothing in the bytes suggests UTF-8. Joined files have a BOM on later lines."""
-    try:
-        return line.decode().removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        if _NOT_WINDOWS.search(line):
-            raise InvalidValueError(f"{_fault(error)}; {_CURE}") from None
-    return line.decode("cp1252")
-
-
-def _fault(error: UnicodeDecodeError) -> str:
-    if error.object.startswith((b"\xed\xb2", b"\xed\xb3"), error.start):  # See `as_utf8`.
-        return "a byte does not fit the file's encoding"
-    return f"byte {error.start + 1} (0x{error.object[error.start]:02x}) is not UTF-8"
-
-
-class Utf8Witness:
-    """Once a file has shown a UTF-8 character, a later line that is not UTF-8 is damaged.
-
-    Before that, a damaged byte may pass for Windows-1252. So `warnings` tells of the file's first text read that way.
-    """
-
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-        self._told = False
-        self._seen = False
-        self._last = b""
-
-    def skip(self, piece: bytes) -> None:
-        """Take note of text that is not read as lines."""
-        if not self._seen and not piece.isascii():
-            self._seen = bool(_UTF8_CHARACTER.search(self._last + piece))
-            self._told = True  # By the reading that took those lines.
-        self._last = piece[-3:]
-
-    def damaged(self, lines: list[bytes]) -> dict[bytes, str]:
-        """Those of the next lines that must not be read as Windows-1252, each with the reason."""
-        found = {}
-        for line in () if all(map(bytes.isascii, lines)) else lines:
-            self._seen = self._seen or bool(_UTF8_CHARACTER.search(line))
-            if self._seen:
-                try:
-                    line.decode()
-                except UnicodeDecodeError as error:
-                    found[line] = f"{_fault(error)}, though the text before it is; save the file as UTF-8"
-            elif not (self._told or line.isascii() or _NOT_WINDOWS.search(line)):
-                self._told = True
-                self.warnings.append(
-                    f"it is not UTF-8, so it was read as Windows-1252, which gives {_first_accented(line)!r}; "
-                    f"if that is wrong, {_CURE}"
-                )
-        return found
-
-
-def _first_accented(line: bytes) -> str:
-    index = next(index for index, byte in enumerate(line) if byte > 127)
-    return line[max(index - _CONTEXT, 0) : index + _CONTEXT].decode("cp1252")

@@ -15,7 +15,7 @@ from trajstore.events import Cursor, Rows
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.sources import Source
 from trajstore.text import lines as text
-from trajstore.text.encodings import Utf8Witness
+from trajstore.text.encodings import windows_1252_warning
 
 CHAIN_SIZE = 8
 # For an event that ends where no cursor can be taken. Reading never resumes from it.
@@ -127,7 +127,7 @@ class BlockReader:
         self._source = source
         self._parser = parser
         self._start = start
-        self._witness = Utf8Witness()
+        self.warnings: list[str] = []
         self._hasher = xxh3_128(source.salt)
         self._fingerprint = parser.fingerprint
         self._other_header = 0  # The number of the line, while the lines are under it.
@@ -148,7 +148,6 @@ class BlockReader:
         for piece in pieces:
             skipped = max(self._start.offset - done, 0)
             self._hasher.update(piece[:skipped])
-            self._witness.skip(piece[:skipped])
             rest += piece[skipped:]
             done += len(piece)
             if done >= self._start.size:
@@ -162,6 +161,7 @@ class BlockReader:
     def _block(self, chunk: text.Chunk) -> Block:
         lines = chunk.lines
         numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
+        self.warnings = self.warnings or windows_1252_warning(lines, self.line + 1)
         filler = _filler_in(lines, self._parser)
         foreign = self._under_other_headers(lines, filler)
         if not chunk.finished and not self._fingerprint and _begins(self._parser.header, lines[0]):
@@ -178,7 +178,7 @@ class BlockReader:
             self.line += len(chunk.lines)
             self.ordinal += len(lines)
             self.chain = chains[-1] if chains else self.chain
-        block.damaged = self._witness.damaged(chunk.lines) | foreign
+        block.damaged = foreign
         block.cursor = self._cursor()
         return block
 
@@ -200,10 +200,6 @@ class BlockReader:
                     "from the first header's; put each table in a file of its own"
                 )
         return found
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._witness.warnings
 
     def _cursor(self) -> Cursor:
         return Cursor(
