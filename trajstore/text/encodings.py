@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import codecs
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -43,9 +42,9 @@ def windows_1252_warning(lines: list[bytes], first_number: int) -> list[str]:
     """A warning about the first line that is read as Windows-1252, since that may be another encoding or damage."""
     for number, line in () if all(map(bytes.isascii, lines)) else enumerate(lines, first_number):
         with suppress(InvalidValueError):  # The line is rejected, which has its own message.
-            text, intact = decode(line), line.decode(errors="ignore").removeprefix("\ufeff")
-            if text != intact:
-                at = len(os.path.commonprefix([text, intact]))
+            text, marked = decode(line), line.decode("utf-8-sig", "replace")
+            if text != marked:
+                at = marked.index("\ufffd")
                 return [
                     f"line {number}: it is not UTF-8, so it was read as Windows-1252, which gives "
                     f"{text[max(at - _CONTEXT, 0) : at + _CONTEXT]!r}; if that is wrong, {CURE}"
