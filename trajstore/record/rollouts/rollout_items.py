@@ -32,14 +32,17 @@ def parse(text: str) -> tuple[Any, bool]:
     return value, strict
 
 
-def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
-    """The event for an item, or an `InvalidValueError` that names what is wrong with it."""
+def written(text: str, run_id: str, time_ns: int, *, partial: bool = False) -> RolloutWritten:
+    """The event for an item, or an `InvalidValueError` that names what is wrong with it.
+
+    With `partial`, the reward and the group may be null. Such an item is never served.
+    """
     item, strict = parse(text)
     if type(item) is not dict:
         raise InvalidValueError("an item must be a JSON object")
     if missing := [name for name in _REQUIRED if name not in item]:
         raise InvalidValueError(f"the item lacks {', '.join(missing)}")
-    uid, messages, extra = _identifier(item["uid"], "uid"), item["messages"], item["extra_info"]
+    uid, messages, extra = identifier(item["uid"], "uid"), item["messages"], item["extra_info"]
     if type(messages) is not list or not all(type(message) is dict for message in messages):
         raise InvalidValueError("messages must be a list of objects")
     if type(extra) is not dict:
@@ -48,13 +51,15 @@ def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
     if "timestamp" in stamped:
         _number(stamped["timestamp"], "timestamp")  # slime sorts by it, and a failure there ends training.
     version, session = extra.get("weight_version", item.get("weight_version")), extra.get("session_id")
+    group, reward = item["instance_id"], item["reward"]
     return RolloutWritten(
         time_ns=time_ns,
         run_id=run_id,
         key=key_of(uid),
         uid=values.storable(str(uid)),
-        instance=_instance(_identifier(item["instance_id"], "instance_id")),
-        reward=_number(item["reward"], "reward"),
+        instance=None if partial and group is None else _instance(identifier(group, "instance_id")),
+        reward=None if partial and reward is None else _number(reward, "reward"),
+        trainable=group is not None and reward is not None,
         weight_version=whole_number(version),
         session=values.storable(str(session)) if type(session) in (str, int) and session != "" else None,
         step=whole_number(extra.get("steps")),
@@ -62,6 +67,15 @@ def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
         item=text,
         readable=None if strict else values.to_json(item),
     )
+
+
+def checked_chat(messages: Any) -> list[dict[str, Any]]:
+    if type(messages) is not list or not messages:
+        raise InvalidValueError('messages must be a list of turns, such as [{"role": "user", "content": "Hi"}]')
+    for index, message in enumerate(messages):
+        if type(message) is not dict or type(message.get("role")) is not str or not message["role"]:
+            raise InvalidValueError(f"messages[{index}] must be an object with a role")
+    return messages
 
 
 def opening(run_id: str, run: str, time_ns: int, writer: int | None = None) -> RunOpened:
@@ -82,7 +96,7 @@ def whole_number(value: Any) -> int | None:
     return value if type(value) is int and abs(value) < _LARGEST_COUNT else None
 
 
-def _identifier(value: Any, name: str) -> str | int:
+def identifier(value: Any, name: str) -> str | int:
     """Validate an id.
 
     Floats and booleans are refused, because a Python trainer would treat 1.0 and true as the id 1.

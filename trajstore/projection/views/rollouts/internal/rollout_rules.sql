@@ -5,6 +5,7 @@ SELECT
     CASE
         WHEN m.state <> 'requeued' THEN m.state
         WHEN w.problem IS NOT NULL THEN 'unreadable'
+        WHEN NOT w.trainable AND w.digest IS NULL THEN 'recorded'  -- It is no row of a database, and is never served.
         WHEN NOT w.trainable THEN 'untrainable'
         ELSE 'pending'
     END AS state,
