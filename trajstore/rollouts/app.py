@@ -33,6 +33,13 @@ def application(service: Service) -> ASGIApp:
             await asyncio.sleep(_START_REFUSAL_DELAY_S)
             raise
 
+    async def stop(request: Request, body: bytes) -> bytes:
+        try:
+            return await service.stop()
+        except NotFoundError as error:
+            service.failed(error)  # The trainer ignores the status, so say it in the log.
+            raise
+
     async def health(request: Request) -> Response:
         state = service.health()
         return JSONResponse(state, 200 if state["status"] == "healthy" else 503)
@@ -58,6 +65,7 @@ def application(service: Service) -> ASGIApp:
         post("/get_rollout_data", lambda request, body: service.take(_fields(body), request.is_disconnected)),
         post("/ack_rollout_data", lambda _, body: service.acknowledge(_fields(body))),
         post("/start_rollout", start),
+        post("/stop_rollout", stop),
         Route("/health", health),
     ]
     return Guard(Router(routes, redirect_slashes=False), service.settings)

@@ -1,4 +1,4 @@
-"""A buffer's inputs besides HTTP requests: batches that other processes requeue, and the rows of a database."""
+"""A buffer's inputs besides HTTP requests: what other processes write to its run, and the rows of a database."""
 
 from __future__ import annotations
 
@@ -6,41 +6,59 @@ import asyncio
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
-from trajstore.events import BatchMarked, RolloutWritten
+from trajstore.events import BatchMarked, Event, ItemRetracted, Retracted, RolloutWritten
 from trajstore.ingest.formats.safactory import database as safactory
+from trajstore.ingest.formats.safactory.rows import Verdict
 from trajstore.ingest.formats.shared import sqlite
 from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
+from trajstore.report.wording import plural
 
 _REST_FACTOR = 9  # Pause for this many times the length of a scan, so that scans take a tenth of the time.
 _BRIEF_SCAN_S = 0.1  # No pause follows a scan that is shorter than this.
 
 
-class Requeues:
-    """Follows the log for batches that other processes requeue. Their events wait in `pending` until handled."""
+class Tail:
+    """Follows the log for what other processes do to a run. The events wait in the lists until they are handled."""
 
     def __init__(self, engine: Engine, run_id: str) -> None:
-        self.pending: list[BatchMarked] = []
+        self.requeues: list[BatchMarked] = []
+        self.retractions: list[ItemRetracted | Retracted] = []
+        self.items: list[RolloutWritten] = []
         self.own_writer = b""
         self._run_id = run_id
         self._log = engine.layout.log
-        self._tail = LogReader(self._log, engine.projection.position())
+        self._reader = LogReader(self._log, engine.projection.position())
+        self._reading = asyncio.Lock()
+        self._found: list[Event] = []
 
-    def read(self) -> None:
+    async def read(self) -> None:
+        """Read to the end of the log. No other task runs between the last look at it and the return."""
+        async with self._reading:
+            await asyncio.to_thread(self._read)
+            self._read()  # Only what was written since the thread ended, which may be long ago on a busy machine.
+            found, self._found = self._found, []
+        for event in found:
+            if isinstance(event, ItemRetracted | Retracted):
+                self.retractions.append(event)
+            elif isinstance(event, BatchMarked) and event.mark == "requeued":
+                self.requeues.append(event)
+            elif isinstance(event, RolloutWritten) and event.digest is None:  # The server reads its database itself.
+                self.items.append(event)
+
+    def _read(self) -> None:
         try:
-            for frame in self._tail.frames():
+            for frame in self._reader.frames():
+                # Only ingests compress their frames. Decoding one would load PyArrow.
                 if frame.header.writer != self.own_writer and not frame.header.flags & ZSTD:
-                    self.pending += [
-                        event
-                        for event in frame.events()
-                        if isinstance(event, BatchMarked) and (event.run_id, event.mark) == (self._run_id, "requeued")
-                    ]
+                    self._found += [event for event in frame.events() if getattr(event, "run_id", "") == self._run_id]
         except OSError as error:
             raise StorageError(f"cannot read the log in {self._log}: {reason(error)}") from error
 
@@ -83,6 +101,19 @@ class Database:
             self._warn("database", f"{path}: {error}")
         else:
             self._scanned = None if may_change_unseen(status, now) else status
+
+    def why_unservable(self, job: str | None, *, sessions: bool) -> str | None:
+        """Why none of the rows could be served at the last scan. None if there are no rows, or one of them could."""
+        causes: Counter[str] = Counter()
+        for (row_job, verdict), count in self._steps.verdicts.items():
+            if job not in (None, row_job):
+                causes[f"of another job than {job!r:.80}"] += count
+            elif verdict is Verdict.COMPLETES or (verdict is Verdict.STEP and not sessions):
+                return None
+            else:
+                causes[verdict.value] += count
+        listed = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
+        return f"{self._path} has {plural(causes.total(), 'row')}, but none can be served: {listed}" if causes else None
 
     def close(self) -> None:
         self._steps.close()

@@ -11,7 +11,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trajstore.rollouts.buffer import Batch, Group, terminal_rewards
+from trajstore.rollouts.buffer import Batch
+from trajstore.rollouts.groups import Group, terminal_rewards
 
 
 def envelope(message: str, items: Iterable[str] = (), meta: Any = None, *, success: bool = True) -> bytes:

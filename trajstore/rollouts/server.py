@@ -7,6 +7,7 @@ import contextlib
 import signal
 import socket
 from collections.abc import Callable
+from types import FrameType
 
 import uvicorn
 import uvloop
@@ -25,7 +26,7 @@ def serve(engine: Engine, settings: Settings, log: Callable[[str], None]) -> Non
     with _listen(settings) as listener, service.opened(engine, settings, log) as running:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}{'/<token>' if settings.token else ''}"
-        log(f"serving the run {running.run!r} at {url} with {len(running.buffer.items):,} items pending")
+        log(f"serving the run {running.run!r} at {url} with {running.pending:,} items pending")
         try:
             uvloop.run(_run(running, listener))
         finally:
@@ -60,9 +61,15 @@ async def _run(running: service.Service, listener: socket.socket) -> None:
         timeout_graceful_shutdown=10,
     )
     server = uvicorn.Server(config)
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        server.handle_exit(number, frame)
+        if number == signal.SIGINT:
+            running.interrupt()
+
     for number in (signal.SIGINT, signal.SIGTERM):
         # uvicorn raises the signal again after it has shut down, so the handler must not end the process.
-        signal.signal(number, server.handle_exit)
+        signal.signal(number, handle)
     serving = asyncio.create_task(server.serve([listener]))
     while not (await asyncio.wait([serving], timeout=_UPKEEP_EVERY_S))[0]:
         await running.upkeep()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
-from trajstore import identity, values
+from trajstore import identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError, TrajstoreError
 from trajstore.events import BatchMarked, Event, GroupMoved, RolloutWritten
@@ -18,16 +18,15 @@ from trajstore.projection.publisher import Publisher
 from trajstore.record.rollouts import rollout_items
 from trajstore.record.rollouts.key_index import KeyIndex, ScratchError
 from trajstore.record.trial_values import label
-from trajstore.rollouts import feeds, replies, stored
-from trajstore.rollouts.buffer import Buffer
+from trajstore.report.wording import plural
+from trajstore.rollouts import feeds, replies, requests, stored
+from trajstore.rollouts.buffer import Batch, Buffer
 from trajstore.rollouts.commit import GroupCommit
 from trajstore.rollouts.generator import Generator
 from trajstore.rollouts.ownership import Ownership, ReplacedError, owning
 from trajstore.rollouts.settings import Settings
 
 _PAUSE_S = 15.0  # A collecting trainer polls every 3 to 5 s. After a longer silence, it has been training.
-_RECORDED = ("num_repeat_per_sample", "num_process", "num_epoch", "task_type", "max_tokens", "restart_training")
-_RECORDED_SAMPLING = ("max_tokens", "temperature", "top_p", "top_k")
 
 
 @contextlib.contextmanager
@@ -66,13 +65,16 @@ class Service:
         self._ownership = ownership
         self._log = log
         self._warned: dict[str, str] = {}
+        self._publisher = Publisher(engine.layout.root)
+        stored.project_backlog(engine, self._publisher)
         self._last_ns = stored.last_time_ns(engine, run_id)
-        self._requeues = feeds.Requeues(engine, run_id)
+        self._tail = feeds.Tail(engine, run_id)
         self._left = KeyIndex()
         self._commit = GroupCommit(self._append)
         self._moving = asyncio.Lock()  # Held by whatever takes items out of the buffer or puts them back.
+        self._launching = asyncio.Lock()  # Held by a start or a stop. Polls go on while the generator is ending.
         self._last_poll: float | None = None
-        self._publisher = Publisher(engine.layout.root)
+        self._unservable: str | None = None
         self._database = feeds.Database(engine, settings.database, run_id, self._warn) if settings.database else None
         self._generator = None
         if settings.on_start is not None:
@@ -111,7 +113,7 @@ class Service:
 
     def _append(self, events: Sequence[Event]) -> None:
         def addressed(address: str) -> Sequence[Event]:
-            self._requeues.own_writer = bytes.fromhex(address.partition(":")[0])
+            self._tail.own_writer = bytes.fromhex(address.partition(":")[0])
             return events
 
         self._engine.writer.append(addressed)
@@ -158,67 +160,87 @@ class Service:
             self.buffer.apply(event)
             self._commit.add([event])
         await self._commit.synced()  # A duplicate waits too, because the first copy may not be on disk yet.
+        if not is_new:
+            await self._follow_retractions()
+        if event.key in self.buffer.retracted:
+            return replies.envelope("stored, but it is retracted and will not be served")
         return replies.envelope("stored" if is_new else "this uid is stored already, and counts once", [text])
 
     async def start(self, request: dict[str, Any], body: bytes) -> bytes:
-        given = request.get("num_repeat_per_sample")
-        size = rollout_items.whole_number(given)
-        if given is not None and (size is None or size < 1):
-            raise InvalidValueError("num_repeat_per_sample must be a whole number of at least 1")
-        restart = str(request.get("restart_training")).lower() in ("true", "1")
-        async with self._moving:
+        buffer = self.buffer
+        size, restart, recorded = requests.start(request)
+        async with self._launching, self._moving:
             await self._ensure_healthy()
             if self._database is not None:
                 self._database.hurry()
             await self._catch_up()
             if size is not None and self.settings.group_size not in (None, size):
                 self._log(f"warning: the trainer asks for groups of {size}, not {self.settings.group_size}")
-            await self._store(self.buffer.start(size, _recorded(request), restart=restart))
+            await self._store(buffer.start(size, recorded, restart=restart))
             launched = self._generator is not None and self._generator.launch(body or b"{}")
-        self._log(f"a trainer started, with groups of {self.buffer.group_size}{'; launched the generator' * launched}")
-        return replies.envelope(
-            "started", meta={"group_size": self.buffer.group_size, "pending": len(self.buffer.items)}
-        )
+        job = "" if buffer.job is None else f" of the job {buffer.job!r:.80}"
+        self._log(f"a trainer started, with groups of {buffer.group_size}{job}{'; launched the generator' * launched}")
+        self._unservable = None  # Each trainer gets its own warning.
+        self._check_database()
+        return replies.envelope("started", meta={"group_size": buffer.group_size, "pending": self.pending})
+
+    async def stop(self) -> bytes:
+        """End the generator, so that the next start launches it again. The buffer stays as it is."""
+        async with self._launching:
+            if self.fatal is not None:
+                raise self.fatal
+            self._ownership.check()
+            stopped = self._generator is not None and await self._generator.stop()
+        if stopped:
+            self._log("stopped the generator")
+        return replies.envelope("stopped" if stopped else "no generator is running")
+
+    def interrupt(self) -> None:
+        if self._generator is not None:
+            self._generator.interrupt()
 
     async def take(self, request: dict[str, Any], is_gone: Callable[[], Awaitable[bool]]) -> bytes:
         """`is_gone` says whether the client has hung up, so that it cannot get the reply."""
-        most = rollout_items.whole_number(request.get("max_groups"))
-        if most is None and request.get("max_groups") is not None:
-            raise InvalidValueError("max_groups must be a whole number")
+        most = requests.max_groups(request)
         if self.settings.batch_groups is None and time.monotonic() - (self._last_poll or 1e18) > _PAUSE_S:
             self.buffer.recent.clear()
         try:
             async with self._moving:
-                return await self._take(most if most and most > 0 else None, request, is_gone)
+                await self._ensure_healthy()
+                await self._catch_up()
+                self.buffer.note_version(rollout_items.whole_number(request.get("weight_version")))
+                while (reply := await self._offer(most, is_gone)) is None:
+                    pass
+                return reply
         finally:
             self._last_poll = time.monotonic()
 
-    async def _take(self, most: int | None, request: dict[str, Any], is_gone: Callable[[], Awaitable[bool]]) -> bytes:
-        buffer = self.buffer
-        await self._ensure_healthy()
-        await self._catch_up()
-        buffer.note_version(rollout_items.whole_number(request.get("weight_version")))
-        events, batch = buffer.take(most)
+    async def _offer(self, most: int | None, is_gone: Callable[[], Awaitable[bool]]) -> bytes | None:
+        """The reply to a poll, or None if an item of the batch was retracted while the batch was being stored."""
+        events, batch = self.buffer.take(most)
+        if batch is None:
+            await self._store(events)
+            why = "; ".join(filter(None, [self.buffer.why_nothing(), self._unservable]))
+            return replies.envelope(why, success=False)
         delivered = False
         try:
             await self._store(events)
-            if batch is None:
-                return replies.envelope(buffer.why_nothing(), success=False)
             reply = replies.of_batch(batch, sessions=self.settings.sessions)
-            delivered = not await is_gone()
-            return reply
+            if await is_gone():
+                return reply
+            # This is the last wait before the reply is sent, so a retraction that has returned by then is seen.
+            await self._follow_retractions()
+            delivered = not any(item.key in self.buffer.retracted for item in batch.items)
+            return reply if delivered else None
         finally:
-            if (
-                batch is not None
-                and not delivered
-                and not self.settings.ack
-                and not isinstance(self.fatal, ScratchError)
-            ):
-                self._commit.add(buffer.mark(batch.id, "requeued"))
-                buffer.restore(item for group in batch.groups for item in group)
-                # After a failed write, the event stays queued for the next one.
-                with contextlib.suppress(StorageError):
-                    await self._commit.synced()
+            if not delivered and not self.settings.ack and not isinstance(self.fatal, ScratchError):
+                await self._take_back(batch)
+
+    async def _take_back(self, batch: Batch) -> None:
+        self._commit.add(self.buffer.mark(batch.id, "requeued"))
+        self.buffer.restore(batch.items)
+        with contextlib.suppress(StorageError):  # After a failed write, the event stays queued for the next one.
+            await self._commit.synced()
 
     async def acknowledge(self, request: dict[str, Any]) -> bytes:
         batch = request.get("batch_id")
@@ -233,6 +255,11 @@ class Service:
                 raise NotFoundError(f"the batch {batch[:40]!r} is not the one that awaits acknowledgement")
         return replies.envelope("acknowledged" if self.settings.ack else "this server needs no acknowledgement")
 
+    @property
+    def pending(self) -> int:
+        """How many items are waiting to be served."""
+        return len(self.buffer.items) - self.buffer.withheld
+
     def health(self) -> dict[str, Any]:
         waiting = self.buffer.unacknowledged
         return {
@@ -241,7 +268,9 @@ class Service:
             "data_manager_initialized": True,
             "run": self.run,
             "group_size": self.buffer.group_size,
-            "pending": len(self.buffer.items),
+            "job": self.buffer.job,
+            "pending": self.pending,
+            "withheld": self.buffer.withheld,
             "unacknowledged_batch": waiting and waiting.id,
         }
 
@@ -261,25 +290,49 @@ class Service:
         if self._generator is not None and (status := self._generator.take_exit_status()) is not None:
             self._log(f"{'warning: ' * bool(status)}the generator exited with status {status}")
 
+    async def _follow_retractions(self) -> None:
+        await self._tail.read()
+        if events := self._tail.retractions:
+            self._tail.retractions, before = [], self.pending
+            self.buffer.retract(events)
+            if change := self.pending - before:
+                self._log(f"{plural(abs(change), 'pending item')} {'restored' if change > 0 else 'retracted'}")
+
     async def _catch_up(self) -> None:
-        """Apply changes made by other processes: requeued batches, and new rows in the SAfactory database."""
-        await asyncio.to_thread(self._requeues.read)
-        while requeues := self._requeues.pending:
+        """Apply what other processes have done: retractions, requeued batches, added items and new database rows."""
+        await self._follow_retractions()
+        while requeues := self._tail.requeues:
             await self._commit.synced()
             items = await asyncio.to_thread(stored.requeued_items, self._engine, requeues[0])
             event = requeues.pop(0)
             self.buffer.restore(items)
             self.buffer.apply(event)
             self._log(f"requeued the batch {event.batch}")
+        added, self._tail.items = self._tail.items, []
+        self._admit(added)
         if self._database is not None:
             await self._database.poll(self._store_rows)
+            self._check_database()
+
+    def _check_database(self) -> None:
+        """Warn when the database comes to have only rows that cannot be served, and not again while that lasts."""
+        if self._database is not None:
+            why = self._database.why_unservable(self.buffer.job, sessions=self.settings.sessions)
+            if why is not None and self._unservable is None:
+                self._log(f"warning: {why}")
+            self._unservable = why
 
     async def _store_rows(self, rows: list[RolloutWritten]) -> None:
-        for event in rows:
-            self._last_ns = max(self._last_ns, event.time_ns)
-            if event.key in self.buffer.items or self._left.get(event.key) is None:
-                self.buffer.apply(event)
+        self._admit(rows)
         await self._store(rows)
+
+    def _admit(self, items: list[RolloutWritten]) -> None:
+        """Take in items that were not posted. Each replaces an earlier form, unless that has left the buffer."""
+        for item in items:
+            self._last_ns = max(self._last_ns, item.time_ns)
+            held = self.buffer.items.get(item.key)
+            if self._left.get(item.key) is None if held is None else held.time_ns < item.time_ns:
+                self.buffer.apply(item)
 
     def close(self) -> None:
         self._publisher.close()
@@ -287,14 +340,3 @@ class Service:
         self._left.close()
         if self._database is not None:
             self._database.close()
-
-
-def _recorded(request: dict[str, Any]) -> str:
-    """The JSON to store for a start request.
-
-    Only known fields are kept, as URLs and unknown fields may hold secrets.
-    """
-    shown = {name: request[name] for name in _RECORDED if name in request}
-    if type(sampling := request.get("sampling_params")) is dict:
-        shown["sampling_params"] = {name: sampling[name] for name in _RECORDED_SAMPLING if name in sampling}
-    return values.to_json(shown)
