@@ -1,4 +1,4 @@
--- Saved files.
+-- Saved files. The name of a folder ends in a slash, and its hash is that of the listing of its files.
 
 CREATE TABLE artifact_saves (
     time_ns BIGINT,

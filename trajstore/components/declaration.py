@@ -31,7 +31,7 @@ _EARLIER = """
     SELECT setup, agent_id, hyperparameters, purpose, parent_id, files, code, time_ns
     FROM internal.declarations WHERE run_id = $run
     UNION ALL BY NAME
-    SELECT DISTINCT NULL AS setup FROM internal.openings WHERE run_id = $run
+    SELECT DISTINCT NULL AS setup FROM internal.openings WHERE run_id = $run AND kind <> 'curve'
     ORDER BY time_ns NULLS LAST
 """
 
@@ -125,7 +125,10 @@ class Declarations:
             return (scope or (base if marked else f"run:{run_id}")).removesuffix(suffix) + suffix
 
     def _earlier(self, run: str) -> list[dict[str, Any]]:
-        """The run's declarations, oldest first, followed by a row without `setup` if the run was ever opened."""
+        """The run's declarations, oldest first, followed by a row without `setup` if the run was ever opened.
+
+        Saving a file or logging a value settles nothing about a run, so neither counts as opening it.
+        """
         return self._engine.records(_EARLIER, {"run": identity.named_run_id(run)})
 
     def _event(self, run: str, given: Declaration, setup: str | None = None) -> RunDeclared:

@@ -27,6 +27,11 @@ class Layout:
         return self.root / "log"
 
     @property
+    def files(self) -> Path:
+        """Saved files cannot be made again, so they are inside the log's folder, which is what users back up."""
+        return self.log / "files"
+
+    @property
     def tables(self) -> Path:
         return self.root / "tables"
 
