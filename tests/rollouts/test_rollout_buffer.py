@@ -8,7 +8,8 @@ from collections import Counter
 import pytest
 from serving import item
 
-from trajstore.record.rollouts.rollout_items import written
+from trajstore.events import ItemRetracted, Retracted
+from trajstore.record.rollouts.rollout_items import key_of, written
 from trajstore.rollouts import replies
 from trajstore.rollouts.buffer import Buffer
 from trajstore.rollouts.settings import Settings
@@ -33,6 +34,11 @@ class Bench:
         events, self.batch = self.buffer.take(most)
         self.events += events
         return [[one.uid for one in group] for group in self.batch.groups] if self.batch else []
+
+    def retract(self, uid=None, **fields):
+        fields = {"time_ns": self.tick(), "run_id": "run"} | fields
+        event = Retracted(**fields) if uid is None else ItemRetracted(kind="rollout", key=key_of(uid), **fields)
+        self.buffer.retract([event])
 
     def reasons(self):
         return [event.reason for event in self.events if getattr(event, "reason", None)]
@@ -116,6 +122,80 @@ def test_a_group_of_sessions_has_every_step_with_its_terminal_reward():
         (1, 0),
         (1, 1),
     ]
+
+
+def test_a_group_that_loses_an_item_waits_for_a_replacement_or_an_undo():
+    bench = Bench(batch_groups=1)
+    bench.write(item("a", 1), item("b", 1), item("c", 2), item("d", 2))
+    bench.retract("a")
+    bench.retract("c")
+    bench.retract("c", undo=True, time_ns=0)  # An older word that arrives late.
+    assert bench.take() == []
+    bench.write(item("e", 1))
+    assert bench.take() == [["b", "e"]]
+    bench.retract("c", undo=True)
+    assert (bench.take(), list(bench.buffer.items)) == ([["c", "d"]], [key_of("a")])
+
+
+def test_a_retracted_run_serves_nothing_and_its_undo_leaves_single_retractions():
+    bench = Bench(size=1, expire_after=1)
+    bench.write(item("a", 1), item("b", 2))
+    bench.retract("a")
+    bench.retract()
+    bench.write(item("c", 3))
+    bench.now += 10**10
+    assert (bench.take(), bench.buffer.expire(), "run is retracted" in bench.buffer.why_nothing()) == ([], [], True)
+    bench.retract(undo=True)
+    bench.retract(cache_only=True)
+    bench.retract(trial=1)
+    assert bench.take() == [["b"], ["c"]]
+
+
+def test_a_group_that_lost_an_item_is_dropped_with_it_when_it_expires_or_the_trainer_restarts():
+    bench = Bench(expire_after=1)
+    bench.write(item("a", 1), item("b", 1), item("c", 2), item("d", 3))
+    bench.retract("a")
+    bench.retract("d")
+    bench.now += 10**10
+    events = bench.buffer.expire() + bench.buffer.start(None, "{}", restart=True)[:-1]
+    assert [(event.reason, event.keys.count(",") + 1) for event in events] == [
+        ("retracted", 2),
+        ("expired", 1),
+        ("restart", 1),
+    ]
+    assert bench.buffer.items == {}
+
+
+@pytest.mark.parametrize("lost", ["s1", "s2"])
+@pytest.mark.parametrize("remedy", ["undo", "step", "session"])
+def test_a_session_that_loses_a_step_is_never_served_short(lost, remedy):
+    def step(uid):
+        return item(uid, "g", session_id=uid[0], steps=int(uid[1]), is_session_completed=uid[1] == "2")
+
+    bench = Bench(sessions=True)
+    bench.write(*map(step, ["s1", "s2", "t1", "t2"]))
+    bench.retract(lost)
+    assert bench.take() == []
+    if remedy == "undo":
+        bench.retract(lost, undo=True)
+        expected = ["s1", "s2", "t1", "t2"]
+    elif remedy == "step":
+        bench.write(step(f"{lost} again"))
+        expected = [f"{uid} again" if uid == lost else uid for uid in ["s1", "s2", "t1", "t2"]]
+    else:
+        bench.write(step("u2"))
+        expected = ["t1", "t2", "u2"]
+    assert bench.take() == [expected]
+
+
+def test_an_unacknowledged_batch_is_formed_again_without_its_retracted_item():
+    bench = Bench(ack=True)
+    bench.write(item("a", 1), item("b", 1), item("c", 2), item("d", 2))
+    assert bench.take() == [["a", "b"], ["c", "d"]]
+    first = bench.batch.id
+    bench.retract("a")
+    assert bench.buffer.unacknowledged.id == first  # The trainer that has it may still acknowledge it.
+    assert (bench.take(), bench.take(), bench.batch.id == first) == ([["c", "d"]], [["c", "d"]], False)
 
 
 def test_the_events_alone_give_the_same_state_and_nothing_is_kept_of_what_was_served():
