@@ -97,7 +97,7 @@ def report(
             html.write_text(markup, encoding="utf-8")
             count = len(set(ids(found["runs"] + found["experiments"]).split(",")) - {""})
             tell(f"wrote {html} ({plural(count, 'run')}, {len(markup) / 1e6:.1f} MB)")
-    if not (found["runs"] or found["experiments"] or found["buffers"]):
+    if not (found["runs"] or found["experiments"] or found["buffers"] or found["retracted_experiments"]):
         tell("the store has no runs yet; load some with `trajstore ingest PATH`")
     if form is Format.json:
         print(strict_json(found))

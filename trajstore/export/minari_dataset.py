@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import Counter
@@ -34,19 +35,30 @@ _ENVS = """
 SELECT DISTINCT ON (1) metadata ->> 'env_key', metadata -> 'env' FROM internal.all_episodes
 WHERE json_exists(metadata, '$.env_key') AND json_exists(metadata, '$.env')
 """
+_RETRACTED = "SELECT episode_id FROM episodes WHERE retracted"
+_LISTED = """SELECT unnest(from_json(?, '["VARCHAR"]')) AS episode_id"""
 
 
 class MinariExport:
-    """Exports the episodes whose ids the query selects.
+    """Exports the episodes whose ids the query selects, except the retracted ones.
 
     If agents have separate observations, each agent's part becomes a separate Minari episode.
     """
 
     def __init__(self, engine: Engine, query: str) -> None:
-        self._episodes = read_episodes(engine, query)
+        result = engine.sql(query)
+        if "episode_id" not in result.columns:
+            raise InvalidValueError(f"the query must select episode_id, and has only {', '.join(result.columns)}")
+        at = result.columns.index("episode_id")
+        ids = dict.fromkeys(str(row[at]) for row in result)
+        retracted = {episode_id for (episode_id,) in engine.rows(_RETRACTED)} & ids.keys()
+        kept = [episode_id for episode_id in ids if episode_id not in retracted]
+        if retracted and not kept:
+            raise NotFoundError(f"there is no episode to export: all {len(retracted):,} of the chosen are retracted")
+        self._episodes = read_episodes(engine, _LISTED, [json.dumps(kept)])
         self._envs = {key: values.from_json(text) for key, text in engine.rows(_ENVS)}
         self._known: dict[tuple[Any, str | None], tuple[Space[Any], Space[Any]]] = {}
-        self._noted: Counter[str] = Counter()
+        self._noted: Counter[str] = +Counter({"episodes left out because they are retracted": len(retracted)})
         self.count = 0
 
     def notes(self) -> list[str]:
@@ -96,7 +108,6 @@ class MinariExport:
     def _spaces(self, episode: EpisodeArrays) -> tuple[Space[Any], Space[Any]]:
         env, key = self._env(episode), (episode.metadata.get("env_key"), episode.agent)
         if "action_space" not in env:
-            self._noted["episodes recorded without spaces, given the widest that fit their values"] += 1
             where = f"episode {_name(episode)}"
             return _widest(episode.observations, f"{where}: observation"), _widest(episode.actions, f"{where}: action")
         if key not in self._known:
@@ -104,6 +115,8 @@ class MinariExport:
         return self._known[key]
 
     def _buffer(self, episode: EpisodeArrays, observation_space: Space[Any], action_space: Space[Any]) -> EpisodeBuffer:
+        if "action_space" not in self._env(episode):
+            self._noted["episodes recorded without spaces, given the widest that fit their values"] += 1
         truncations = episode.truncations.copy()
         if not (episode.terminations[-1] or truncations[-1]):
             truncations[-1] = True  # Minari's own collector also marks an unfinished episode as truncated.

@@ -16,7 +16,7 @@ _SECTIONS = {
 }
 _FLAT = (
     *("experiment", "episodes", "terminated", "truncated", "unfinished", "left_out", "steps", "mean_steps"),
-    *("mean_reward", "best_reward", "best_episode", "kind"),
+    *("mean_reward", "best_reward", "best_episode", "kind", "retracted_episodes"),
 )
 _MOST_ROWS = 50
 _ORDERS = {"roles": "agent", "actions": "calls DESC, agent, action", "rejections": "calls DESC, agent, action, cause"}

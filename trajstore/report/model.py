@@ -10,6 +10,9 @@ from trajstore.report.draft import Draft
 from trajstore.report.question import Question, Record, check_names
 from trajstore.report.selection import grouped, of_kind, together
 
+_OF_BUFFERS = ("run", "run_id", "kind", "retracted")
+_HIDDEN = {"episodes", "curve"}  # The kinds of runs that have no entry of their own when they are retracted.
+
 
 def build(engine: Engine, question: Question, *, sampling: bool = False, every_run: bool = True) -> Record:
     """Build the report.
@@ -30,15 +33,15 @@ def build(engine: Engine, question: Question, *, sampling: bool = False, every_r
     members = grouped(chosen, "experiment")
     # An experiment that is wholly retracted is shown only if it was asked for.
     live = {name: selection.live(own) or (own if question.runs else []) for name, own in members.items()}
-    others = list(_without_trials(engine, question, live))
-    for entry in others:
+    others = list(_without_trials(engine, question, members, live))
+    for entry in (*pooled, *others):
         entry["retracted_runs"] = [run["run"] for run in members[entry["experiment"]] if run["retracted"]]
     agents.add(engine, [*runs, *pooled, *others])
     sweeping = [subject for subject in (*pooled, *runs) if not subject.get("in_experiment")]
     for subject in (*runs, *pooled, *others):
         subject["curves"] = []
     curves.add(engine, question, live, others, sweeping)
-    buffers = [{name: run[name] for name in ("run", "run_id", "kind")} for run in _unique(of_kind(chosen, "rollouts"))]
+    buffers = [{name: run[name] for name in _OF_BUFFERS} for run in _unique(of_kind(chosen, "rollouts"))]
     whole = {subject["experiment"] for subject in pooled}
     single = [
         run | {"runs": [run["run"]], "run_ids": [run["run_id"]]}
@@ -56,6 +59,9 @@ def build(engine: Engine, question: Question, *, sampling: bool = False, every_r
             *(entry for entry in others if entry["kind"] != "episodes" and not _is_shown_elsewhere(entry, sweeping)),
         ],
         "buffers": rollouts.buffers(engine, buffers),
+        "retracted_experiments": sorted(
+            name for name, own in members.items() if not live[name] and {run["kind"] for run in own} <= _HIDDEN
+        ),
     }
 
 
@@ -84,13 +90,18 @@ def _whole_experiments(engine: Engine, runs: Sequence[Record], pools: dict[str, 
     ]
 
 
-def _without_trials(engine: Engine, question: Question, live: dict[str, list[Record]]) -> Iterator[Record]:
+def _without_trials(
+    engine: Engine, question: Question, chosen: dict[str, list[Record]], live: dict[str, list[Record]]
+) -> Iterator[Record]:
     """An entry for each experiment's episodes or, failing that, its rollouts or, failing that, its curves."""
-    figures = episodes.experiments(engine, [run for runs in live.values() for run in of_kind(runs, "episodes")])
+    figures = episodes.experiments(engine, [run for runs in chosen.values() for run in of_kind(runs, "episodes")])
     for name, runs in sorted(live.items()):
         for kind in ("episodes", "rollouts", "curve"):
             if members := of_kind(runs, kind):
-                yield sweeps.blank(question) | together(members, kind) | figures.get(name, {})
+                found = figures.get(name, {})
+                if found and kind != "episodes":  # All its runs of episodes are retracted.
+                    found = {"retracted_episodes": found["retracted_episodes"]}
+                yield sweeps.blank(question) | together(members, kind) | found
                 break
 
 

@@ -16,6 +16,7 @@ RETURN = "return"
 _PARTS = 4  # The sides are also compared at this many evenly spaced points, up to the final one.
 _RESULTS = "FROM seed_results($runs, metric := $curve::VARCHAR, axis := $by, marks := $marks::BIGINT[])"
 _NAMES = "SELECT DISTINCT name FROM curves SEMI JOIN internal.chosen_runs(?) USING (run_id) WHERE trial IS NULL"
+_RETRACTED = "SELECT count(*) FROM episodes WHERE retracted AND list_contains(?::VARCHAR[], run_id)"
 _GOALS = """
     SELECT DISTINCT own.direction, own.assumed
     FROM (SELECT internal.goal($curve, objectives, run_direction) AS own FROM internal.chosen_runs($runs))
@@ -45,7 +46,7 @@ def compare(
     ends = {name: results(name, [None]) for name in live}
     for name, seeds in ends.items():
         if not seeds:
-            raise NotFoundError(f"{name!r} has no finished episode with a finite reward")
+            raise NotFoundError(f"{name!r} has no finished episode with a finite reward that is not retracted")
     lengths = [seed["length"] for seeds in ends.values() for seed in seeds]
     final = min(lengths) if at is None else at
     marks = sorted({-(-final * part // _PARTS) for part in range(1, _PARTS + 1)})
@@ -53,6 +54,8 @@ def compare(
         _side(name, sides[name], "episodes" if curve is None else "curve", ends[name], results(name, marks), marks)
         for name in live
     )
+    for side in (baseline, *others):
+        ((side["retracted_episodes"],),) = engine.rows(_RETRACTED, [ids(sides[side["run"]]).split(",")])
     for side in others:
         side["difference"] = intervals.difference(baseline["values"], side["values"])
         side["verdict"] = _verdict(side["difference"], direction)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from trajstore.engine import Engine
 from trajstore.report.layout import evenly, heading, table
 from trajstore.report.question import Record
+from trajstore.report.wording import retracted_rollouts
 
 _SHOWN_VERSIONS = 12
 _VERSIONS = "FROM rollout_versions WHERE list_contains($runs, run_id) ORDER BY weight_version NULLS FIRST"
@@ -21,7 +22,8 @@ _GROUPS = """
         avg(staleness) AS mean_staleness,
         max(staleness) AS max_staleness,
         median(waited_s) AS median_wait_s
-    FROM rollout_groups WHERE list_contains($runs, run_id) GROUP BY run_id, outcome ORDER BY "groups" DESC, outcome
+    FROM rollout_groups WHERE list_contains($runs, run_id) AND retracted < items
+    GROUP BY run_id, outcome ORDER BY "groups" DESC, outcome
 """
 _VERSION_COLUMNS = ("weight_version", "items", "mean_reward", "reward_stddev", "share_filtered", "mean_staleness")
 
@@ -32,8 +34,10 @@ def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
         for row in engine.records(query, {"runs": list(found)}):
             found[row.pop("run_id")][name].append(row)
     for buffer in found.values():
-        for name in ("items", "served", "dropped", "backlog"):
+        for name in ("items", "served", "dropped", "backlog", "retracted_served"):
             buffer[name] = sum(version[name] for version in buffer["versions"])
+        buffer["retracted_rollouts"] = sum(version["retracted"] for version in buffer["versions"])
+        buffer["versions"] = [version for version in buffer["versions"] if version["items"]]
     return list(found.values())
 
 
@@ -42,6 +46,8 @@ def lines(buffer: Record) -> Iterator[str]:
     yield "Rollouts       {items:,}: {served:,} served, {dropped:,} dropped, {backlog:,} in the backlog".format(
         **buffer
     )
+    if buffer["retracted_rollouts"]:
+        yield f"Left out       {retracted_rollouts(buffer)}"
     if versions := buffer["versions"]:
         shown = evenly(versions, _SHOWN_VERSIONS)
         note = f" ({len(shown)} of {len(versions):,})" if len(shown) < len(versions) else ""

@@ -29,8 +29,14 @@ def report_lines(report: Record) -> Iterator[str]:
             *map(_curve_lines, of_kind(experiments, "curve")),
             *(_curve_lines(entry) for entry in of_kind(experiments, "rollouts") if entry["curves"]),
             *map(rollouts.lines, report["buffers"]),
+            _left_out(report["retracted_experiments"]),
         ]
     )
+
+
+def _left_out(experiments: Sequence[str]) -> Iterator[str]:
+    if experiments:
+        yield inert(f"Retracted experiments, left out: {wording.members(experiments)}")
 
 
 def _run_lines(run: Record, conditions: Sequence[str]) -> Iterator[str]:
@@ -42,6 +48,7 @@ def _curve_lines(entry: Record) -> Iterator[str]:
     facts = [] if entry["runs"] == [entry["experiment"]] else [("Runs", wording.members(entry["runs"]))]
     facts += wording.labels(entry)
     empty = "It has no values yet." if entry["metric"] == "reward" else f"It has no curve named {entry['metric']}."
+    empty = "Its values are retracted." if entry["retracted"] else empty
     yield from heading(entry["experiment"])
     yield from map(inert, apart([labelled(facts), list(curves.lines(entry)) or [empty], agents.lines(entry)]))
 

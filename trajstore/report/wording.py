@@ -66,11 +66,18 @@ def metric_name(run: Mapping[str, Any]) -> str:
 
 
 def labels(subject: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The tags, the note and the retracted runs of a run or an experiment, with their labels."""
+    """The tags, the note and what is retracted of a run or an experiment, with their labels."""
     tags = ", ".join(f"{name}={shortened(as_text(value), 60)}" for name, value in subject["tags"].items())
     withdrawn = subject.get("retracted_runs") and members(subject["retracted_runs"])
     found = {"Tags": shortened(tags, 600), "Note": subject["note"], "Retracted": withdrawn}
+    if episodes := subject.get("retracted_episodes"):
+        found["Left out"] = plural(episodes, "retracted episode")
     return [(label, text) for label, text in found.items() if text]
+
+
+def retracted_rollouts(buffer: Mapping[str, Any]) -> str:
+    sent = f", of which {buffer['retracted_served']:,} had been served" if buffer["retracted_served"] else ""
+    return plural(buffer["retracted_rollouts"], "retracted rollout") + sent
 
 
 def shortened(text: str, most: int) -> str:

@@ -198,7 +198,9 @@ async function start() {
   document.getElementById("report").replaceChildren(element("p", { className: "brand" }, "trajstore report"), place);
   await showExperiments(report.experiments, document.getElementById("report"));
   await showBuffers(report.buffers, document.getElementById("report"));
-  if ((report.experiments.length || report.buffers.length) && !report.runs.length) return;
+  const hidden = report.retracted_experiments;
+  if (hidden.length) document.getElementById("report").append(muted(`Retracted experiments, left out: ${hidden.join(", ")}`));
+  if ((report.experiments.length || report.buffers.length || hidden.length) && !report.runs.length) return;
   if (!report.runs.length) return place.append(muted("The store has no runs yet. Load some with: trajstore ingest PATH"));
   if (report.runs.length > 1) place.before(runList(report.runs));
   addEventListener("hashchange", () => showRun(report, place).catch(fail));

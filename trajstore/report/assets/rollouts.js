@@ -9,7 +9,9 @@ async function showBuffers(buffers, page) {
       element("h1", {}, buffer.run),
       element("div", { className: "tiles" },
         tile("Rollouts", count(buffer.items), "items written"), tile("Served", count(buffer.served), "reached the trainer"),
-        tile("Dropped", count(buffer.dropped), "kept with their reason"), tile("Backlog", count(buffer.backlog), "pending or unacknowledged")),
+        tile("Dropped", count(buffer.dropped), "kept with their reason"), tile("Backlog", count(buffer.backlog), "pending or unacknowledged"),
+        buffer.retracted_rollouts > 0
+          && tile("Retracted", count(buffer.retracted_rollouts), `left out; ${count(buffer.retracted_served)} had been served`)),
       element("div", { className: "grid" },
         points.length > 1 && card("Reward by weight version", "", "Dropped items included.",
           chart(300, [trace], { xaxis: axis("weight version"), yaxis: axis("mean reward") })),

@@ -15,6 +15,6 @@ SELECT
     coalesce(info, '{}'::JSON) AS info,  -- The info that came with the first observation.
     coalesce(metadata, '{}'::JSON) AS metadata,  -- What the recorder added, such as the environment's id.
     make_timestamp(started_at // 1000) AS started_at,  -- When it began, in UTC; NULL if it was read from a file.
-    internal.is_retracted(run_id, 'episode', internal.trial_id(episode)) AS retracted  -- Whether it is withdrawn, on its own or with its run.
+    internal.is_retracted_episode(run_id, episode) AS retracted  -- Whether it is withdrawn, on its own or with its run.
 FROM internal.resolved_episodes
 WHERE run IS NOT NULL

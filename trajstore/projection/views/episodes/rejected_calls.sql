@@ -7,7 +7,7 @@ FROM (
         internal.action_label(action, action_field) AS label,
         if(position > min(position) FILTER (ends) OVER (PARTITION BY episode), 'after the end', 'not allowed') AS cause
     FROM internal.all_steps JOIN internal.experiments(pattern) USING (run_id)
-    WHERE ends OR rejection IS NOT NULL
+    WHERE (ends OR rejection IS NOT NULL) AND NOT internal.is_retracted_episode(run_id, episode)
 )
 WHERE rejection IS NOT NULL
 GROUP BY experiment, agent, label, cause

@@ -1,6 +1,6 @@
 -- Each episode of the chosen runs, rescored with the roles table `roles_json`: one row per episode and role of that
 -- table, with the episode's joint reward. `disallowed` counts the accepted calls that this table would refuse. A return
--- is NULL if a file gave only credited rewards and no raw ones.
+-- is NULL if a file gave only credited rewards and no raw ones. Retracted episodes are left out.
 CREATE MACRO rescore(pattern, roles_json) AS TABLE
 WITH
     returns AS (
@@ -16,6 +16,7 @@ WITH
     members AS (
         SELECT run_id, run, internal.trial_id(episode) AS episode_id, unnest(json_keys(roles_json::JSON, '$.roles')) AS agent
         FROM internal.all_episodes SEMI JOIN internal.chosen_runs(pattern) USING (run_id)
+        WHERE NOT internal.is_retracted_episode(run_id, episode)
     )
 SELECT
     run_id, run, episode_id, agent,

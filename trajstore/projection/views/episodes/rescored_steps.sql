@@ -1,5 +1,6 @@
 -- The calls of the chosen runs with the `reward` that the roles table `roles_json` would credit. A call that was
 -- rejected, or that this table does not allow, earns 0. Any other call without a raw reward gets NULL.
+-- Retracted episodes are left out.
 CREATE MACRO rescored_steps(pattern, roles_json) AS TABLE
 WITH given AS (
     SELECT if(json_type(roles_json::JSON, '$.roles') = 'OBJECT', roles_json::JSON, error('a roles table needs the key "roles"')) AS spec
@@ -15,4 +16,4 @@ FROM (SELECT s.*, spec ->> 'action_field' AS field FROM internal.all_steps s, gi
 SEMI JOIN internal.chosen_runs(pattern) c ON c.run_id = s.run_id
 LEFT JOIN (SELECT r.* FROM given, internal.rules_of(spec) r) r
     ON r.role = s.agent AND r.action_name = internal.action_name(s.action, s.field)
-WHERE s.position >= 0
+WHERE s.position >= 0 AND NOT internal.is_retracted_episode(s.run_id, s.episode)

@@ -1,6 +1,9 @@
 -- Episodes aligned as in RLDS: n actions give n + 1 rows, each with the observation that its action was taken on.
+-- Retracted episodes are left out.
 WITH began AS (
-    SELECT episode, coalesce(metadata ->> 'per_agent' = 'true', false) AS per_agent FROM internal.all_episodes
+    SELECT episode, coalesce(metadata ->> 'per_agent' = 'true', false) AS per_agent
+    FROM internal.all_episodes
+    WHERE NOT internal.is_retracted_episode(run_id, episode)
 ), calls AS (
     SELECT
         s.*,

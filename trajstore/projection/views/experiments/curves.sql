@@ -9,17 +9,17 @@ SELECT
     value,  -- It can be NaN or infinite.
     make_timestamp(time_ns // 1000) AS time,  -- When it was logged, in UTC, where that is known.
     trial,  -- For an intermediate value of one of the run's trials, that trial's step.
-    retracted  -- Whether its run is withdrawn.
+    retracted OR withdrawn AS retracted  -- Whether its run is withdrawn, or the trial that it comes from.
 FROM (
-    SELECT run_id, name, step, value, time_ns, NULL::BIGINT AS trial FROM internal.logged_values
+    SELECT run_id, name, step, value, time_ns, NULL::BIGINT AS trial, false AS withdrawn FROM internal.logged_values
     UNION ALL
-    SELECT run_id, key, step, internal.curve_value(value), time_ns, NULL
+    SELECT run_id, key, step, internal.curve_value(value), time_ns, NULL, retracted
     FROM (SELECT *, unnest(map_entries(TRY_CAST(point AS MAP(VARCHAR, JSON))), recursive := true) FROM internal.curve_lines)
     WHERE list_contains(tabled, key) IS NOT TRUE
     UNION ALL
-    SELECT run_id, 'intermediate_value', TRY_CAST(key AS BIGINT), internal.curve_value(value), NULL, step
+    SELECT run_id, 'intermediate_value', TRY_CAST(key AS BIGINT), internal.curve_value(value), NULL, step, retracted
     FROM (
-        SELECT run_id, step, unnest(map_entries(TRY_CAST(extra -> 'intermediate_values' AS MAP(VARCHAR, JSON))), recursive := true)
+        SELECT run_id, step, retracted, unnest(map_entries(TRY_CAST(extra -> 'intermediate_values' AS MAP(VARCHAR, JSON))), recursive := true)
         FROM internal.records
         WHERE trial IS NOT NULL AND contains(extra, 'intermediate_values')
     )

@@ -14,8 +14,12 @@ WITH
             GROUP BY run_id
         ) USING (run_id)
         LEFT JOIN (
-            SELECT run_id, count(*) AS episode_count, max(joint_reward) FILTER (finished AND NOT isnan(joint_reward)) AS best_return
-            FROM internal.resolved_episodes
+            SELECT
+                run_id,
+                count(*) AS episode_count,
+                count(*) FILTER (withdrawn) AS withdrawn_count,
+                max(joint_reward) FILTER (finished AND NOT withdrawn AND NOT isnan(joint_reward)) AS best_return
+            FROM (SELECT *, internal.is_retracted_episode(run_id, episode) AS withdrawn FROM internal.resolved_episodes)
             GROUP BY run_id
         ) USING (run_id)
     ),
@@ -39,15 +43,16 @@ SELECT
     coalesce(sum(trial_count), 0)::BIGINT AS trials,  -- How many trials they have, without the interim rows.
     coalesce(sum(episode_count), 0)::BIGINT AS episodes,  -- How many episodes they have.
     CASE
-        WHEN bool_or(kind = 'episodes') THEN max(best_return) FILTER (NOT retracted)
+        WHEN bool_or(kind = 'episodes') THEN max(best_return)
         WHEN bool_and(direction = 'minimize') FILTER (lowest IS NOT NULL) THEN min(lowest)
         WHEN bool_and(direction = 'maximize') FILTER (lowest IS NOT NULL) THEN max(highest)
-    END AS best_reward,  -- That of the best trial or episode; NULL if its runs disagree on the direction.
+    END AS best_reward,  -- That of the best trial or episode that is not retracted; NULL if its runs disagree on the direction.
     coalesce(any_value(s.tags), '{}'::JSON) AS tags,  -- The tags that all its runs have.
     coalesce(sum(failed_count), 0)::BIGINT AS failed,  -- How many of its trials failed.
     nullif(count(DISTINCT member) FILTER (NOT contains(traits, 'one-trial')), 0) AS seeds,  -- How many separate repeats its runs are, unless they are trials. The logs and workers of one training count once.
     count(*) FILTER (retracted) AS retracted,  -- How many of its runs are withdrawn. The other counts include them.
-    CASE WHEN count(DISTINCT direction) FILTER (lowest IS NOT NULL) < 2 THEN arg_min(objectives, (lowest IS NULL, run_id)) END AS objectives  -- As in runs; NULL if its runs disagree on the direction.
+    CASE WHEN count(DISTINCT direction) FILTER (lowest IS NOT NULL) < 2 THEN arg_min(objectives, (lowest IS NULL, run_id)) END AS objectives,  -- As in runs; NULL if its runs disagree on the direction.
+    coalesce(sum(withdrawn_count), 0)::BIGINT AS retracted_episodes  -- How many of its episodes are withdrawn, on their own or with their run.
 FROM members
 LEFT JOIN shared_tags s USING (experiment)
 GROUP BY experiment

@@ -12,7 +12,7 @@ SELECT
 FROM (
     SELECT experiment, agent, reward, internal.action_label(action, action_field) AS label
     FROM internal.all_steps JOIN internal.experiments(pattern) USING (run_id)
-    WHERE position >= 0 AND rejection IS NULL AND action IS NOT NULL
+    WHERE position >= 0 AND rejection IS NULL AND action IS NOT NULL AND NOT internal.is_retracted_episode(run_id, episode)
 )
 GROUP BY experiment, agent, label
 ORDER BY experiment, calls DESC, agent, label

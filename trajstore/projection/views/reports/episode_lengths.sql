@@ -12,7 +12,7 @@ FROM (
         min(steps) OVER whole AS fewest,
         (max(steps) OVER whole - fewest) // greatest(bins, 1) + 1 AS width
     FROM episodes JOIN internal.experiments(pattern) USING (run_id)
-    WHERE finished
+    WHERE finished AND NOT retracted
     WINDOW whole AS (PARTITION BY experiment)
 )
 GROUP BY experiment, from_steps

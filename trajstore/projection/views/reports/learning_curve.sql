@@ -1,7 +1,8 @@
 -- Each experiment's joint reward and episode length by episode number, in at most `points` ranges of episodes. Each run
 -- counts as one seed, unless all its episodes have a seed and each seed is used at least twice on average: then each of
 -- those seeds counts separately. `mean`, `lowest`, `highest` and the 95% interval are computed over the per-seed means.
--- The workers of one training are one seed together. Unfinished episodes and rewards that are not finite are left out.
+-- The workers of one training are one seed together. Unfinished and retracted episodes, and rewards that are not
+-- finite, are left out.
 CREATE MACRO learning_curve(pattern, points := 100) AS TABLE
 WITH
     stretches AS (

@@ -12,7 +12,6 @@ WITH
             if(axis = 'steps', env_steps - greatest(steps, 1), number) AS began,
             joint_reward AS y
         FROM internal.seeded_episodes(pattern)
-        SEMI JOIN (SELECT unnest(run_ids) AS run_id FROM internal.trainings(pattern)) USING (run_id)
         WHERE metric IS NULL AND finished AND isfinite(joint_reward)
         UNION ALL
         SELECT experiment, training::VARCHAR, trial, run_ids[1], step, NULL, value

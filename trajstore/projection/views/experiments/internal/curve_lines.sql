@@ -20,15 +20,15 @@ WITH
         QUALIFY row_number() OVER (PARTITION BY member, run ORDER BY row_count DESC, path) = 1
     ),
     table_lines AS NOT MATERIALIZED (
-        SELECT v.run_id, member, step, observation AS point, ended_at AS time_ns
+        SELECT v.run_id, member, step, observation AS point, ended_at AS time_ns, l.retracted
         FROM internal.records l
         JOIN (FROM spans JOIN tables USING (source)) v USING (source, generation)
         WHERE trial IS NOT NULL AND ordinal < coalesce(until, ordinal + 1)
     ),
     own AS (FROM spans JOIN (SELECT run_id, member FROM internal.resolved_runs) USING (run_id) WHERE kind = 'curves')
-SELECT run_id, step, point, time_ns, NULL::VARCHAR[] AS tabled FROM table_lines
+SELECT run_id, step, point, time_ns, NULL::VARCHAR[] AS tabled, retracted FROM table_lines
 UNION ALL
-SELECT run_id, step, observation, (extra ->> 'time_ns')::BIGINT, tabled
+SELECT run_id, step, observation, (extra ->> 'time_ns')::BIGINT, tabled, false
 FROM internal.current_lines
 JOIN own USING (source, generation)
 LEFT JOIN (

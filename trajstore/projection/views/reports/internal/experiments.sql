@@ -1,4 +1,3 @@
--- The chosen runs, each with its experiment. An experiment that is asked for as a whole leaves out its retracted runs,
--- unless it has no others.
+-- The chosen runs that are not retracted, each with its experiment.
 CREATE MACRO internal.experiments(pattern) AS TABLE
-FROM internal.chosen_runs(pattern) QUALIFY NOT (pooled AND run_retracted) OR bool_and(run_retracted) OVER (PARTITION BY experiment)
+FROM internal.chosen_runs(pattern) WHERE NOT run_retracted

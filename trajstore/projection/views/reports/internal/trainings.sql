@@ -1,5 +1,5 @@
 -- The members of the chosen experiments, numbered. Each is called by its first run, preferably one that has only curves.
--- It is a seed, unless it `is_trial` of a sweep. Retracted runs are left out, unless their experiment has no others.
+-- It is a seed, unless it `is_trial` of a sweep. Retracted runs are left out.
 CREATE MACRO internal.trainings(pattern) AS TABLE
 SELECT
     row_number() OVER (ORDER BY experiment, member)::INTEGER AS training,
@@ -9,5 +9,5 @@ SELECT
     bool_or(contains(traits, 'one-trial')) AS is_trial,
     first(objectives ORDER BY run_kind <> 'sweep', run, run_id) AS objectives,
     first(run_direction ORDER BY run_kind <> 'sweep', run, run_id) AS run_direction
-FROM (FROM internal.chosen_runs(pattern) QUALIFY NOT run_retracted OR bool_and(run_retracted) OVER (PARTITION BY experiment))
+FROM internal.experiments(pattern)
 GROUP BY experiment, member
