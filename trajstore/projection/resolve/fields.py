@@ -33,7 +33,7 @@ _KINDS = {"UBIGINT": "small", "BIGINT": "small", "DOUBLE": "DOUBLE", "BOOLEAN": 
 # large one stands for itself, after an equals sign. Matching the usual shape with a pattern is faster than either.
 _SHAPE = """
     CASE
-        {usual}
+        WHEN regexp_full_match({part}::VARCHAR, {pattern}) THEN 'usual'
         WHEN regexp_matches({part}::VARCHAR, ':(-[0-9]{{15}}|[0-9]{{16}})') THEN '=' || {part}
         ELSE json_structure({part})::VARCHAR
     END
@@ -69,7 +69,7 @@ class _Part(msgspec.Struct):
 class Fields:
     def __init__(self, state: bytes) -> None:
         self._parts = defaultdict(_Part, msgspec.json.decode(state, type=dict[str, _Part]))
-        self._usual: dict[str, str] = {}
+        self._usual: dict[str, tuple[str, str]] = {}  # By part: the shape of most objects, and a pattern for it.
 
     def state(self) -> bytes:
         return msgspec.json.encode(dict(self._parts))
@@ -77,7 +77,8 @@ class Fields:
     def count(self, connection: Connection, trials: str, sign: int = 1, watch: Sequence[str] = ()) -> Survey:
         """Count in the trials of a relation, or with `sign` -1 count them out. Also look at the columns to `watch`."""
         objects = ", ".join(f"{expression} AS {part}" for part, expression in PARTS.items())
-        shapes = [_SHAPE.format(part=part, usual=self._usual.get(part, "")) for part in PARTS]
+        usual = {part: self._usual.get(part, ("{}", r"\{\}")) for part in PARTS}
+        shapes = [_SHAPE.format(part=part, pattern=literal(usual[part][1])) for part in PARTS]
         selected = ", ".join([*shapes, "count(*)", "min(order_ns)", *(f"count({name})" for name in watch)])
         groups = connection.execute(
             f"SELECT {selected} FROM (SELECT *, {objects} FROM {trials}) GROUP BY ALL"
@@ -87,7 +88,7 @@ class Fields:
         for index, part in enumerate(PARTS):
             found = Counter[str]()
             for group in groups:
-                found[group[index] or "{}"] += group[len(PARTS)]
+                found[usual[part][0] if group[index] == "usual" else group[index] or "{}"] += group[len(PARTS)]
             keys |= {(part, key) for key in self._count_shapes(part, found, sign)}
         used = {name for index, name in enumerate(watch, len(PARTS) + 2) if any(group[index] for group in groups)}
         return Survey(keys, used)
@@ -103,7 +104,7 @@ class Fields:
             if len(shape) <= MOST_FIELDS:  # One huge object must not use up the limit.
                 offered |= shape
             if rows >= _MANY_ROWS and 2 * rows > shapes.total() and (pattern := _pattern(text)):
-                self._usual[name] = f"WHEN regexp_full_match({name}::VARCHAR, {literal(pattern)}) THEN {literal(text)}"
+                self._usual[name] = text, pattern
         for key in [key for key in offered if key not in part.counts] if sign > 0 else ():
             part.is_full |= len(part.counts) >= MOST_FIELDS
             if not part.is_full:

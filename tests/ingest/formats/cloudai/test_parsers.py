@@ -43,15 +43,22 @@ def test_bulk_equals_exact(record, random):
     ("parser", "line"),
     [
         (CSV, """1,"{'a': True, 'b': [np.int64(4), None], 'c': 'x,y'}",0.5,[np.float64(2.0)],{'e': 1}"""),
+        (CSV, """1,"{'a': (1, 'x'), 'b': [(2, None)], 'c': 'y'}",0.5,[2.0],{}"""),
         (JSONL, '{"step": 1, "action": {"a": "x", "b": [4, null]}, "reward": 0, "observation": [2.0]}'),
     ],
-    ids=["csv", "jsonl"],
+    ids=["csv", "tuples", "jsonl"],
 )
 def test_bulk_equals_exact_for_every_single_edit(parser, line):
     edits = [
         line[:at] + piece + line[at + cut :] for at in range(len(line)) for piece in ["", *PIECES] for cut in (0, 1)
     ]
     assert_paths_agree(parser, [edit.encode() for edit in edits])
+
+
+def test_a_tuple_needs_no_exact_parser(monkeypatch):
+    monkeypatch.setattr(CSV, "fields", None)
+    rows = CSV.parse([b"""1,"{'a': (1, 'x'), 'b': [(2.5, None)]}",0.5,[2.0],{}"""])
+    assert rows.action == b'{"a":[1,"x"],"b":[[2.5,null]]}\n'
 
 
 @settings(max_examples=200)

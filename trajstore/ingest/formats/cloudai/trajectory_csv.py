@@ -32,6 +32,7 @@ _WORDS = [
     (b"None", b"null\t"),
 ]
 _NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
+_FLAT_TUPLE = re.compile(rb"\(([^()\[\]{},\n]*+,[^()\[\]{}\n]*+)\)")
 # The usual places only. A longer needle and a replacement of equal length halve the cost.
 _MAPPING_VALUES = [(b'": True', b'":\ttrue'), (b'": False', b'":\tfalse'), (b'": None', b'":\tnull')]
 _SAMPLE_BYTES = 2000
@@ -103,6 +104,7 @@ def _rewrite_as_the_first_lines_need(data: bytes) -> bytes:
 
 def _rewrite_everywhere(data: bytes) -> bytes:
     data = _NUMPY_NUMBER.sub(rb"\t\1\2\t", data)
+    data = _FLAT_TUPLE.sub(lambda found: b"\t[%s]\t" % found[1], data)
     for word, replacement in _WORDS:
         data = data.replace(word, replacement)
     return data
