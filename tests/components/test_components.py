@@ -74,8 +74,8 @@ def test_build_runs_the_registered_version_only(store):
     store.components.register(agent("built", code="VALUE = 2", dependencies=["built"]))
     assert (first.built is first, first.value(), store.components.build("built").value()) == (True, 1, 2)
     path = agent("built", dependencies=["built"])
-    with pytest.raises(TrajstoreError, match=r"main\.py has changed"):
-        store.components.build("built")
+    with pytest.warns(UserWarning, match=r"main\.py has changed"):
+        assert store.components.build("built").value() == 2
     store.components.register(path)
     write("a/helper.py", "VALUE = 3\n")
     assert store.components.build("built").value() == 3

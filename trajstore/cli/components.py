@@ -16,6 +16,7 @@ from trajstore.export.text_formats import inert, strict_json
 from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
+    from trajstore.components.changes import Change
     from trajstore.components.graph import Component
     from trajstore.components.registration import Stored
     from trajstore.engine import Engine
@@ -52,7 +53,7 @@ def register(
     manifests: Annotated[list[Path], typer.Argument(metavar="MANIFEST...", help="Ini or YAML files.", readable=False)],
     store: StoreOption = None,
 ) -> None:
-    """Register the components of manifests, without running any code. Registering again adds nothing."""
+    """Register the components of manifests and keep their source, without running it. A repeat adds nothing."""
     from trajstore.components.registry import register_file
 
     failed = False
@@ -130,7 +131,7 @@ def diff(
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """Show what differs between two agents; for two runs, also their hyperparameters and backing files."""
+    """Show what differs between two agents, line by line; for two runs, also hyperparameters and backing files."""
     from trajstore.components.registration import Stored
 
     with opened(context, store) as engine:
@@ -138,16 +139,51 @@ def diff(
         sides = [_resolve(engine, stored, name) for name in (first, second)]
         result = engine.sql("FROM agent_diff(?, ?)", [side if isinstance(side, str) else side.id for side in sides])
         rows = result.fetchall()
+        changes = _changes(engine, stored, sides)
+    patches: dict[tuple[str, str], list[str]] = {}
+    for change in changes:
+        patches.setdefault((change.part, change.name), []).extend(change.lines)
+        if not any(row[:2] == (change.part, change.name) for row in rows):
+            kind = "added" if change.first is None else "removed" if change.second is None else "changed"
+            rows.append((change.part, change.name, kind, change.first, change.second))
     if form is not Format.table:
-        print_rows(result.columns, rows, form)
+        about_code = ("source", "added", "removed", "changed")
+        texts = ["\n".join(patches.get(row[:2], ())) if row[2] in about_code else "" for row in rows]
+        print_rows(
+            [*result.columns, "diff"], [[*row, text or None] for row, text in zip(rows, texts, strict=True)], form
+        )
     elif rows:
         print_rows(result.columns, [[*row[:3], *(_brief(row, value) for value in row[3:])] for row in rows], form)
+        for lines in dict.fromkeys(tuple(change.lines) for change in changes if change.lines):  # One per shared file.
+            print("", *("\t".join(map(inert, line.split("\t"))) for line in lines), sep="\n")
     else:
         print("no differences")
+    sys.stdout.flush()
+    for change in changes:
+        if change.note:
+            tell(f"note: no lines are shown for {change.name!r}: {change.note}")
+
+
+def _changes(engine: Engine, stored: Stored, sides: list[Component | str]) -> list[Change]:
+    from trajstore.components.changes import Side, changes
+    from trajstore.log.contents import Contents
+
+    found = []
+    for side in sides:
+        declared = None
+        if isinstance(side, str):
+            (run,) = engine.records("SELECT agent_id, code FROM agent_runs WHERE run_id = ?", [side], decoded=True)
+            if run["agent_id"] is None:
+                return []
+            side, declared = stored.versions(run["agent_id"])[0], run["code"]
+        found.append(Side(stored.graph(side), declared))
+    contents = Contents(engine.layout, engine.disk)
+    return list(changes(contents, found[0], found[1], lambda message: tell(f"note: {message}")))
 
 
 def _brief(row: tuple[str, ...], value: str | None) -> str:
-    is_hash = row[0] == "backing file" or (row[0] == "component" and not row[2].startswith(("spec.", "dependencies")))
+    is_hash = row[0] == "backing file" or (row[0] == "code" and not (value or "").startswith("release "))
+    is_hash |= row[0] == "component" and not row[2].startswith(("spec.", "dependencies"))
     return " ".join(part[:_SHORT] for part in (value or "").split()) if is_hash else value or ""
 
 

@@ -16,16 +16,20 @@ from trajstore.report.wording import plural
 
 @app.command()
 def verify(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
-    """Check every byte of the log against its checksums. Damage exits 1.
+    """Check every byte of the log, of saved files and of kept sources against its checksums. Damage exits 1.
 
     If the log is intact, the tables are checked too, and repaired from it.
     """
-    from trajstore.log.verify import verify_log
+    from trajstore.log.contents import Contents
+    from trajstore.log.references import References
+    from trajstore.log.verify import verify_contents, verify_log
 
     with opened(context, store, warn=False) as engine:
         projection = engine.projection
         published = projection.published_position()
-        result = verify_log(engine.layout.log, published)
+        references = References()
+        result = verify_log(engine.layout.log, published, references)
+        in_log = len(result.problems)
         if not result.problems:
             try:
                 if published.damage:
@@ -36,21 +40,26 @@ def verify(context: typer.Context, form: FormatOption = Format.table, store: Sto
                 projection.publish(wait_s=5)
             except StorageError as error:
                 tell(f"note: {error}")
+        verify_contents(Contents(engine.layout, engine.disk), references, result)
     for problem in result.problems:
         tell(f"damage: {problem}")
     if form is Format.table:
         counts = f"{plural(result.events, 'event')} in {plural(result.segments, 'segment')}"
+        counts += f", and {plural(result.files, 'saved file')}" if result.files else ""
         torn = f"; {plural(result.torn_tails, 'unfinished write')} ignored" if result.torn_tails else ""
         print(
             f"{plural(len(result.problems), 'problem')}; intact: {counts}" if result.problems else f"ok: {counts}{torn}"
         )
     else:
         print_record({"ok": not result.problems, **asdict(result)}, form)
-    if result.problems:
+    if in_log:
         tell(
             "Restore the named files from a copy and verify again, "
             "or run `trajstore rebuild` and ingest the result files again."
         )
+    if len(result.problems) > in_log:
+        tell("To restore saved content, save or register the same files again, or merge a store that has them.")
+    if result.problems:
         raise typer.Exit(1)
 
 
@@ -76,14 +85,15 @@ def merge(
     others: Annotated[list[Path], typer.Argument(metavar="OTHER...", help="The folders of other stores.")],
     store: StoreOption = None,
 ) -> None:
-    """Add the events of other stores that this one lacks. Any order and any repetition give the same result."""
-    from trajstore.log import packs
+    """Add the events and saved files of other stores. Any order and any repetition give the same result."""
+    from trajstore.log import merging
     from trajstore.log.layout import Layout
 
     with opened(context, store, create=True) as engine:
-        merged = packs.merge(engine.layout, [Layout(other) for other in others], engine.disk)
+        merged = merging.merge(engine.layout, [Layout(other) for other in others], engine.disk)
         engine.projection.publish()
-    print(f"merged {plural(merged.events, 'new event')} from {plural(len(others), 'store')}")
+    files = f" and {plural(merged.files, 'saved file')}" if merged.files else ""
+    print(f"merged {plural(merged.events, 'new event')}{files} from {plural(len(others), 'store')}")
     _exit_on(merged.damage)
 
 
@@ -91,8 +101,10 @@ def merge(
 def compact(context: typer.Context, store: StoreOption = None) -> None:
     """Pack the finished log segments into a few files. Writers and readers may go on meanwhile."""
     from trajstore.log import packs
+    from trajstore.log.contents import Contents
 
     with opened(context, store, warn=False) as engine:
+        Contents(engine.layout, engine.disk).remove_leftovers()
         engine.projection.publish()  # Project first, so that no reader needs a frame while it is being moved.
         done = packs.compact(engine.layout, engine.disk)
         engine.projection.merge_slots()

@@ -14,15 +14,16 @@ from typing import Any
 from trajstore.components import files
 from trajstore.components.declaration import BUILT_FROM
 from trajstore.components.graph import Component, Graph
+from trajstore.components.kept import KeptCode
+from trajstore.components.kept_loading import KeptModules
 from trajstore.components.loading import Modules, class_in, installed_module
 from trajstore.errors import InvalidValueError, TrajstoreError
 
 _KWARGS = "argument_set.kwargs."
 
 
-def build(graph: Graph) -> Any:
-    files.check_sources(graph)
-    code = files.surrounding_code(graph)
+def build(graph: Graph, code: files.Code) -> Any:
+    fingerprint = files.surrounding_code(graph, code)
     order = [graph.members[key] for group in graph.groups() for key in reversed(group)]
     for component in order:
         local = component.sources and component.sources[0].hash
@@ -30,7 +31,10 @@ def build(graph: Graph) -> Any:
             path = component.sources and component.sources[0].path
             where = f"{path} does not exist" if path else "it has no local source"
             raise InvalidValueError(f"cannot build {component.name!r}: {where}, and nothing is downloaded")
-    modules, objects = Modules(graph), dict[str, Any]()
+    modules, objects = (
+        (KeptModules(graph, code) if isinstance(code, KeptCode) else Modules(graph, code)),
+        dict[str, Any](),
+    )
     with modules.active():
         for component in order:
             with _naming_errors(component):
@@ -45,7 +49,7 @@ def build(graph: Graph) -> Any:
         # An object with `__slots__` cannot take these attributes. A run can still refer to that agent by name.
         with contextlib.suppress(AttributeError):
             object.__setattr__(root, BUILT_FROM, graph)
-            object.__setattr__(root, f"{BUILT_FROM}code", code)
+            object.__setattr__(root, f"{BUILT_FROM}code", fingerprint)
     return root
 
 

@@ -73,7 +73,7 @@ class Declarations:
             raise InvalidTypeError(f"expected a component's name or id, or what register or build gave; got {wanted!r}")
         stored = Stored(self._engine)
         if isinstance(wanted, Component):
-            return stored.graph(stored.find(wanted.id, {wanted.id: wanted.manifest}))
+            return stored.graph(stored.registration_of(wanted))
         return stored.graph(stored.find(wanted, self.own))
 
     def for_episode(self, run: str, given: Declaration) -> None:
@@ -136,8 +136,9 @@ class Declarations:
         code = getattr(given.agent, f"{BUILT_FROM}code", {})
         if graph is None and given.agent is not None:
             graph = self.graph(given.agent)
-            files.check_sources(graph)
-            code = files.surrounding_code(graph)
+            if change := files.first_change(graph, today := files.Code()):
+                raise change.error()
+            code = files.surrounding_code(graph, today)
             if absent := [one.name for one in graph.members.values() if one.sources and not one.sources[0].hash]:
                 warnings.warn(
                     f"the source of {absent[0]!r} is not on this machine, so a change to it cannot be noticed",

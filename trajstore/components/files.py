@@ -7,10 +7,9 @@ import hashlib
 import importlib.util
 import os
 import warnings
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trajstore import identity
 from trajstore.components.graph import Component, Graph, SourceFile
@@ -28,20 +27,53 @@ def file_hash(path: str | Path) -> str | None:
         raise InvalidValueError(f"cannot read {path}: {reason(error)}") from None
 
 
-def changed(component: Component, source: SourceFile, now: str | None) -> InvalidValueError:
-    what = "is gone" if now is None else "has changed" if source.hash else "has appeared"
-    return InvalidValueError(
-        f"{source.path} {what} since {component.name!r} was registered as {component.id[:12]}; "
-        f"restore it, or register {component.manifest or 'the component'} again for a new version"
-    )
+class Code:
+    """The files on disk. Each is read once, so that the same bytes are hashed, searched for imports, kept and run."""
+
+    def __init__(self) -> None:
+        self._read: dict[Path, bytes | None] = {}
+        self._hashes: dict[Path, str | None] = {}
+
+    def read(self, path: Path) -> bytes | None:
+        """None if there is no such file."""
+        if path not in self._read:
+            try:
+                self._read[path] = path.read_bytes() if path.is_file() else None
+            except OSError as error:
+                raise InvalidValueError(f"cannot read {path}: {reason(error)}") from None
+        return self._read[path]
+
+    def hash(self, path: Path) -> str | None:
+        if path not in self._hashes:
+            content = self.read(path) if path.suffix == ".py" else None  # Any other file may be huge.
+            self._hashes[path] = file_hash(path) if content is None else hashlib.sha256(content).hexdigest()
+        return self._hashes[path]
 
 
-def check_sources(graph: Graph) -> None:
-    hashed = cache(file_hash)
+class Changed(NamedTuple):
+    """A source that has the hash `now`, and not the one that was registered."""
+
+    component: Component
+    source: SourceFile
+    now: str | None
+
+    def __str__(self) -> str:
+        what = "is gone" if self.now is None else "has changed" if self.source.hash else "has appeared"
+        return f"{self.source.path} {what} since {self.component.name!r} was registered as {self.component.id[:12]}"
+
+    def error(self, ending: str | None = None) -> InvalidValueError:
+        advice = f"; restore it, or register {self.component.manifest or 'the component'} again for a new version"
+        if self.source.code and self.source.hash:
+            advice += ", or build the kept version and use that"
+        return InvalidValueError(f"{self}{ending or advice}")
+
+
+def first_change(graph: Graph, code: Code) -> Changed | None:
     for component in graph.members.values():
         for source in component.sources:
-            if (now := hashed(source.path)) != source.hash:
-                raise changed(component, source, now)
+            if (now := code.hash(Path(source.path))) != source.hash:
+                return Changed(component, source, now)
+    return None
 
 
 def backing_files(paths: Iterable[str]) -> list[dict[str, Any]]:
@@ -71,10 +103,10 @@ def _files_under(root: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in names)
 
 
-def search_folders(graph: Graph) -> list[Path]:
+def search_folders(components: Iterable[Component]) -> list[Path]:
     """The folders searched for local imports: each component's source folder and its `python_path`."""
     folders: dict[str, None] = {}
-    for component in graph.members.values():
+    for component in components:
         for source in (source for source in component.sources[:1] if source.path):
             folders[os.path.dirname(source.path)] = None
             if isinstance(extra := component.spec.get("python_path"), str):
@@ -82,16 +114,16 @@ def search_folders(graph: Graph) -> list[Path]:
     return list(map(Path, folders))
 
 
-def surrounding_code(graph: Graph) -> dict[str, str]:
+def surrounding_code(graph: Graph, code: Code) -> dict[str, str]:
     """Fingerprint the code that affects results but is not covered by component ids.
 
     That is the local modules that the sources import, and the packages that published references resolve to.
     """
-    code = _imported_modules(graph)
+    found = imported_modules(graph, code)
     for component in graph.members.values():
         if component.package is not None:
-            code[component.name] = f"release {component.resolved_id}, {_installed(component.package)}"
-    return dict(sorted(code.items()))
+            found[component.name] = f"release {component.resolved_id}, {_installed(component.package)}"
+    return dict(sorted(found.items()))
 
 
 def installed_version(package: str) -> str | None:
@@ -129,30 +161,45 @@ def _installed(package: str) -> str:
     return f"installed {installed_version(package)}, modules {identity.digest(list(map(file_hash, paths))).hex()}"
 
 
-def _imported_modules(graph: Graph) -> dict[str, str]:
-    folders = search_folders(graph)
-    seen = {Path(source.path) for member in graph.members.values() for source in member.sources if source.hash}
-    pending = [path for path in seen if path.suffix == ".py"]
+def imported_modules(graph: Graph, code: Code) -> dict[str, str]:
+    """The hashes of the imported files, by names that stay the same when the files are moved."""
+    folders = search_folders(graph.members.values())
     hashes: dict[str, list[str]] = {}
-    while pending:
-        for path in _imports(pending.pop(), folders):
-            if path not in seen:
-                seen.add(path)
-                if digest := file_hash(path):
-                    pending.append(path)
-                    name = next((path.relative_to(one) for one in folders if path.is_relative_to(one)), path.name)
-                    hashes.setdefault(str(name), []).append(digest)
+    for path, digest in imported_files(graph.members.values(), code).items():
+        name = next((path.relative_to(one) for one in folders if path.is_relative_to(one)), path.name)
+        hashes.setdefault(str(name), []).append(digest)
     return {name: " ".join(sorted(digests)) for name, digests in hashes.items()}
 
 
-def _imports(source: Path, folders: list[Path]) -> Iterator[Path]:
-    """Every local file that an import statement of the source could mean."""
+def imported_files(components: Collection[Component], code: Code) -> dict[Path, str]:
+    """The hash of each local file that the sources import, directly or not, and that is not a source itself."""
+    folders = search_folders(components)
+    seen = {Path(source.path) for component in components for source in component.sources if source.hash}
+    pending = [path for path in seen if path.suffix == ".py"]
+    found = {}
+    while pending:
+        source = pending.pop()
+        for path in _imports(source, code.read(source) or b"", folders):
+            if path not in seen:
+                seen.add(path)
+                if digest := code.hash(path):
+                    pending.append(path)
+                    found[path] = digest
+    return found
+
+
+def parsed(content: bytes) -> ast.Module:
+    """A file that cannot be parsed cannot be run, so it counts as empty."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return  # A file that cannot be parsed cannot be run, so it imports nothing.
-    for node in ast.walk(tree):
+            return ast.parse(content)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
+def _imports(source: Path, content: bytes, folders: list[Path]) -> Iterator[Path]:
+    """Every local file that an import statement of the source could mean."""
+    for node in ast.walk(parsed(content)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
             for place in source.parents[level - 1 : level] if level else folders:

@@ -23,10 +23,14 @@ class Dependency(msgspec.Struct, frozen=True):
 
 
 class SourceFile(msgspec.Struct, frozen=True):
-    """`hash` is the SHA-256 of the content, or None if there is no such file. The path does not affect any id."""
+    """`hash` is the SHA-256 of the content, or None if there is no such file. Only it affects an id.
+
+    `code` is the hash of the listing of the code that was kept when the component was registered.
+    """
 
     path: str
     hash: str | None = None
+    code: str | None = None
 
 
 class Component(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +58,11 @@ class Graph(NamedTuple):
 
     root: Component
     members: dict[str, Component]
+
+    @property
+    def code(self) -> str | None:
+        """The listing of the kept code: the root's, or that of its nearest dependency if it has no source."""
+        return next((source.code for one in self.members.values() for source in one.sources), None)
 
     def groups(self) -> Iterator[list[str]]:
         return groups([self.root.id], lambda key: [edge.id for edge in self.members[key].dependencies])

@@ -7,7 +7,7 @@ import importlib
 import itertools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -19,7 +19,7 @@ from trajstore.components.graph import Component, Graph
 from trajstore.errors import InvalidValueError, NotFoundError
 
 _numbers = itertools.count()
-_lock = threading.RLock()
+lock = threading.RLock()
 
 
 class Modules:
@@ -29,16 +29,17 @@ class Modules:
     which is validated by file size and whole-second timestamps and so could serve old code after a quick edit.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self._folders = files.search_folders(graph)
+    def __init__(self, graph: Graph, code: files.Code) -> None:
+        self._code = code
+        self._folders = files.search_folders(graph.members.values())
         self._expected = {Path(s.path): (one, s) for one in graph.members.values() for s in one.sources}
         self._modules: dict[Path, ModuleType] = {}
         self._started: set[str] = set()
-        self._imported: list[str] = []
+        self._imported: set[str] = set()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _lock:
+        with lock:
             sys.meta_path.insert(0, self)
             try:
                 yield
@@ -51,13 +52,19 @@ class Modules:
         parent, _, stem = name.rpartition(".")
         if name in sys.stdlib_module_names or (parent and parent not in self._imported):
             return None
-        for folder in map(Path, path) if parent else self._folders:
-            for file in (folder / stem / "__init__.py", folder / f"{stem}.py"):
-                if file.is_file():
-                    self._imported.append(name)
-                    spec = ModuleSpec(name, self, origin=str(file))  # type: ignore[arg-type]
-                    spec.submodule_search_locations = [str(file.parent)] if file.stem == "__init__" else None
-                    return spec
+        return self._find(name, [folder / stem for folder in (map(Path, path) if parent else self._folders)])
+
+    def _find(self, name: str, places: list[Path]) -> ModuleSpec | None:
+        """`places` are the paths that the module could have, without a suffix."""
+        return self._first(name, places, Path.is_file)
+
+    def _first(self, name: str, places: list[Path], exists: Callable[[Path], bool]) -> ModuleSpec | None:
+        for place in places:
+            for file in filter(exists, (place / "__init__.py", place.with_name(f"{place.name}.py"))):
+                self._imported.add(name)
+                spec = ModuleSpec(name, self, origin=str(file))  # type: ignore[arg-type]
+                spec.submodule_search_locations = [str(place)] if file.stem == "__init__" else None
+                return spec
         return None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -73,12 +80,16 @@ class Modules:
     def exec_module(self, module: ModuleType) -> None:
         if (file := module.__file__ or "") not in self._started:
             self._started.add(file)
-            content = Path(file).read_bytes()
+            content = self._code.read(Path(file))
+            content = Path(file).read_bytes() if content is None else content
             if expected := self._expected.get(Path(file)):
                 digest = hashlib.sha256(content).hexdigest()
                 if digest != expected[1].hash:
-                    raise files.changed(*expected, digest)
-            exec(compile(content, file, "exec", dont_inherit=True), vars(module))
+                    raise files.Changed(*expected, digest).error()
+            self._run(module, content, file)
+
+    def _run(self, module: ModuleType, content: bytes, file: str) -> None:
+        exec(compile(content, file, "exec", dont_inherit=True), vars(module))
 
     def load(self, path: str) -> ModuleType:
         module = self._module(Path(path))

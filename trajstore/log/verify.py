@@ -1,4 +1,4 @@
-"""Checking every byte of the log against its checksums."""
+"""Checking every byte of the log, and of the content that it names, against its checksums."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trajstore.errors import reason
+from trajstore.log.contents import Contents
 from trajstore.log.position import Position
 from trajstore.log.reader import list_segments
+from trajstore.log.references import References
 from trajstore.log.segment import Damage, end_of, read_segment
 
 
@@ -17,11 +19,17 @@ class VerifyReport:
     frames: int = 0
     events: int = 0
     torn_tails: int = 0
+    files: int = 0
+    file_bytes: int = 0
     problems: list[str] = field(default_factory=list)
 
 
-def verify_log(folder: Path, projected: Position) -> VerifyReport:
-    """Check the whole log, and that it still holds every frame of `projected`, the position that the tables reflect."""
+def verify_log(folder: Path, projected: Position, references: References | None = None) -> VerifyReport:
+    """Check the whole log, and that it still holds every frame of `projected`, the position that the tables reflect.
+
+    `references` collects the content that its events name.
+    """
+    references = references or References()
     report = VerifyReport()
     seen = Position()
     done: set[str] = set()
@@ -29,7 +37,7 @@ def verify_log(folder: Path, projected: Position) -> VerifyReport:
         done.update(names)
         for name in names:
             try:
-                _verify_segment(folder / name, seen, report)
+                _verify_segment(folder / name, seen, report, references)
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -43,7 +51,15 @@ def verify_log(folder: Path, projected: Position) -> VerifyReport:
     return report
 
 
-def _verify_segment(path: Path, seen: Position, report: VerifyReport) -> None:
+def verify_contents(contents: Contents, references: References, report: VerifyReport) -> None:
+    def check(digest: str) -> None:
+        report.file_bytes += contents.check(digest)
+        report.files += 1
+
+    report.problems += references.problems(contents, check)
+
+
+def _verify_segment(path: Path, seen: Position, report: VerifyReport, references: References) -> None:
     size = path.stat().st_size
     report.segments += 1
     end = 0
@@ -55,5 +71,6 @@ def _verify_segment(path: Path, seen: Position, report: VerifyReport) -> None:
             end = end_of(item)
             if seen.add_frame(item.header.writer, item.header.sequence):
                 report.frames += 1
-                report.events += len(item.events())
+                report.events += len(events := item.events())
+                references.note(events)
     report.torn_tails += end < size

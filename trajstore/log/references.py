@@ -1,0 +1,54 @@
+"""The content that events name: saved files and folders, and the code that was kept with components."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+from trajstore.events import ArtifactSaved, ComponentRegistered, Event
+from trajstore.log.contents import ContentError, Contents
+
+_NAMED_USERS = 3
+
+
+class References:
+    def __init__(self) -> None:
+        # For each hash, and whether it is a listing's: what has that content, in the user's words.
+        self._users: dict[tuple[str, bool], dict[str, None]] = {}
+
+    def note(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if type(event) is ArtifactSaved:
+                step = "" if event.step is None else f" at step {event.step}"
+                user = f"{event.name.rstrip('/')!r} of the run {event.run!r}{step}"
+                self._users.setdefault((event.hash, event.name.endswith("/")), {})[user] = None
+            elif type(event) is ComponentRegistered and event.sources:
+                for digest in {source.get("code") for source in json.loads(event.sources)} - {None}:
+                    user = f"the component {event.name!r} ({event.component_id[:12]})"
+                    self._users.setdefault((digest, True), {})[user] = None
+
+    def problems(self, contents: Contents, check: Callable[[str], object]) -> Iterator[str]:
+        """Call `check` once with each hash, also with those in listings, and describe each `ContentError`."""
+        files: dict[str, list[str]] = {}
+        for (digest, is_listing), users in self._users.items():
+            if not is_listing:
+                files.setdefault(digest, []).extend(users)
+                continue
+            try:
+                entries = contents.listing(digest)
+            except ContentError as error:
+                yield f"{error}; it lists the files of {_some(list(users))}"
+                continue
+            for entry in entries:
+                if entry.kept:
+                    files.setdefault(entry.hash, []).append(f"{entry.path!r} in {next(iter(users))}")
+        for digest, names in files.items():
+            try:
+                check(digest)
+            except ContentError as error:
+                yield f"{error}; it holds {_some(names)}"
+
+
+def _some(users: list[str]) -> str:
+    more = len(users) - _NAMED_USERS
+    return ", ".join(users[:_NAMED_USERS]) + (f" and {more:,} more" if more > 0 else "")
