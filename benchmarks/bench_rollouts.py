@@ -22,6 +22,7 @@ from harness import TRAJSTORE, _own_peak_kb, _resident_kb, duration, report
 
 PRODUCERS = 32
 PENDING_BYTES = 500_000_000
+PUBLISHED_WITHIN_S = 15  # The process that makes the first publication after a restart counts too.
 SLIME = """
 import sys, uvicorn
 sys.path.insert(0, sys.argv[2] + "/slime_plugins/rollout_buffer")
@@ -129,7 +130,7 @@ def resume(store: Path, size: int, count: int) -> None:
             if (pending := json.load(reply)["pending"]) != count + 1:
                 raise SystemExit(f"{pending} items are pending, not {count + 1}")
         direct.open(f"http://127.0.0.1:{port}/get_rollout_data", b'{"max_groups": 1}').close()
-        time.sleep(3)  # So that its first publication is counted too.
+        time.sleep(PUBLISHED_WITHIN_S)
         own_after = _own_peak_kb(pid)
     work = f"Resuming `serve` with {size * count / 1e9:.2g} GB pending in items of {size // 1000:,} kB"
     for what, new, old in ("the server", own_after, own_before), ("with its children", max(after), max(before)):

@@ -1,5 +1,6 @@
 """A running server, and what other processes write to its run."""
 
+import json
 import time
 from contextlib import closing
 from pathlib import Path
@@ -8,9 +9,9 @@ import later_safactory
 import pytest
 from serving import item, serving, uids
 
-from trajstore.events import ItemRetracted, Retracted
+from trajstore.events import GroupMoved, ItemRetracted, Retracted
 from trajstore.log.disk import Disk
-from trajstore.record.rollouts.rollout_items import key_of
+from trajstore.record.rollouts.rollout_items import key_of, written
 from trajstore.rollouts import inspection, stored
 
 
@@ -73,6 +74,9 @@ def test_a_restart_takes_the_latest_form_of_each_pending_item(store, monkeypatch
     else:
         monkeypatch.setattr(stored, "BACKLOG_BYTES", 1)
     with serving(store, group_size=3) as client:
+        merged = written(json.dumps(item("served elsewhere", "g")), client.service.buffer.run_id, 1)
+        moved = GroupMoved(time_ns=2, run_id=merged.run_id, batch="b", state="served", keys=merged.key)
+        store._engine.writer.announce([merged, moved])
         recorder.add(chat, 4, "g", uid="c")
         served = client.take()["data"]["data"]
         assert [(one["uid"], one["reward"]) for one in served] == [("b", 2), ("a", 3), ("c", 4)]

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, StorageError, reason
 from trajstore.events import BatchMarked, Event, ItemRetracted, Retracted, RolloutWritten
@@ -26,18 +28,18 @@ _BRIEF_SCAN_S = 0.1  # No pause follows a scan that is shorter than this.
 
 
 class Tail:
-    """Follows the log for what other processes do to a run. The events wait in the lists until they are handled."""
+    """Follows the log for what other processes do to a run. The events wait here until they are handled."""
 
     def __init__(self, engine: Engine, run_id: str) -> None:
         self.requeues: list[BatchMarked] = []
         self.retractions: list[ItemRetracted | Retracted] = []
-        self.items: list[RolloutWritten] = []
+        self.added: dict[str, int] = {}  # By key, the time of each item that was recorded or merged in.
         self.own_writer = b""
         self._run_id = run_id
         self._log = engine.layout.log
         self._reader = LogReader(self._log, engine.projection.position())
         self._reading = asyncio.Lock()
-        self._found: list[Event] = []
+        self._found: list[Event] = []  # Kept apart, because another thread fills it.
 
     async def read(self) -> None:
         """Read to the end of the log. No other task runs between the last look at it and the return."""
@@ -51,14 +53,18 @@ class Tail:
             elif isinstance(event, BatchMarked) and event.mark == "requeued":
                 self.requeues.append(event)
             elif isinstance(event, RolloutWritten) and event.digest is None:  # The server reads its database itself.
-                self.items.append(event)
+                self.added[event.key] = max(event.time_ns, self.added.get(event.key, 0))
 
     def _read(self) -> None:
         try:
             for frame in self._reader.frames():
                 # Only ingests compress their frames. Decoding one would load PyArrow.
                 if frame.header.writer != self.own_writer and not frame.header.flags & ZSTD:
-                    self._found += [event for event in frame.events() if getattr(event, "run_id", "") == self._run_id]
+                    self._found += [
+                        replace(event, item="", readable=None) if isinstance(event, RolloutWritten) else event
+                        for event in frame.events()
+                        if getattr(event, "run_id", None) == self._run_id
+                    ]
         except OSError as error:
             raise StorageError(f"cannot read the log in {self._log}: {reason(error)}") from error
 

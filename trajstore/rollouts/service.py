@@ -11,7 +11,7 @@ from typing import Any
 from trajstore import identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, StorageError, TrajstoreError
-from trajstore.events import BatchMarked, Event, GroupMoved, RolloutWritten
+from trajstore.events import Event, GroupMoved, RolloutWritten
 from trajstore.ingest.formats.safactory import database as safactory
 from trajstore.log import clock
 from trajstore.projection.publisher import Publisher
@@ -89,11 +89,6 @@ class Service:
         given_before, unconfirmed = stored.resume(engine, buffer, self._left)
         if damage := engine.projection.damage():
             self._log(f"warning: the log is damaged, so items may be missing ({damage[0]}); run `trajstore verify`")
-        for batch in unconfirmed:
-            [event] = buffer.mark(batch, "requeued")
-            assert isinstance(event, BatchMarked)
-            self._append([event])
-            buffer.restore(stored.requeued_items(engine, event))
         # Keep the group size that the trainer last asked for, unless the server's setting has changed since its last
         # start.
         size = self.settings.group_size if self.settings.group_size != given_before else None
@@ -101,6 +96,7 @@ class Service:
         events = [
             heartbeat,
             rollout_items.opening(buffer.run_id, self.run, heartbeat.time_ns, heartbeat.writer),
+            *(event for batch in unconfirmed for event in buffer.mark(batch, "requeued")),
             *buffer.start(size, None),
         ]
         self._note_moves(events)
@@ -177,12 +173,20 @@ class Service:
             if size is not None and self.settings.group_size not in (None, size):
                 self._log(f"warning: the trainer asks for groups of {size}, not {self.settings.group_size}")
             await self._store(buffer.start(size, recorded, restart=restart))
-            launched = self._generator is not None and self._generator.launch(body or b"{}")
+            outcome = self._launch(body or b"{}")
         job = "" if buffer.job is None else f" of the job {buffer.job!r:.80}"
-        self._log(f"a trainer started, with groups of {buffer.group_size}{job}{'; launched the generator' * launched}")
+        self._log(f"a trainer started, with groups of {buffer.group_size}{job}{outcome}")
         self._unservable = None  # Each trainer gets its own warning.
         self._check_database()
         return replies.envelope("started", meta={"group_size": buffer.group_size, "pending": self.pending})
+
+    def _launch(self, request: bytes) -> str:
+        """Launch the generator if need be, and return what to say of it in the log."""
+        if self._generator is None:
+            return ""
+        if self._generator.launch(request):
+            return "; launched the generator"
+        return f"; the generator {'is running' if self._generator.is_running() else 'has done this request'} already"
 
     async def stop(self) -> bytes:
         """End the generator, so that the next start launches it again. The buffer stays as it is."""
@@ -308,8 +312,10 @@ class Service:
             self.buffer.restore(items)
             self.buffer.apply(event)
             self._log(f"requeued the batch {event.batch}")
-        added, self._tail.items = self._tail.items, []
-        self._admit(added)
+        if added := dict(self._tail.added):
+            # The tables know whether an item that was merged in has been served elsewhere.
+            self._admit(await asyncio.to_thread(stored.still_pending, self._engine, self.buffer.run_id, added))
+            self._tail.added = {key: time_ns for key, time_ns in self._tail.added.items() if added.get(key) != time_ns}
         if self._database is not None:
             await self._database.poll(self._store_rows)
             self._check_database()

@@ -51,7 +51,10 @@ def last_time_ns(engine: Engine, run_id: str) -> int:
 
 
 def resume(engine: Engine, buffer: Buffer, left: KeyIndex) -> tuple[int | None, list[str]]:
-    """Fill a new buffer. Returns the group size that the last server was given, and the batches to requeue."""
+    """Fill a new buffer. Returns the group size that the last server was given, and the batches to mark as requeued.
+
+    Those are the unacknowledged ones that this server will not repeat. Their items are pending again.
+    """
     run = {"run_id": buffer.run_id}
     [row] = engine.rows(sql("resume"), run)
     buffer.group_size, settings, request, request_ns, buffer.version, buffer.last_acknowledged = row
@@ -63,24 +66,38 @@ def resume(engine: Engine, buffer: Buffer, left: KeyIndex) -> tuple[int | None, 
     for batch, instance in engine.sql(sql("recent_ids"), run | {"most": 2 * LARGEST_BATCH}):
         buffer.recent.add(batch, [instance])
     offered = engine.rows(sql("offered_items"), run)
-    batches = list(dict.fromkeys(batch for batch, _, _, _ in offered))
-    if batches and buffer.settings.ack:
-        last = batches.pop()
-        offered = [row for row in offered if row[0] == last]
-        items = {item.key: item for item in _from_tables(engine, buffer.run_id, {row[2]: row[3] for row in offered})}
-        groups = groupby(offered, key=lambda row: row[1])
-        buffer.unacknowledged = Batch(last, [[items[row[2]] for row in rows] for _, rows in groups])
     wanted = _pending(engine, buffer.run_id, None)
-    buffer.restore(_from_log(engine, buffer.run_id, wanted))
+    wanted.update((key, time_ns) for _, _, key, time_ns in offered)
+    batches = list(dict.fromkeys(batch for batch, _, _, _ in offered))
+    last = batches.pop() if batches and buffer.settings.ack else None
+    offered = [row for row in offered if row[0] == last]
+    keys, awaited = {key for _, _, key, _ in offered}, {}
+
+    def pending(items: Iterator[RolloutWritten]) -> Iterator[RolloutWritten]:
+        for item in items:
+            if item.key in keys:
+                awaited[item.key] = item
+            else:
+                yield item
+
+    buffer.restore(pending(_from_log(engine, buffer.run_id, wanted)))
     # What is left was moved by a compaction meanwhile, or is in a damaged part of the log.
-    buffer.restore(_from_tables(engine, buffer.run_id, wanted))
+    buffer.restore(pending(_from_tables(engine, buffer.run_id, wanted, "pending", "unacknowledged")))
+    if last is not None:
+        groups = groupby(offered, key=lambda row: row[1])
+        buffer.unacknowledged = Batch(last, [[awaited[key] for _, _, key, _ in rows] for _, rows in groups])
     buffer.note_versions_since(request_ns)
     return json.loads(settings or "{}").get("group_size"), batches
 
 
 def requeued_items(engine: Engine, event: BatchMarked) -> list[RolloutWritten]:
     """The items of a requeued batch that have not left the buffer again."""
-    return list(_from_tables(engine, event.run_id, _pending(engine, event.run_id, event.batch)))
+    return still_pending(engine, event.run_id, _pending(engine, event.run_id, event.batch))
+
+
+def still_pending(engine: Engine, run_id: str, wanted: _Wanted) -> list[RolloutWritten]:
+    """Those of these items that are pending, oldest first."""
+    return sorted(_from_tables(engine, run_id, wanted, "pending"), key=lambda item: item.time_ns)
 
 
 def _retractions(engine: Engine, run_id: str) -> Iterator[ItemRetracted | Retracted]:
@@ -115,9 +132,10 @@ def _wanted_in(frame: Frame, run_id: str, wanted: _Wanted) -> Iterator[RolloutWr
             yield replace(event, run_id=run_id)  # So that all items share one copy of the id.
 
 
-def _from_tables(engine: Engine, run_id: str, wanted: _Wanted) -> Iterator[RolloutWritten]:
+def _from_tables(engine: Engine, run_id: str, wanted: _Wanted, *states: str) -> Iterator[RolloutWritten]:
     if wanted:
-        result = engine.sql(sql("written_items"), {"run_id": run_id, "times": json.dumps(list(wanted.values()))})
+        times = json.dumps(list(wanted.values()))
+        result = engine.sql(sql("written_items"), {"run_id": run_id, "times": times, "states": json.dumps(states)})
         for row in result:
             item = RolloutWritten(**dict(zip(result.columns, row, strict=True)))
             if wanted.get(item.key) == item.time_ns:
