@@ -55,6 +55,11 @@ class Buffer:
     def withheld(self) -> int:
         return sum(map(len, self._withheld.values()))
 
+    @property
+    def pending(self) -> int:
+        """How many items are waiting to be served."""
+        return len(self.items) - self.withheld
+
     def apply(self, event: Event) -> None:
         if isinstance(event, RolloutWritten):
             self._add(event)
@@ -233,7 +238,7 @@ class Buffer:
         note = f"; {held} complete groups wait because their ids were served in this rollout" if held else ""
         if withheld := self.withheld:
             note += f"; {withheld} more are retracted{' or of other jobs' * (self.job is not None)}"
-        return f"nothing is ready; {len(self.items) - withheld} items are pending{note}"
+        return f"nothing is ready; {self.pending} items are pending{note}"
 
     def _reply_size(self, max_groups: int | None) -> tuple[int, int | None]:
         settings = self.settings

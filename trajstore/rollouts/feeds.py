@@ -30,11 +30,11 @@ _BRIEF_SCAN_S = 0.1  # No pause follows a scan that is shorter than this.
 class Tail:
     """Follows the log for what other processes do to a run. The events wait here until they are handled."""
 
-    def __init__(self, engine: Engine, run_id: str) -> None:
+    def __init__(self, engine: Engine, run_id: str, own_writer: Callable[[], bytes]) -> None:
         self.requeues: list[BatchMarked] = []
         self.retractions: list[ItemRetracted | Retracted] = []
         self.added: dict[str, int] = {}  # By key, the time of each item that was recorded or merged in.
-        self.own_writer = b""
+        self._own_writer = own_writer
         self._run_id = run_id
         self._log = engine.layout.log
         self._reader = LogReader(self._log, engine.projection.position())
@@ -59,7 +59,7 @@ class Tail:
         try:
             for frame in self._reader.frames():
                 # Only ingests compress their frames. Decoding one would load PyArrow.
-                if frame.header.writer != self.own_writer and not frame.header.flags & ZSTD:
+                if frame.header.writer != self._own_writer() and not frame.header.flags & ZSTD:
                     self._found += [
                         replace(event, item="", readable=None) if isinstance(event, RolloutWritten) else event
                         for event in frame.events()

@@ -26,7 +26,7 @@ def serve(engine: Engine, settings: Settings, log: Callable[[str], None]) -> Non
     with _listen(settings) as listener, service.opened(engine, settings, log) as running:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}{'/<token>' if settings.token else ''}"
-        log(f"serving the run {running.run!r} at {url} with {running.pending:,} items pending")
+        log(f"serving the run {running.run!r} at {url} with {running.buffer.pending:,} items pending")
         try:
             uvloop.run(_run(running, listener))
         finally:
