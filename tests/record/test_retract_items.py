@@ -97,6 +97,13 @@ def test_rollouts_are_retracted_and_restored_by_uid_with_a_history(filled):
     assert column(filled, RETRACTED) == ["grpo/seed0 1"]
 
 
+def test_an_episode_is_retracted_by_its_id(filled):
+    (chosen,) = column(filled, "SELECT episode_id FROM episodes WHERE total_reward = 99")
+    assert say(filled, "ppo", episodes=f"{chosen}\r") == ["retracted 1 episode of ppo"]  # As cut from a CSV file.
+    assert column(filled, "SELECT episode_id FROM episodes WHERE retracted") == [chosen]
+    assert filled.sql("SELECT kind, episode_id, run FROM retractions").fetchall() == [("episode", chosen, "ppo/seed0")]
+
+
 def test_a_query_chooses_rollouts_or_trials(filled):
     assert say(filled, "grpo", query="FROM rollouts WHERE reward = 99; -- é;")[0] == "retracted 2 rollouts of grpo"
     say(filled, "grpo/seed0", query="SELECT uid FROM rollouts WHERE run = 'grpo/seed0' AND 'é;' <> '' AND reward = 5;")

@@ -98,7 +98,8 @@ def given_ids(kind: str, ids: Iterable[object] | None) -> list[Wanted]:
     """A single id is taken as a list of one, so that a string is not taken for its letters."""
     if ids is None:
         return []
-    return [Wanted(kind, _text(one)) for one in ([ids] if isinstance(ids, (str, bytes, Integral)) else ids)]
+    texts = map(_text, [ids] if isinstance(ids, (str, bytes, Integral)) else ids)
+    return [Wanted(kind, text.strip() if kind == "episode" else text) for text in texts]  # A uid may have spaces.
 
 
 def _text(given: object) -> str:

@@ -137,6 +137,7 @@ def rows(report: Record) -> Iterator[Record]:
     yield from map(sweeps.summary, report["runs"] + of_kind(added, "sweep"))
     yield from map(episodes.summary, of_kind(added, "episodes"))
     for buffer in report["buffers"]:
-        yield {name: value for name, value in buffer.items() if not isinstance(value, list)}
+        # The column `retracted` of these rows is a count of trials.
+        yield {name: value for name, value in buffer.items() if not isinstance(value, list) and name != "retracted"}
     for subject in report["runs"] + added:
         yield from curves.rows(subject)
