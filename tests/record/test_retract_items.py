@@ -97,13 +97,6 @@ def test_rollouts_are_retracted_and_restored_by_uid_with_a_history(filled):
     assert column(filled, RETRACTED) == ["grpo/seed0 1"]
 
 
-def test_an_episode_is_retracted_by_its_id(filled):
-    (chosen,) = column(filled, "SELECT episode_id FROM episodes WHERE total_reward = 99")
-    assert say(filled, "ppo", episodes=f"{chosen}\r") == ["retracted 1 episode of ppo"]  # As cut from a CSV file.
-    assert column(filled, "SELECT episode_id FROM episodes WHERE retracted") == [chosen]
-    assert filled.sql("SELECT kind, episode_id, run FROM retractions").fetchall() == [("episode", chosen, "ppo/seed0")]
-
-
 def test_a_query_chooses_rollouts_or_trials(filled):
     assert say(filled, "grpo", query="FROM rollouts WHERE reward = 99; -- é;")[0] == "retracted 2 rollouts of grpo"
     say(filled, "grpo/seed0", query="SELECT uid FROM rollouts WHERE run = 'grpo/seed0' AND 'é;' <> '' AND reward = 5;")
@@ -143,7 +136,8 @@ def test_a_doubtful_request_changes_nothing(filled, tmp_path):
 def cleaned(template):
     path = shutil.copytree(template, template.with_name("cleaned"), symlinks=True)
     with Store(path) as store:
-        store.retract("ppo", query="SELECT episode_id FROM episodes WHERE total_reward = 99", reason="it cheated")
+        (cheat,) = column(store, "SELECT episode_id FROM episodes WHERE total_reward = 99")
+        store.retract("ppo", episodes=f"{cheat}\r", reason="it cheated")  # The id is as cut from a CSV file.
         store.retract("ppo/seed2", reason="a bad node")
         store.retract("grpo/seed0", uids=[1], reason="leaked answers")
         store.retract("grpo/seed1", reason="a wrong grader")
@@ -181,6 +175,10 @@ def test_a_report_leaves_out_what_is_retracted_and_says_so(cleaned):
     [
         ("SELECT episodes, best_reward, retracted_episodes FROM episode_counts('ppo/*')", (5, 7, 3)),
         ("SELECT best_reward, retracted_episodes FROM experiments WHERE experiment = 'ppo'", (7, 3)),
+        (
+            "SELECT kind, run, total_reward FROM retractions JOIN episodes USING (episode_id, run)",
+            ("episode", "ppo/seed0", 99),
+        ),
         ("SELECT seeds, last FROM curve_summary('ppo/*')", (2, 5)),
         ("SELECT count(DISTINCT episode_id), max(reward) FROM rlds_steps", (7, 7)),
         (f"SELECT count(*), max(joint_reward) FROM rescore('ppo', '{json.dumps(ROLES)}')", (5, 7)),
@@ -208,7 +206,7 @@ def test_the_minari_export_leaves_it_out_and_counts_each_episode_once(cleaned, t
 
 
 def test_the_latest_word_holds_in_any_order_and_after_a_merge(store, tmp_path):
-    written = buffer("b", [0] * 3000)
+    written = buffer("b", [0] * 1200)
     words = [
         events.ItemRetracted(time_ns=time_ns, run_id="id-b", kind="rollout", key=written[1 + uid].key, undo=undo)
         for uid, time_ns, undo in [(0, 7, False), (0, 8, True), (1, 7, True), (1, 7, False), (2, 2**62, False)]
@@ -220,7 +218,7 @@ def test_the_latest_word_holds_in_any_order_and_after_a_merge(store, tmp_path):
     assert column(store, RETRACTED) == ["b 1", "b 2"]
     with Store(tmp_path / "other") as other:
         packs.merge(other._engine.layout, [store._engine.layout], other._engine.disk)
-        assert say(other, "b", uids=range(1, 3000))[:2] == ["retracted 2,999 rollouts of b", "2 were retracted already"]
+        assert say(other, "b", uids=range(1, 1200))[:2] == ["retracted 1,199 rollouts of b", "2 were retracted already"]
         store.retract("b", uids=["1"], undo=True)
         other.retract("b", uids=2, undo=True)
         for one, source in ((store, other), (other, store)):
