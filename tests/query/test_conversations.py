@@ -113,3 +113,69 @@ def test_a_stock_shell_gives_the_same_rows(talks, any_duckdb):
     expected = sorted(row for (row,) in talks.sql(query))
     done = subprocess.run([any_duckdb, *PLAIN, "-readonly", talks.path / "store.duckdb", query], capture_output=True)
     assert sorted(done.stdout.decode().splitlines()) == expected, done.stderr
+
+
+def found(store, *arguments):
+    hits = json.loads(command(store, "search", "--format", "json", *arguments)[0])
+    return [(hit["run"] if hit["kind"] == "episode" else hit["uid"], hit["position"]) for hit in hits]
+
+
+@pytest.mark.parametrize(
+    ("phrase", "hits"),
+    [
+        ('GRO\u0308ßE "x"\n请', [("plain", 0)]),
+        ("οδος", [("plain", 1)]),
+        ("%_", [("plain", 0)]),
+        ("[1, 2]", [("parts", 1)]),
+        ('"clé.txt"', [("tools", 1)]),
+        ("ponder", [("parts", 1)]),
+        ("only BIN", [("task", 3)]),
+        ("l..k|aGVsbG8|' OR 1=1", []),
+    ],
+)
+def test_a_phrase_is_literal_text_in_any_case(talks, phrase, hits):
+    assert found(talks, phrase) == hits
+
+
+def test_search_is_narrowed_and_says_what_it_does_not_show(talks):
+    assert found(talks, "first", "--role", "tool") == [("tools", 3)]
+    assert found(talks, "twins", "--tag", "model=small") == [("shared-uid", 0)]
+    assert found(talks, "twins", "--run", "second", "--retracted") == [("shared-uid", 0), ("bad-one", 0)]
+    out, said = command(talks, "search", "twins", "--limit", 1)
+    assert out == "first  shared-uid  0 user: twins\n"
+    assert "showing 1 of 2 matching turns" in said
+    assert "left out 1 matching turn of retracted" in said
+    out, said = command(talks, "search", "poison")
+    assert (out, said.splitlines()[0]) == ("", "no turn matches 'poison'")
+
+
+def test_show_prints_a_conversation_harmlessly(talks):
+    out = command(talks, "show", "pla")[0]
+    assert '[0] user\n    Größe "x"\n    请回答' in out
+    assert "Ja \\x1b[2J\\x07" in out
+    facts = dict(line.split(None, 1) for line in out.partition("\n\n")[0].splitlines())
+    assert (facts["group"], facts["reward"], facts["state"]) == ('"g"', "0.5", "pending")
+    assert '    calls: bash(cmd=cat "clé.txt")' in command(talks, "show", "tools")[0]
+    assert "yes: hacked" in command(talks, "show", "bad")[0]
+    assert json.loads(command(talks, "show", "tools", "--format", "json")[0])["messages"] == CHATS["tools"]
+    ((episode,),) = talks.sql("SELECT episode_id FROM episodes")
+    assert "[2] tool, result of c1\n    bin" in command(talks, "show", episode, "--messages")[0]
+
+
+def test_an_ambiguous_uid_lists_the_choices(talks):
+    assert "is in several runs; choose one with --run" in command(talks, "show", "shared-uid", status=1)[1]
+    assert "\n    second\n" in command(talks, "show", "shared", "--run", "second")[0]
+    assert "starts several uids" in command(talks, "show", "no", status=1)[1]
+
+
+def test_runs_and_show_count_and_list_rollouts(talks):
+    runs = {run["run"]: run for run in json.loads(command(talks, "runs", "--format", "json")[0])}
+    assert [runs["second"][name] for name in ("rollouts", "best_reward")] == [2, 1.0]
+    out = command(talks, "show", "second")[0]
+    assert [line.split() for line in out.splitlines()[-2:]] == [
+        ["shared-uid", "1", "1.0", "pending", "2", "second"],
+        ["bad-one", "1", "2.0", "retracted", "2", "poison"],
+    ]
+    out, said = command(talks, "show", "rollouts", "--limit", 8)
+    assert "showing 8 of 9 rollouts" in said
+    assert "\x1b" not in out

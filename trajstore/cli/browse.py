@@ -38,37 +38,54 @@ def show(
     run: Annotated[
         str,
         typer.Argument(
-            metavar="RUN", help="A run's name, a unique part of it, or its id; an experiment; an episode's id."
+            metavar="RUN",
+            help="A run's name, a unique part of it, or its id; an experiment; an episode's id; a rollout's uid.",
         ),
     ],
     limit: Annotated[
         int | None,
         typer.Option(min=0, help=f"At most this many rows. Default: {SHOWN_ROWS} in a table, else all."),
     ] = None,
+    within: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Take the argument for a uid, and seek it in this run.")
+    ] = None,
+    messages: Annotated[
+        bool, typer.Option("--messages", help="Print an agent's episode as a conversation, with nothing shortened.")
+    ] = False,
     tag: TagOption = None,
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """Show one run with its trials, episodes or curves, one experiment, or one episode as a timeline."""
-    from trajstore.cli import timeline
+    """Show a run with its trials, episodes, rollouts or curves, an experiment, an episode or a conversation."""
+    from trajstore.cli import timeline, transcript
+    from trajstore.query import conversations
     from trajstore.query.database import sql_file
     from trajstore.query.runs import UNTYPED_TRIALS, only_run, select_runs
 
     with opened(context, store) as engine:
+        if messages:
+            return transcript.show_episode(engine, run, limit, form)
+        if rollout := conversations.named_exactly(engine, run, within, tag or ()):
+            return transcript.show_rollout(engine, rollout, limit, form)
+        is_run = False
         try:
             found = select_runs(engine, [run], tag or ())
+            is_run = True
             if len(found) > 1 and {one.experiment for one in found} == {run}:
                 return _show_experiment(engine, found, limit, form)
             key = [only_run(found, run).run_id]
         except NotFoundError:
-            if (episode_id := timeline.find_episode(engine, run)) is None:
-                raise
-            timeline.show_episode(engine, episode_id, limit, form)
-            return
+            if episode_id := timeline.find_episode(engine, run):
+                return timeline.show_episode(engine, episode_id, limit, form)
+            if not is_run and (rollout := conversations.find(engine, run, select_runs(engine, (), tag or ()))):
+                return transcript.show_rollout(engine, rollout, limit, form)
+            raise
         (facts,) = engine.records("SELECT * EXCLUDE (settings, space) FROM runs WHERE run_id = ?", key)
         if facts["kind"] == "episodes":
             timeline.show_run(engine, facts, limit, form)
             return
+        if facts["kind"] == "rollouts":
+            return transcript.show_run(engine, facts, limit, form)
         facts |= {"objectives": worded(facts["objectives"]), "tags": None if facts["tags"] == "{}" else facts["tags"]}
         if facts["kind"] == "curve":
             has_rows = engine.rows("SELECT 1 FROM trials WHERE run_id = ? LIMIT 1", key)

@@ -29,7 +29,7 @@ def runs(
     form: FormatOption = Format.table,
     store: StoreOption = None,
 ) -> None:
-    """List the runs, with their counts of trials or episodes, best rewards and cache scopes."""
+    """List the runs, with their counts of trials, episodes or rollouts, best rewards and cache scopes."""
     from trajstore.query.runs import list_runs, select_runs
 
     with opened(context, store) as engine:
@@ -59,7 +59,7 @@ def _worth_showing(columns: list[str], rows: list[dict[str, Any]]) -> list[str]:
     hidden |= {"run_id"} if len({row["run"] for row in rows}) == len(rows) else set()
     hidden |= {"experiment"} if all(row["experiment"] == row["run"] for row in rows) else set()
     hidden |= {name for name in ("state", "tags", "note") if all(row[name] in (None, "{}") for row in rows)}
-    if rows and all(row["kind"] in ("episodes", "curve") for row in rows):
+    if rows and all(row["kind"] in ("episodes", "curve", "rollouts") for row in rows):
         hidden |= {"trials", "failed", "cached", "scope"}
     return [name for name in columns if name not in hidden]
 

@@ -41,6 +41,9 @@ def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: For
         )
         columns = ["position", "episode_id", "seed", "steps", "total_reward", "joint_reward", "ending"]
         episodes = engine.records(sql_file("episode_list").format("run_id"), [*key, shown])
+        if any(episode["retracted"] for episode in episodes):
+            columns.append("retracted")
+            episodes = [episode | {"retracted": bool(episode["retracted"])} for episode in episodes]
         print()
         print_rows(columns, [[rounded(episode[name]) for name in columns] for episode in episodes], form)
         tell_rest(shown, count, "episode")

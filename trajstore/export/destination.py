@@ -31,6 +31,11 @@ class Destination:
     path: Path | None
     force: bool = False
 
+    def check_file(self) -> None:
+        """Raise now what `file` would raise after a long preparation."""
+        if self.path is not None:
+            self._check(Path(os.path.realpath(self.path)), is_folder=False)
+
     @contextmanager
     def file(self) -> Iterator[BinaryIO]:
         if self.path is None:

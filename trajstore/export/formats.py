@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trajstore.errors import InvalidValueError, NotFoundError
+from trajstore.report.wording import plural
 
 if TYPE_CHECKING:  # Writers import what they need, so that other commands start without DuckDB and Arrow.
     from trajstore.engine import Engine
@@ -26,6 +27,13 @@ class ExportFormat(enum.StrEnum):
     toml = "toml"
     minari = "minari"
     optuna = "optuna"
+    sft = "sft"
+    dpo = "dpo"
+    grpo = "grpo"
+
+    @property
+    def is_for_training(self) -> bool:
+        return self in (ExportFormat.sft, ExportFormat.dpo, ExportFormat.grpo)
 
     @property
     def is_tabular(self) -> bool:
@@ -34,16 +42,26 @@ class ExportFormat(enum.StrEnum):
     @classmethod
     def of(cls, path: Path) -> ExportFormat | None:
         suffix = path.suffix[1:].lower()
-        by_suffix = {form.value: form for form in cls} | {"journal": cls.optuna}
+        by_suffix = {form.value: form for form in cls if not form.is_for_training} | {"journal": cls.optuna}
         return by_suffix.get(f"cloudai-{suffix}" if path.name in _TRAJECTORIES else suffix)
 
 
 _TRAJECTORIES = ("trajectory.csv", "trajectory.jsonl")
+_WIDE_BATCH_ROWS = 256  # A conversation can take megabytes.
+_ADVICE = {
+    "trials": "name their runs, with --format csv, jsonl or parquet",
+    "episodes": "use --query 'from episodes', --query 'from steps' or --format minari",
+    "curves": "use --query 'from curves'",
+    "rollouts": "use --query 'from rollouts', or --format sft, dpo or grpo",
+}
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to export. If `query` is given, its rows are exported instead of the trials of `runs`."""
+    """What to export. If `query` is given, its rows are exported instead of the trials of `runs`.
+
+    For a training set, the query chooses among the rollouts of `runs`.
+    """
 
     engine: Engine
     form: ExportFormat
@@ -52,6 +70,9 @@ class Request:
     query: str | None = None
     typed: bool = False
     patterns: Sequence[str] = ()  # The RUN arguments as the user gave them.
+    min_reward: float | None = None
+    with_ids: bool = False
+    batch_rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,31 +83,47 @@ class Outcome:
 
 
 def export(request: Request) -> Outcome:
-    """Write the export. If the runs have nothing but curves, a tabular format gets those instead of trials."""
-    from trajstore.export.selection import curves_query
+    """Write the export. A tabular format holds the runs' trials or, if they have none, whatever else they have."""
+    from trajstore.export.selection import contents
 
-    curves = [run for run in request.runs if run.kind == "curve"]
-    if curves:
-        with_trials = {run_id for (run_id,) in request.engine.rows("SELECT DISTINCT run_id FROM trials")}
-        curves = [run for run in curves if run.run_id not in with_trials]
-    if curves and len(curves) == len(request.runs) and request.form.is_tabular:
-        return _WRITERS[request.form](replace(request, query=curves_query(curves)))
-    outcome = _WRITERS[request.form](request)
-    if request.form is not ExportFormat.minari and any(run.kind == "episodes" for run in request.runs):
-        outcome.notes.append(
-            "episodes are not trials and were left out; use --query 'from episodes', --query 'from steps' "
-            "or --format minari"
-        )
-    if curves:
-        outcome.notes.append("curves are not trials and were left out; use --query 'from curves'")
-    return outcome
+    form, found = request.form, contents(request.engine, request.runs)
+    if request.query is not None or form is ExportFormat.minari or not found:
+        return _WRITERS[form](request)
+    view = "rollouts" if form.is_for_training else "trials"
+    if view in found:
+        outcome = _WRITERS[form](request)
+        others = (f"{name} are not {view} and were left out; {_ADVICE[name]}" for name in found if name != view)
+        return replace(outcome, notes=[*outcome.notes, *others])
+    if form.is_tabular and len(found) == 1:
+        return _other_rows(request, next(iter(found)))
+    advice = "".join(f"\n  for {name}, {_ADVICE[name]}" for name in found)
+    wanted = "one table holds one kind" if form.is_tabular else f"{form} holds {view}"
+    raise NotFoundError(f"nothing to export: the chosen runs have {' and '.join(found)}, but {wanted}{advice}")
+
+
+def _other_rows(request: Request, view: str) -> Outcome:
+    from trajstore.export.selection import of_runs, rows_query
+
+    request.engine.be_frugal()
+    noun = "point" if view == "curves" else view.removesuffix("s")
+    counts = f"SELECT count(*), count(*) FILTER (retracted) FROM {view} WHERE {of_runs(request.runs)}"
+    count, retracted = request.engine.rows(counts)[0]
+    if count == retracted:
+        why = f"all {view} of the chosen runs are retracted" if count else f"the chosen runs have no {view} yet"
+        raise NotFoundError(f"nothing to export: {why}")
+    batch_rows = _WIDE_BATCH_ROWS if view == "rollouts" else None
+    outcome = _WRITERS[request.form](replace(request, query=rows_query(view, request.runs), batch_rows=batch_rows))
+    notes = [f"left out {plural(retracted, f'retracted {noun}')}"] if retracted else []
+    if view == "episodes":
+        notes.append("each row is an episode; for their steps use --query 'from steps' or --format minari")
+    return Outcome(outcome.count, "row" if view == "curves" else noun, notes)
 
 
 def _selection(request: Request, *, with_structs: bool = False) -> Selection:
-    from trajstore.export.selection import Selection, trials_query
+    from trajstore.export.selection import BATCH_ROWS, Selection, trials_query
 
     if request.query is not None:
-        return Selection(request.engine, request.query)
+        return Selection(request.engine, request.query, request.batch_rows or BATCH_ROWS)
     request.engine.be_frugal()
     return Selection(request.engine, trials_query(request.runs, typed=request.typed, with_structs=with_structs))
 
@@ -177,6 +214,30 @@ def _optuna(request: Request) -> Outcome:
     return Outcome(job.count, "trial", job.notes())
 
 
+def _training_set(request: Request) -> Outcome:
+    from trajstore.export.dataset_files import Dataset, Spool
+    from trajstore.export.samples import Samples
+    from trajstore.export.training_sets import TrainingSet
+
+    request.engine.be_frugal()
+    samples = Samples(request.engine, request.runs, request.query)
+    job = TrainingSet(samples, request.min_reward, with_ids=request.with_ids)
+    rows, noun = {"sft": (job.sft, "conversation"), "dpo": (job.dpo, "pair"), "grpo": (job.grpo, "prompt")}[request.form]
+    path = request.destination.path
+    request.destination.check_file()
+    with Spool() as spool:
+        dataset, notes = Dataset(rows(), spool), job.notes()
+        if not dataset.count:
+            nothing = "the chosen runs have no rollouts" if request.query is None else "the query selected no rows"
+            raise NotFoundError(f"nothing to export, since there are no {noun}s: {'. Also, '.join(notes) or nothing}")
+        with request.destination.file() as file:
+            if path is not None and path.suffix.lower() == ".parquet":
+                notes += dataset.write_parquet(file)
+            else:
+                dataset.write_jsonl(file)
+    return Outcome(dataset.count, noun, notes)
+
+
 _WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
     ExportFormat.parquet: _parquet,
     ExportFormat.csv: _lines,
@@ -186,4 +247,7 @@ _WRITERS: dict[ExportFormat, Callable[[Request], Outcome]] = {
     ExportFormat.toml: _toml,
     ExportFormat.minari: _minari,
     ExportFormat.optuna: _optuna,
+    ExportFormat.sft: _training_set,
+    ExportFormat.dpo: _training_set,
+    ExportFormat.grpo: _training_set,
 }

@@ -25,7 +25,7 @@ _CASTS = {"HUGEINT": "::DECIMAL(38, 0)", "UHUGEINT": "::DECIMAL(38, 0)", "BIGNUM
 
 
 def write_file(selection: Selection, file: BinaryIO) -> int:
-    return _write(_batches(selection), file)
+    return write_batches(_batches(selection), file)
 
 
 def write_partitions(selection: Selection, folder: Path) -> int:
@@ -34,7 +34,7 @@ def write_partitions(selection: Selection, folder: Path) -> int:
     for name, pieces in itertools.groupby(_by_run(_batches(selection)), key=lambda piece: piece[0]):
         (folder / name).mkdir(exist_ok=True)
         with open(folder / name / "part-0.parquet", "xb") as file:
-            count += _write((batch for _, batch in pieces), file)
+            count += write_batches((batch for _, batch in pieces), file)
     return count
 
 
@@ -53,7 +53,7 @@ def _by_run(batches: Iterable[Any]) -> Iterator[tuple[str, Any]]:
             yield f"run_key={run_key(batch['run'][start].as_py(), batch['run_id'][start].as_py())}", batch[start:end]
 
 
-def _write(batches: Iterator[Any], file: BinaryIO) -> int:
+def write_batches(batches: Iterator[Any], file: BinaryIO) -> int:
     first = next(batches)
     try:
         writer = pq.ParquetWriter(file, first.schema, compression="zstd")

@@ -13,6 +13,7 @@ from trajstore.projection.database import among, literal
 from trajstore.query.runs import UNTYPED_TRIALS, Run
 
 BATCH_ROWS = 16_384
+_ORDERS = {"rollouts": "written_at, uid, item", "episodes": "position", "curves": "name, step, time"}
 
 
 def of_runs(runs: Sequence[Run]) -> str:
@@ -28,13 +29,27 @@ def trials_query(runs: Sequence[Run], *, typed: bool, with_structs: bool) -> str
     return f"{trials} WHERE {of_runs(runs)} ORDER BY run, run_id, attempt, position"
 
 
-def curves_query(runs: Sequence[Run]) -> str:
-    return f"FROM curves WHERE {of_runs(runs)} ORDER BY run, run_id, name, step, time"
+def contents(engine: Engine, runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """The runs by the view that has their rows: trials, rollouts, episodes or curves."""
+    views = {"rollouts": "rollouts", "episodes": "episodes", "curve": "curves"}
+    with_trials = []
+    if any(run.kind == "curve" for run in runs):
+        with_trials = engine.rows("SELECT DISTINCT run_id FROM trials")
+    sweeps = {run_id for (run_id,) in with_trials}
+    found: dict[str, list[Run]] = {}
+    for run in runs:
+        found.setdefault("trials" if run.run_id in sweeps else views.get(run.kind, "trials"), []).append(run)
+    return found
+
+
+def rows_query(view: str, runs: Sequence[Run]) -> str:
+    """A query for the runs' rollouts, episodes or curves that are not retracted."""
+    return f"FROM {view} WHERE {of_runs(runs)} AND NOT retracted ORDER BY run, run_id, {_ORDERS[view]}"
 
 
 class Selection:
-    def __init__(self, engine: Engine, query: str) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, query: str, batch_rows: int = BATCH_ROWS) -> None:
+        self._engine, self._batch_rows = engine, batch_rows
         self._query = _one_statement(query)
         empty = engine.sql(f"FROM ({self._query}\n) LIMIT 0")
         self.columns, self.types = empty.columns, empty.types
@@ -44,7 +59,7 @@ class Selection:
 
         Expressions refer to columns as #1, #2 and so on.
         """
-        return self._engine.batches(f"SELECT {', '.join(expressions)} FROM ({self._query}\n)", BATCH_ROWS)
+        return self._engine.batches(f"SELECT {', '.join(expressions)} FROM ({self._query}\n)", self._batch_rows)
 
 
 def _one_statement(query: str) -> str:

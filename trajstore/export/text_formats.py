@@ -21,6 +21,10 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def has_controls(text: str) -> bool:
+    return bool(_ACTIVE.search(text))
+
+
 def strict_json(value: Any) -> str:
     """Non-finite numbers become the strings "NaN", "Infinity" and "-Infinity"."""
     text = json.dumps(_jsonable(value), ensure_ascii=False, allow_nan=False)

@@ -48,6 +48,10 @@ def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
         runs = [run | {"episodes": 0, "steps": 0} | totals.get(run["run_id"], {}) for run in runs]
         columns.insert(columns.index("best_reward"), "episodes")
         columns.insert(columns.index("best_reward"), "steps")
+    if any(run["kind"] == "rollouts" for run in runs):
+        totals = {row.pop("run_id"): row for row in database.records(sql_file("run_rollouts"))}
+        runs = [run | {"rollouts": 0} | totals.get(run["run_id"], {}) for run in runs]
+        columns.insert(columns.index("best_reward"), "rollouts")
     if any(run["state"] == "running" for run in runs):
         states: dict[str, str] = {}
         for run_id, state, pid, process in database.rows(

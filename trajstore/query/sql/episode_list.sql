@@ -5,5 +5,5 @@ SELECT
         WHEN NOT finished THEN 'unfinished' WHEN terminated THEN 'terminated' WHEN truncated THEN 'truncated'
         ELSE 'finished'
     END AS ending,
-    total_reward, joint_reward, metadata, first_observation
+    total_reward, joint_reward, nullif(retracted, false) AS retracted, metadata, first_observation
 FROM episodes WHERE {} = ? ORDER BY position LIMIT ?

@@ -32,8 +32,8 @@ ranked AS (
 answered AS (
     SELECT
         *,
-        first(value) FILTER (NOT is_call AND id IS NOT NULL) OVER (PARTITION BY run_id, uid, key, turn_of_id, id, among_id) AS by_id,
-        first(value) FILTER (NOT is_call AND (id IS NULL OR (turn_of_id IS NULL AND unnamed))) OVER (PARTITION BY run_id, uid, key, last_turn, among_turn) AS by_order
+        min(value) FILTER (NOT is_call AND id IS NOT NULL) OVER (PARTITION BY run_id, uid, key, turn_of_id, id, among_id) AS by_id,
+        min(value) FILTER (NOT is_call AND (id IS NULL OR (turn_of_id IS NULL AND unnamed))) OVER (PARTITION BY run_id, uid, key, last_turn, among_turn) AS by_order
     FROM ranked
 )
 SELECT

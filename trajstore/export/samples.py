@@ -1,0 +1,103 @@
+"""Reading the rollouts for a training set: in a fixed order, a group or a session at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from trajstore import values
+from trajstore.engine import Engine
+from trajstore.errors import QueryError
+from trajstore.export import chats
+from trajstore.export.selection import Selection, of_runs
+from trajstore.projection.database import among
+from trajstore.query.database import sql_file
+from trajstore.query.runs import Run
+from trajstore.report.wording import plural
+
+_BATCH_ROWS = 256
+
+
+class Sample(NamedTuple):
+    """`reward` is finite or None. A step of a session has the session's reward, and `thread` tells sessions apart."""
+
+    run: str
+    uid: str
+    thread: str
+    reward: float | None
+    messages: list[chats.Message]
+    tools: list[Any] | None
+    item: dict[str, Any]
+
+
+class Samples:
+    """The rollouts of `runs`, or those of them that a query selects. `left_out` counts rollouts by their reason."""
+
+    def __init__(self, engine: Engine, runs: Sequence[Run], query: str | None) -> None:
+        self._engine, self._runs = engine, of_runs(runs)
+        self.count = 0
+        self.left_out: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self._chosen = "true" if query is None else self._selected(query)
+
+    def _selected(self, query: str) -> str:
+        """The condition for the query's rollouts. It runs once, so that it may draw a random sample."""
+        selection = Selection(self._engine, query)
+        places = {name.lower(): place for place, name in reversed(list(enumerate(selection.columns, 1)))}
+        if "uid" not in places:
+            raise QueryError("the query must select the column uid, as in 'select uid from rollouts where reward > 0'")
+        columns = [name for name in ("uid", "run_id", "run") if name in places]
+        batches = selection.batches([f"#{places[name]}::VARCHAR AS {name}" for name in columns])
+        wanted = {row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True)}
+        found: dict[tuple[str, ...], str] = {}
+        stored = f"SELECT run_id, {', '.join(columns)} FROM internal.rollout_items WHERE {self._runs} ORDER BY ALL"
+        for row in self._engine.sql(stored):
+            if row[1:] in wanted and found.setdefault(row[1:], row[0]) != row[0]:
+                raise QueryError(f"the uid {row[1]!r} is in several runs; select run_id as well, or name a RUN")
+        if missing := len(wanted) - len(found):
+            self.notes.append(f"the query selected {plural(missing, 'uid')} of no rollout in the chosen runs")
+        return f"run_id || uid IN {among([run_id + row[0] for row, run_id in found.items()])}"
+
+    def by_group(self) -> Iterator[list[Sample]]:
+        return self._units("group")
+
+    def by_session(self) -> Iterator[list[Sample]]:
+        """A rollout that is no step of a session comes alone."""
+        return self._units("thread")
+
+    def _units(self, unit: str) -> Iterator[list[Sample]]:
+        query = sql_file("samples", __file__).format(runs=self._runs, chosen=self._chosen, unit=unit)
+        batches = self._engine.batches(query, _BATCH_ROWS)
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        for _, members in itertools.groupby(rows, key=lambda row: row[0]):
+            if samples := [sample for row in members if (sample := self._sample(row))]:
+                yield samples
+
+    def _sample(self, row: tuple[Any, ...]) -> Sample | None:
+        _, thread, run, uid, reward, left_out, text = row
+        self.count += 1
+        item = {} if left_out else values.from_json(text)
+        if (messages := chats.cleaned(item.get("messages"))) is None:
+            self.left_out[left_out or "without messages that all have a role"] += 1
+            return None
+        reward = reward if reward is not None and math.isfinite(reward) else None
+        return Sample(run, uid, thread, reward, messages, _tools(item), item)
+
+
+def field(item: dict[str, Any], *names: str) -> Any:
+    """The first of these fields that the item has, in `extra_info` or beside it."""
+    places = [place for place in (item, item.get("extra_info")) if type(place) is dict]
+    return next((place[name] for name in names for place in places if place.get(name) is not None), None)
+
+
+def _tools(item: dict[str, Any]) -> list[Any] | None:
+    tools = field(item, "tools")
+    if type(tools) is str:
+        try:
+            tools = values.from_json(tools)
+        except ValueError:
+            return None
+    return tools if type(tools) is list and tools else None
