@@ -11,7 +11,7 @@ from serving import item, serving
 from trajstore import Store
 
 CHATS = {
-    "plain": [user('Größe "x"\n请回答 100%_ a.c'), said("Ja \x1b[2J\x07\nΟΔΟΣ")],
+    "plain": [user('Größe "x"\n请回答 100%_ a.c'), said("Ja \x1b[2J\x07\n ΛΥΣΗΣ")],
     "parts": [
         user([{"type": "text", "text": "look"}, IMAGE, {"type": "input_audio", "input_audio": {}}, "bare", {}]),
         said("[1, 2]") | {"reasoning_content": "pondering"},
@@ -81,7 +81,7 @@ def test_every_turn_is_plain_text(talks):
     assert [turn[1:3] for turn in turns["odd"]] == [
         *[(None, ""), ("5", "7"), ("user", '{"a":"é"}'), ("user", ""), ("assistant", "")]
     ]
-    assert [turn[2] for turn in turns["broken"]] == ["half \\ud83d", "NaN", "I won't"]
+    assert [turn[2] for turn in turns["broken"]] == ["half \ufffd", "NaN", "I won't"]
     assert turns["tools"][1] == (1, "assistant", "", None, 'bash(cmd=cat "clé.txt")\nls({torn)')
     assert turns["blocks"] == [(0, "assistant", "", "hm", "f(x=1)"), (1, "user", "done\n[image]", None, None)]
     assert turns["task"] == [
@@ -124,7 +124,7 @@ def found(store, *arguments):
     ("phrase", "hits"),
     [
         ('GRO\u0308ßE "x"\n请', [("plain", 0)]),
-        ("οδος", [("plain", 1)]),
+        ("λυσης", [("plain", 1)]),
         ("%_", [("plain", 0)]),
         ("[1, 2]", [("parts", 1)]),
         ('"clé.txt"', [("tools", 1)]),

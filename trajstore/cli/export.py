@@ -23,7 +23,9 @@ def export(
     ] = None,
     query: Annotated[
         str | None,
-        typer.Option(metavar="SQL", help="Export this query's rows instead of runs. For a training set it selects uid."),
+        typer.Option(
+            metavar="SQL", help="Export this query's rows instead of runs. For a training set it selects uid."
+        ),
     ] = None,
     form: Annotated[
         ExportFormat | None, typer.Option("--format", help="Default: chosen by the output's suffix; csv for stdout.")
@@ -67,7 +69,8 @@ def export(
         request = formats.Request(engine, form, destination, chosen, query, typed, runs or [], min_reward, with_ids)
         outcome = formats.export(request)
     if not outcome.count and form.is_tabular:
-        tell(f"note: the export is empty: {'the chosen runs have no trials' if query is None else 'the query gave no rows'}")
+        why = "the chosen runs have no trials" if query is None else "the query gave no rows"
+        tell(f"note: the export is empty: {why}")
     for note in outcome.notes:
         tell(f"note: {note}")
     if output is not None:

@@ -83,7 +83,9 @@ class Dataset:
     def write_parquet(self, file: BinaryIO) -> list[str]:
         """Returns notes."""
         parquet.write_batches(self._batches(), file)
-        if any("tool_calls" in shape.parts and shape.ragged and not shape.is_json for shape in self._messages().values()):
+        if any(
+            "tool_calls" in shape.parts and shape.ragged and not shape.is_json for shape in self._messages().values()
+        ):
             return [
                 "in Parquet, turns without tool calls have a null tool_calls. For the few chat templates that take it "
                 "for a call, such as those of Llama 3.1 and gpt-oss, write JSONL"

@@ -222,7 +222,9 @@ def _training_set(request: Request) -> Outcome:
     request.engine.be_frugal()
     samples = Samples(request.engine, request.runs, request.query)
     job = TrainingSet(samples, request.min_reward, with_ids=request.with_ids)
-    rows, noun = {"sft": (job.sft, "conversation"), "dpo": (job.dpo, "pair"), "grpo": (job.grpo, "prompt")}[request.form]
+    rows, noun = {"sft": (job.sft, "conversation"), "dpo": (job.dpo, "pair"), "grpo": (job.grpo, "prompt")}[
+        request.form
+    ]
     path = request.destination.path
     request.destination.check_file()
     with Spool() as spool:
