@@ -35,7 +35,7 @@ def add_groups(store):
     add(using_bash("c2", "same"), 0, 3, uid="same-b")
     for uid, answer, reward in [("blank", " ", 3), ("four", "4", 1), ("lucky", "4", 0), ("five", "5", 0.5)]:
         add([*SHOTS, said(answer)], reward, "shots", uid=uid, extra_info={"label": 4} if uid == "five" else {})
-    store.retract("groups", uids=["poison"])
+    store.retract("groups", uids=["poison"], reason="hacked")
 
 
 def add_sessions(store):
@@ -48,7 +48,7 @@ def add_sessions(store):
             extra = {"session_id": session, "steps": step, "is_session_completed": ends, "weight_version": step}
             add(chat, reward if ends else 7, "g", uid=f"{session}{step}", extra_info=extra)
             chat = [*chat, user("next")]
-    store.retract("sessions", uids=["hacked1"])
+    store.retract("sessions", uids=["hacked1"], reason="hacked")
 
 
 def add_served(store):

@@ -4,11 +4,11 @@ WITH items AS (
     SELECT
         run_id, run, uid, key, instance, reward, weight_version, state, batch, moved_ns, time_ns, completes, step, session,
         internal.is_retracted(run_id, 'rollout', key) AS retracted,
-        json_extract_string(
-            coalesce(readable, item), ['$.extra_info.steps', '$.step', '$.extra_info.epoch', '$.epoch', '$.messages[0].role']
-        ) AS said,
-        -- Without a group, rollouts are compared with those that open with the same words.
-        if(instance IS NULL, hash(json_extract(coalesce(readable, item), '$.messages[' || (said[5] IS NOT DISTINCT FROM 'system')::INTEGER || '].content')), NULL) AS opening
+        json_extract_string(coalesce(readable, item), ['$.extra_info.steps', '$.step', '$.extra_info.epoch', '$.epoch']) AS said,
+        -- Without a group, rollouts are compared with those in which the user opens with the same words.
+        if(instance IS NULL, hash(internal.content_text(list_filter(
+            json_extract(coalesce(readable, item), '$.messages[*]'), lambda message: (message ->> 'role') = 'user'
+        )[1] -> 'content')), NULL) AS opening
     FROM internal.rollout_items
     WHERE {runs}
 ),

@@ -1,4 +1,4 @@
--- What `show` says of a run of rollouts. Retracted ones are in the first two counts only.
+-- The totals of a run of rollouts. Retracted ones are in the first two counts only.
 SELECT
     count(*) AS rollouts,
     nullif(count(*) FILTER (retracted), 0) AS retracted_rollouts,

@@ -1,4 +1,4 @@
--- What `show` says of one rollout.
+-- The facts of one rollout.
 SELECT
     uid, run, run_id, instance::JSON AS instance_id, reward, step, session AS session_id, weight_version, state, i.reason, batch,
     make_timestamp(time_ns // 1000) AS written_at,
