@@ -41,11 +41,13 @@ class Tail:
         self._reading = asyncio.Lock()
         self._found: list[Event] = []  # Kept apart, because another thread fills it.
 
-    async def read(self) -> None:
-        """Read to the end of the log. No other task runs between the last look at it and the return."""
+    async def read(self, *, in_thread: bool) -> None:
+        """Read to the end of the log. Without `in_thread`, no other task runs between that and the return."""
         async with self._reading:
-            await asyncio.to_thread(self._read)
-            self._read()  # Only what was written since the thread ended, which may be long ago on a busy machine.
+            if in_thread:
+                await asyncio.to_thread(self._read)
+            else:
+                self._read()
             found, self._found = self._found, []
         for event in found:
             if isinstance(event, ItemRetracted | Retracted):

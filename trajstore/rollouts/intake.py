@@ -36,9 +36,12 @@ class Intake:
         path = buffer.settings.database
         self._database = feeds.Database(engine, path, buffer.run_id, warn) if path else None
 
-    async def follow_retractions(self) -> None:
-        """On return, the buffer knows every retraction in the log. Calls may overlap with anything."""
-        await self._tail.read()
+    async def follow_retractions(self, *, last_look: bool = False) -> None:
+        """Apply the retractions in the log. Calls may overlap with anything.
+
+        A `last_look` blocks the event loop, so that a reply can follow at once. It is for when little is left to read.
+        """
+        await self._tail.read(in_thread=not last_look)
         if events := self._tail.retractions:
             self._tail.retractions, before = [], self._buffer.pending
             self._buffer.retract(events)

@@ -140,7 +140,7 @@ class Service:
         job = "" if buffer.job is None else f" of the job {buffer.job!r:.80}"
         self._log(f"a trainer started, with groups of {buffer.group_size}{job}{outcome}")
         self._intake.check_database(anew=True)
-        return replies.envelope("started", meta={"group_size": buffer.group_size, "pending": self.buffer.pending})
+        return replies.envelope("started", meta={"group_size": buffer.group_size, "pending": buffer.pending})
 
     def _launch(self, request: bytes) -> str:
         """Launch the generator if need be, and return what to say of it in the log."""
@@ -195,7 +195,7 @@ class Service:
             if await is_gone():
                 return reply
             # This is the last wait before the reply is sent, so a retraction that has returned by then is seen.
-            await self._intake.follow_retractions()
+            await self._intake.follow_retractions(last_look=True)
             delivered = not any(item.key in self.buffer.retracted for item in batch.items)
             return reply if delivered else None
         finally:
