@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from trajstore import values
+from trajstore.components.declaration import Declaration
 from trajstore.errors import InvalidTypeError
 from trajstore.record.episode import Episode
+from trajstore.record.step_values import one_reward
 from trajstore.record.trial_values import label
 from trajstore.store import Store
 
@@ -18,24 +20,27 @@ class EnvRecorder:
     """Starts the episodes of one environment.
 
     The environment's description is long, so only the first episode stores it, as `env`. Every episode stores its hash,
-    as `env_key`.
+    as `env_key`. The first episode also makes the run's declaration.
     """
 
-    def __init__(self, store: Store, run: str, env: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
-        if not isinstance(store, Store):
-            raise InvalidTypeError(f"store must be a trajstore.Store, got {type(store).__name__}")
-        self.store = store
+    def __init__(
+        self, store: Store, run: str, env: Mapping[str, Any], metadata: Mapping[str, Any], declared: Declaration
+    ) -> None:
+        self.store = checked_store(store)
         self._run = label(run, "the run's name")
         self._env: Any = values.plain(env, "env", tags=False)
         key = hashlib.blake2b(values.canonical(self._env), digest_size=8).hexdigest()
         self._metadata = values.plain(metadata, "metadata", tags=False) | {"env_key": key}
+        self._declared = declared._asdict() | {
+            "hyperparameters": values.plain(declared.hyperparameters, "hyperparameters")
+        }
 
     def start(self, observation: Any, info: Any, seed: int | None, **more: Any) -> Episode:
         metadata = self._metadata | {key: value for key, value in more.items() if value is not None}
         if self._env is not None:
             metadata["env"] = self._env
-        episode = self.store.episode(self._run, observation, seed=seed, info=info, metadata=metadata)
-        self._env = None
+        episode = self.store.episode(self._run, observation, seed=seed, info=info, metadata=metadata, **self._declared)
+        self._env, self._declared = None, {}
         return episode
 
 
@@ -49,6 +54,23 @@ class FlushOnClose:
             self._recorder.store.flush()
         finally:
             super().close(**kwargs)  # type: ignore[misc]
+
+
+def checked_store(store: object) -> Store:
+    if not isinstance(store, Store):
+        raise InvalidTypeError(f"store must be a trajstore.Store, got {type(store).__name__}")
+    return store
+
+
+def reward_number(reward: Any) -> float:
+    """An environment's reward as the float of exactly its value."""
+    if type(reward) is float:
+        return reward
+    single = reward if isinstance(reward, float) else one_reward(reward)
+    try:
+        return float(single)
+    except (TypeError, ValueError):
+        raise InvalidTypeError(f"reward must be a number or have the shape (1,), got {type(reward).__name__}") from None
 
 
 def kept(action: Any) -> Any:

@@ -15,8 +15,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
+from trajstore.components.declaration import BackingFiles, Declaration
 from trajstore.errors import InvalidTypeError, InvalidValueError
-from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options
+from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options, reward_number
 from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
@@ -25,7 +26,10 @@ __all__ = ["RecordEpisodes", "RecordVectorEpisodes"]
 
 
 class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Each `reset` starts an episode of the run. `metadata` is kept with each; `infos=False` leaves info out."""
+    """Each `reset` starts an episode of the run. `metadata` is kept with each; `infos=False` leaves info out.
+
+    `agent`, `hyperparameters` and the rest describe the run, as in `Store.episode`.
+    """
 
     def __init__(
         self,
@@ -35,6 +39,11 @@ class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
         *,
         infos: bool = True,
         metadata: Mapping[str, Any] | None = None,
+        agent: object = None,
+        hyperparameters: Mapping[str, Any] | None = None,
+        purpose: str | None = None,
+        parent: str | None = None,
+        backing_files: BackingFiles | None = None,
     ) -> None:
         if isinstance(env, VectorEnv):
             raise InvalidTypeError("this is a vector environment; wrap it in RecordVectorEpisodes")
@@ -44,7 +53,8 @@ class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
         with contextlib.suppress(TypeError, ValueError):  # A spec with a callable in it has no JSON form.
             text = spec.to_json() if spec else None
         named = {"env_id": spec.id} if spec else {}
-        self._recorder = EnvRecorder(store, run, {**description, "spec": text}, {**named, **(metadata or {})})
+        declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
+        self._recorder = EnvRecorder(store, run, {**description, "spec": text}, {**named, **(metadata or {})}, declared)
         self._infos = infos
         self._episode: Episode | None = None
 
@@ -66,7 +76,7 @@ class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
         if episode is not None:
             episode.step(
                 action=taken,
-                reward=float(reward),
+                reward=reward_number(reward),
                 observation=observation,
                 terminated=terminated,
                 truncated=truncated,
@@ -83,7 +93,18 @@ class RecordVectorEpisodes(FlushOnClose, VectorWrapper):  # type: ignore[type-ar
     """Records each sub-environment's episodes separately, in any autoreset mode. Arguments as for `RecordEpisodes`."""
 
     def __init__(
-        self, env: Any, store: Store, run: str, *, infos: bool = True, metadata: Mapping[str, Any] | None = None
+        self,
+        env: Any,
+        store: Store,
+        run: str,
+        *,
+        infos: bool = True,
+        metadata: Mapping[str, Any] | None = None,
+        agent: object = None,
+        hyperparameters: Mapping[str, Any] | None = None,
+        purpose: str | None = None,
+        parent: str | None = None,
+        backing_files: BackingFiles | None = None,
     ) -> None:
         super().__init__(env)
         # Prefer the attribute, because two vector environments of one class may share their metadata dict.
@@ -95,7 +116,8 @@ class RecordVectorEpisodes(FlushOnClose, VectorWrapper):  # type: ignore[type-ar
         description = describe_both(env.single_observation_space, env.single_action_space)
         named = {"env_id": env.spec.id} if env.spec else {}
         common = {**named, "autoreset_mode": self._mode.value, **(metadata or {})}
-        self._recorder = EnvRecorder(store, run, description, common)
+        declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
+        self._recorder = EnvRecorder(store, run, description, common, declared)
         self._infos = infos
         self._episodes: list[Episode | None] = [None] * env.num_envs
         self._ended = np.zeros(env.num_envs, dtype=bool)
@@ -136,7 +158,7 @@ class RecordVectorEpisodes(FlushOnClose, VectorWrapper):  # type: ignore[type-ar
             if not starts_before and (episode := episodes[slot]) is not None:
                 episode.step(
                     action=action,
-                    reward=float(rewards[slot]),
+                    reward=reward_number(rewards[slot]),
                     observation=info["final_obs"][slot] if starts_after else observation,
                     terminated=terminations[slot],
                     truncated=truncations[slot],

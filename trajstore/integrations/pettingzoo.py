@@ -12,8 +12,9 @@ from typing import Any
 from pettingzoo.utils.env import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
+from trajstore.components.declaration import BackingFiles, Declaration
 from trajstore.errors import InvalidTypeError
-from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options
+from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options, reward_number
 from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
@@ -33,6 +34,11 @@ class _Recording(FlushOnClose):
         *,
         infos: bool = True,
         metadata: Mapping[str, Any] | None = None,
+        agent: object = None,
+        hyperparameters: Mapping[str, Any] | None = None,
+        purpose: str | None = None,
+        parent: str | None = None,
+        backing_files: BackingFiles | None = None,
     ) -> None:
         if isinstance(env, self._other_api):
             raise InvalidTypeError(self._refusal)
@@ -43,7 +49,9 @@ class _Recording(FlushOnClose):
         }
         name = getattr(env, "metadata", {}).get("name")
         named = {"env_id": name} if name else {}
-        self._recorder = EnvRecorder(store, run, {"agents": agents}, {**named, **(metadata or {}), "per_agent": True})
+        common = {**named, **(metadata or {}), "per_agent": True}
+        declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
+        self._recorder = EnvRecorder(store, run, {"agents": agents}, common, declared)
         self._infos = infos
         self._episode: Episode | None = None
         self._finished: set[Any] = set()  # Only turn-based environments keep finished agents for another turn.
@@ -87,7 +95,7 @@ class RecordAECEpisodes(_Recording, BaseWrapper[Any, Any, Any]):
                 self._finished.add(agent)
             else:
                 self._finished.discard(agent)
-            reward = float(env.rewards.get(agent, 0))
+            reward = reward_number(env.rewards.get(agent, 0))
             if agent == actor or observes or reward:
                 rows.append(
                     {
@@ -125,7 +133,7 @@ class RecordParallelEpisodes(_Recording, BaseParallelWrapper[Any, Any, Any]):
                 {
                     "agent": str(agent),
                     "action": taken.get(agent),
-                    "reward": float(rewards.get(agent, 0)),
+                    "reward": reward_number(rewards.get(agent, 0)),
                     "observation": observations.get(agent),
                     "terminated": terminations.get(agent, False),
                     "truncated": truncations.get(agent, False),

@@ -16,7 +16,7 @@ from trajstore.errors import InvalidTypeError, InvalidValueError, StorageError, 
 from trajstore.events import EpisodeStarted, Event, RolesDeclared, RunOpened
 from trajstore.record import trial_values
 from trajstore.record.roles import Roles
-from trajstore.record.step_values import snapshot
+from trajstore.record.step_values import one_reward, snapshot
 
 AFTER_THE_END = "the episode is over"
 _announced: weakref.WeakKeyDictionary[Engine, set[tuple[object, ...]]] = weakref.WeakKeyDictionary()
@@ -130,7 +130,8 @@ class Episode:
 
         A call that the agent's role may not make, or one after the end, is recorded as rejected. A `simultaneous`
         call shares the step number of the one before, as agents that move together do. `last` says whether the
-        episode ends here; by default it does if `terminated` or `truncated`.
+        episode ends here; by default it does if `terminated` or `truncated`. The reward may be an array or tensor of
+        shape `(1,)`.
         """
         if self._pid != self._buffer.pid:  # Two processes would give different steps the same position.
             raise TrajstoreError("this episode was started before a fork; start another one in this process")
@@ -140,7 +141,7 @@ class Episode:
         if size > values.MAX_RECORD_BYTES:
             raise InvalidValueError(f"the step is {values.TOO_LARGE}")
         if type(reward) is not float:
-            reward = values.number(reward, "reward")
+            reward = values.number(one_reward(reward), "reward")
         if agent is not None:
             agent = trial_values.label(agent, "agent")
         rejected = self.refusal(agent, action) if self._finished or self._roles else None

@@ -8,10 +8,27 @@ from typing import Any
 import msgspec
 
 from trajstore import values
+from trajstore.errors import InvalidTypeError
 
 _encode = msgspec.msgpack.Encoder().encode
 _NONE, _EMPTY = _encode(None), _encode({})
 _array_headers: dict[tuple[Any, tuple[int, ...]], bytes] = {}
+
+
+def one_reward(reward: Any) -> Any:
+    """The element of a reward that is an array or tensor of shape `()` or `(1,)`. Any other value is returned."""
+    shape = getattr(reward, "shape", None)
+    if shape is None:
+        return reward
+    if tuple(shape) not in ((), (1,)):
+        raise InvalidTypeError(
+            f"reward must be a number or have the shape (1,), got {type(reward).__name__} of shape {tuple(shape)}; "
+            "reduce it to one number, and keep its parts in info"
+        )
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(reward, numpy.ndarray | numpy.generic):
+        return reward.flat[0]  # It stays a NumPy scalar, so that it is stored as that scalar would be.
+    return reward.item() if hasattr(reward, "item") else reward
 
 
 def snapshot(value: Any, path: str) -> bytes:

@@ -13,6 +13,7 @@ from trajstore.errors import InvalidValueError, TrajstoreError
 from trajstore.record import outcome, trial_values
 from trajstore.record.episode import Episode
 from trajstore.record.roles import Roles
+from trajstore.record.step_values import one_reward
 
 _ENTRY_KEYS = {"step", "reward", "raw_reward", "action"}
 
@@ -67,7 +68,7 @@ class Team:
         answer = self._env.step(action)
         try:
             result = outcome.of_step(answer)
-            raw = values.number(result.reward, "reward")
+            raw = values.number(one_reward(result.reward), "reward")
             episode.step(agent=role, action=taken, **result._replace(reward=raw)._asdict())
         except TrajstoreError:
             # The environment took a step that was not recorded, so continuing the episode would hide a gap.
