@@ -6,7 +6,8 @@ The view `rlds_steps` follows the same rules. A rejected call produces no transi
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from trajstore.errors import StorageError
@@ -29,7 +30,7 @@ class Transition:
     own: bool = False
 
 
-def check_whole(episode_id: str, calls: Sequence[Call]) -> None:
+def without_gaps(episode_id: str, calls: Iterable[Call]) -> Iterator[Call]:
     """Raise if a recorded step is missing, because an action after the gap would be paired with a wrong observation."""
     for expected, call in enumerate(calls, -1):
         if call.batch is not None and call.position != expected:
@@ -37,41 +38,45 @@ def check_whole(episode_id: str, calls: Sequence[Call]) -> None:
                 f"episode {episode_id} lacks its step at position {expected}; "
                 "run `trajstore verify`, and leave the episode out of the query to read the others"
             )
+        yield call
 
 
-def shared(calls: Sequence[Call]) -> list[Transition]:
+def shared(calls: Iterator[Call]) -> Iterator[Transition]:
     """The transitions when all agents see one stream of observations.
 
     Calls with the same step number acted on the same observation.
     """
-    result: list[Transition] = []
-    before = latest = None
+    before = latest = step = None
     for call in calls:
         if call.rejected:
             continue
         if call.position >= 0:
-            if not result or call.step != result[-1].call.step:
-                before = latest
+            if call.step != step:
+                before, step = latest, call.step
             reward = math.nan if call.reward is None else call.reward
-            result.append(Transition(call, before, call, reward, call.terminated, call.truncated))
+            yield Transition(call, before, call, reward, call.terminated, call.truncated)
         latest = call
-    return result
 
 
-def per_agent(calls: Sequence[Call]) -> list[Transition]:
+def per_agent(calls: Iterator[Call]) -> Iterator[Transition]:
     """The transitions when each agent has observations of its own.
 
-    A call without an action adds its reward, flags and observation to that agent's last transition.
+    A call without an action adds its reward, flags and observation to that agent's last transition. So a
+    transition is complete only when its agent acts again, and those after it wait for it.
     """
-    result = []
+    first = next(calls, None)
+    waiting: deque[Transition] = deque()
     seen: dict[str | None, Call] = {}
     latest: dict[str | None, Transition] = {}
-    for call in calls[1:]:
+    for call in calls:
         if call.rejected:
             continue
         if call.has_action:
-            latest[call.agent] = Transition(call, seen.get(call.agent, calls[0]), None, 0.0, False, False, own=True)
-            result.append(latest[call.agent])
+            latest[call.agent] = Transition(call, seen.get(call.agent, first), None, 0.0, False, False, own=True)
+            waiting.append(latest[call.agent])
+            while waiting[0] is not latest[waiting[0].call.agent]:
+                if _has_outcome(complete := waiting.popleft()):
+                    yield complete
         if call.has_observation:
             seen[call.agent] = call
         if (transition := latest.get(call.agent)) is not None:
@@ -80,5 +85,9 @@ def per_agent(calls: Sequence[Call]) -> list[Transition]:
             transition.truncated |= call.truncated
             if call.has_observation:
                 transition.after = call
-    # In an unfinished episode, an agent may not have seen the outcome of its last action.
-    return [item for item in result if item.after is not None or item.terminated or item.truncated]
+    yield from filter(_has_outcome, waiting)
+
+
+def _has_outcome(item: Transition) -> bool:
+    """In an unfinished episode, an agent may not have seen the outcome of its last action."""
+    return item.after is not None or item.terminated or item.truncated

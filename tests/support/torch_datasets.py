@@ -1,0 +1,16 @@
+"""The dataset of docs/episodes.md, in a module that a spawned worker can import."""
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from trajstore import Store
+
+
+class Transitions(IterableDataset):
+    def __init__(self, path, query):
+        self.path, self.query, self.epoch = path, query, 0
+
+    def __iter__(self):
+        worker = get_worker_info()
+        shard = (worker.id, worker.num_workers) if worker else None
+        with Store(self.path) as store:
+            yield from store.read_transitions(self.query, batch_size=256, shuffle=True, seed=self.epoch, shard=shard)
