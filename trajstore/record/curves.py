@@ -51,7 +51,7 @@ class Curves:
             elif hasattr(value, "items") and isinstance(value, Mapping) and prefix.count("/") < values.MAX_DEPTH:
                 self._collect(numbers, value, f"{prefix}{name}/")
             elif value is not None:
-                numbers[prefix + name] = _number(value, prefix + name)
+                numbers[prefix + name] = one_number(value, prefix + name)
 
     def _next_step(self, run_id: str) -> int:
         if run_id not in self._next_steps:
@@ -60,7 +60,7 @@ class Curves:
         return self._next_steps[run_id]
 
 
-def _number(value: Any, name: str) -> float:
+def one_number(value: Any, name: str) -> float:
     """Convert a value to a float. NumPy, torch and JAX scalars, and their arrays of one element, all have `item`."""
     try:
         scalar = value.item() if hasattr(value, "item") else value
