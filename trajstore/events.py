@@ -67,6 +67,7 @@ class Trait(StrEnum):
     OVER_TIME = "over-time"  # The rows are stages of one training, not independent trials.
     ONE_TRIAL = "one-trial"  # The run is one trial of its experiment, and its last row is that trial's result.
     PREFERRED = "preferred"  # If a run has several files, this one counts.
+    ROLLOUTS = "rollouts"  # Each good line is also a `RolloutWritten`, which has its values.
     SUPPLEMENT = "supplement"  # The file adds to another one, and is no run without it.
 
 
@@ -508,6 +509,7 @@ class RolloutWritten(_Event, tag="rollout_written", frozen=True, kw_only=True):
 
     `item` is its JSON as written, and `readable` stands in where DuckDB could not parse that. `instance` is the JSON
     of its group's id. A row of the database `source` hashes to `digest`, and has a `problem` if it is no item.
+    An item of the dump `source` has no digest, and is never `trainable`, which means that a server may serve it.
     """
 
     table = "rollout_writes"

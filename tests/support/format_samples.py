@@ -18,6 +18,7 @@ from tracker_files import event_file, run_meta, scalar, trainer_state, workbook
 TRIALS = "SELECT reward FROM trials JOIN runs USING (run_id) WHERE source = $path"
 STEPS = "SELECT reward FROM steps WHERE run_id IN (SELECT run_id FROM runs WHERE source = $path)"
 
+ROLLOUTS = "SELECT reward FROM rollouts WHERE source = $path"
 POINTS = "SELECT value FROM curves JOIN runs USING (run_id) WHERE source = $path"
 
 
@@ -89,6 +90,26 @@ def _manifest(numbers, name):
     return "".join(f"[{name}{n}]\nclass_name = Part\nfile_path = part.py\n" for n in numbers)
 
 
+def _verl(numbers, name):
+    rows = ({"input": name, "output": "a", "gts": "a", "score": n, "step": 1} for n in numbers)
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def _trl(numbers, name):
+    file = io.BytesIO()
+    rows = [{"step": 1, "prompt": name, "completion": "a", "right": float(n), "advantage": n - 2.5} for n in numbers]
+    pq.write_table(pa.Table.from_pylist(rows), file)
+    return file.getvalue()
+
+
+def _chats(more):
+    def content(numbers, name):
+        chat = [{"role": "user", "content": name}, {"role": "assistant", "content": "a"}]
+        return "".join(json.dumps({"messages": chat, "reward": n} | more(n)) + "\n" for n in numbers)
+
+    return content
+
+
 def _call(n):
     return call(n, n, credited=n)
 
@@ -152,6 +173,10 @@ SAMPLES = [
         _safactory,
         "SELECT reward FROM internal.rollout_items WHERE source = $path",
     ),
+    Sample("verl", "1.jsonl", _verl, ROLLOUTS),
+    Sample("trl", "completions_00001.parquet", _trl, ROLLOUTS),
+    Sample("chat", "chats.jsonl", _chats(lambda n: {}), ROLLOUTS),
+    Sample("chat", "items.jsonl", _chats(lambda n: {"uid": n, "instance_id": 1, "extra_info": {}}), ROLLOUTS),
     Sample(
         "manifest",
         "components.ini",

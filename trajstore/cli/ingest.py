@@ -201,7 +201,8 @@ def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> N
     parts = [
         plural(summary.files, "file")
         + (f" ({summary.unchanged_files:,} unchanged)" if summary.unchanged_files else ""),
-        plural(summary.new_rows, "new row"),
+        plural(summary.new_rows, "new row")
+        + (f" ({plural(summary.new_rollouts, 'rollout')})" if summary.new_rollouts else ""),
         *([plural(summary.corrected_rows, "row") + " corrected"] if summary.corrected_rows else []),
         plural(summary.bad_lines, "rejected line"),
         *([plural(summary.new_components, "new component")] if summary.manifests else []),
@@ -211,6 +212,8 @@ def _print_summary(summary: IngestSummary, seconds: float, store_flag: str) -> N
     ]
     print(f"{', '.join(parts)} in {seconds:.1f} s")
     first = "sql 'select run, steps, joint_reward from episodes'" if summary.new_steps else "report"
+    if summary.new_rollouts:
+        first = "sql 'select run, step, count(*), avg(reward) from rollouts group by all order by all'"
     hints = ["runs", first, "shell"] if summary.new_rows else []
     hints += ["sql 'from bad_lines'"] if summary.bad_lines else []
     if hints:

@@ -18,7 +18,16 @@ import msgspec
 from trajstore import credentials, identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, reason
-from trajstore.events import Event, FileChecked, LinesRead, Retracted, RunConfigured, SourceDescribed
+from trajstore.events import (
+    Event,
+    FileChecked,
+    LinesRead,
+    Retracted,
+    RolloutWritten,
+    RunConfigured,
+    SourceDescribed,
+    Trait,
+)
 from trajstore.ingest.batches import Batches
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.complete import completions
@@ -26,8 +35,10 @@ from trajstore.ingest.formats.cloudai.config import Config
 from trajstore.ingest.formats.cloudai.configure import configure
 from trajstore.ingest.formats.protocol import File, Parser, Run, Sidecars
 from trajstore.ingest.formats.teams.roles import assign, misfits
-from trajstore.ingest.options import Options
+from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id
+from trajstore.ingest.resume.copies import Originals
+from trajstore.ingest.resume.rollouts import RolloutReading, Tally
 from trajstore.ingest.resume.stored import Ledger
 from trajstore.ingest.resume.versions import ParseAhead, Reading
 from trajstore.ingest.sources import Source
@@ -41,6 +52,8 @@ from trajstore.values import JsonWriter
 
 EMPTY_FILE = "the file is empty, or ends within its header"
 _ATTEMPTS = 3
+_TALLIES = 16
+_UNFLUSHED_BYTES = 8 << 20
 _DELETED = "it was deleted in the tool that wrote it"
 
 
@@ -59,6 +72,8 @@ class Loader:
         self._only_new = only_new
         publisher = Publisher(engine.layout.root, lambda: engine.projection) if publish else None
         self._batches = Batches(engine.writer, publisher)
+        self._tallies: dict[int, Tally] = {}
+        self._rollout_bytes = 0
         # These belong to the call of `load` that is running.
         self._summary = IngestSummary()
         self._progress: Callable[[int], None] | None = None
@@ -144,6 +159,10 @@ class Loader:
             known = (self._ledger.settings.get((key, "read_options")) for key in (_options_id(source), source.run_id))
             stored = Options.from_json(next(filter(None, known), None))
             source = source._replace(options=source.options.over(stored))
+        manner = self._ledger.manners.get(source.id)
+        if source.options.reward and manner and Trait.ROLLOUTS in (manner.traits or ""):
+            self._summary.warnings.append(Notice(path, "it is stored as rollouts, so --reward does not apply to it"))
+            source = source._replace(options=NO_OPTIONS)
         seen = repr(
             (sorted(files.items()), [source.encoding] if source.encoding else [], source.options, Parser.reading)
         )
@@ -197,9 +216,28 @@ class Loader:
         self._ledger.include(run.source.id for run in runs)
         for run in runs:
             self._follow_deletion(run)
+        copies = len(self._summary._copies)
         kept = (run for run in runs if not run.parser.is_deleted)
-        readings = [self._read(self._with_options(file.source, run), sidecars) for run in kept]
-        return bool(runs) and not any(reading.held_tail for reading in readings)
+        readings = [self._read(self._with_options(file.source, self._placed(run)), sidecars) for run in kept]
+        # A copy is looked at every time, because its later files may show that it is another training after all.
+        is_copy = len(self._summary._copies) > copies
+        return bool(runs) and not is_copy and not any(reading.held_tail for reading in readings)
+
+    def _placed(self, run: Run) -> Run:
+        """A dump that was moved or copied goes to the run that has its rollouts."""
+        if run.parser.kind != "rollouts":
+            return run
+        placed = self._originals.as_original(run, self._ledger)
+        placed.parser.setting = placed.source.run_id  # Dumps of one name are not one experiment.
+        if placed is not run:
+            self._summary._copies.append((run.source.path, placed.source.id))
+            message = f"taken for a copy of the stored run {placed.source.run}, to which only new rollouts are added"
+            self._summary.warnings.append(Notice(printable(run.source.path), message))
+        return placed
+
+    @cached_property
+    def _originals(self) -> Originals:
+        return Originals(self._query if self._engine.layout.has_events() else None)
 
     def _follow_deletion(self, run: Run) -> None:
         source, parser = run
@@ -248,6 +286,11 @@ class Loader:
         if sidecars:  # The file is read once more for them, to see whether it has changed meanwhile.
             source = source._replace(text=None)
         reading = Reading(source, parser, self._ledger, self._emit, bool(sidecars), self._hold_tail)
+        if parser.kind == "rollouts":
+            tally = self._tallies.pop(source.id, None) or Tally()
+            reading = RolloutReading(
+                source, parser, self._ledger, emit=self._emit, hold_tail=self._hold_tail, tally=tally
+            )
         try:
             reading.run(self._parse_ahead if parser.kind == "trials" else None)
         finally:
@@ -255,6 +298,10 @@ class Loader:
             summary.corrected_rows += reading.corrected_rows
             summary.new_steps += reading.new_rows if parser.kind in ("steps", "episodes") else 0
             summary.warnings += [Notice(printable(source.path), message) for message in reading.warnings]
+        if isinstance(reading, RolloutReading):
+            summary.new_rollouts += reading.new_rows
+            if self._hold_tail:  # Only a watcher comes back to a file.
+                self._tallies = dict(list(self._tallies.items())[-_TALLIES:]) | {source.id: reading.tally}
         for event in sidecars.events(reading, is_new=is_new) if sidecars else ():
             self._emit(event)
         return reading
@@ -263,8 +310,14 @@ class Loader:
         self._batches.add(event)
         if isinstance(event, LinesRead):
             self._summary.add_bad_lines(rejections(event.path, event.lines, event.rows))
+            if event.kind == "rollouts":
+                self._originals.note(event)
             if self._progress:
                 self._progress(event.cursor.size)
+        elif isinstance(event, RolloutWritten):
+            self._rollout_bytes += len(event.item)
+            if self._rollout_bytes > _UNFLUSHED_BYTES:
+                self.flush()
         elif isinstance(event, SourceDescribed) and event.bad_lines:
             self._summary._bad_sidecars += 1
 
@@ -290,6 +343,7 @@ class Loader:
 
     def flush(self) -> None:
         """Put everything loaded so far on disk."""
+        self._rollout_bytes = 0
         self._batches.flush()
 
     def close(self) -> None:

@@ -56,9 +56,11 @@ class IngestSummary:
     failed: list[str] = field(default_factory=list)
     corrected_rows: int = 0  # Stored rows that an earlier version had read differently.
     not_loaded: list[Notice] = field(default_factory=list)  # Files in folders that look like results, with the cure.
+    new_rollouts: int = 0  # Those of the new rows that are rollouts.
     # For the ingest itself: how many runs have bad lines in their sidecars, and the files that importers loaded.
     _bad_sidecars: int = field(default=0, repr=False)
     _imported: list[tuple[Importer, Path]] = field(default_factory=list, repr=False)
+    _copies: list[tuple[Path, int]] = field(default_factory=list, repr=False)  # Each with its original's source.
     _plug_in_failures: list[Notice] = field(default_factory=list, repr=False)  # They are among the warnings too.
 
     def add_bad_lines(self, notices: Sequence[Notice]) -> None:
@@ -95,7 +97,7 @@ def rejections(path: str, numbers: Sequence[int], rows: Rows) -> list[Notice]:
 
 def count_stored_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary) -> None:
     """Count them in the store, so that an ingest of unchanged files ends as the first one did."""
-    ids = " ".join(map(str, {source for stored in _stored(engine, found).values() for source in stored}))
+    ids = " ".join(map(str, {source for stored in _stored(engine, found, summary).values() for source in stored}))
     rows = engine.rows(_REJECTIONS, [ids, BAD_LINES_SHOWN]) if ids else []
     summary.bad_lines = rows[0][3] if rows else 0
     summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
@@ -108,20 +110,21 @@ def unreadable(engine: Engine, named: list[Source], summary: IngestSummary) -> l
     imported, unread = {path for _, path in summary._imported}, {notice.path for notice in summary.problems}
     return [
         file
-        for file, stored in _stored(engine, named).items()
+        for file, stored in _stored(engine, named, summary).items()
         if printable(file.path) in unread or not (any(stored.values()) or file.path in imported)
     ]
 
 
-def _stored(engine: Engine, files: list[Source]) -> dict[Source, dict[int, bool]]:
+def _stored(engine: Engine, files: list[Source], summary: IngestSummary) -> dict[Source, dict[int, bool]]:
     """For each file, its sources in the store, and whether each has a row or is a header alone, which is no failure.
 
     A file is one source, wherever it was copied, unless it holds several runs, as an Optuna journal does.
     """
     stored: dict[Source, dict[int, bool]] = {file: {} for file in files}
     owners: dict[int | str, list[Source]] = defaultdict(list)
+    originals = dict(summary._copies)
     for file in files:
-        owners[file.id].append(file)
+        owners[originals.get(file.path, file.id)].append(file)
         owners[printable(file.path)].append(file)
     for source, path, is_readable in engine.rows(_SOURCES, []) if files else ():
         for file in owners.get(source) or owners.get(path, []):

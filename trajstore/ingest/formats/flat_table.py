@@ -33,7 +33,7 @@ class FlatTable(Format):
     def runs(self, file: File) -> list[Run]:
         if kind := kinds.binary(file.path):
             raise InvalidValueError(kind)
-        if runs := _runs(file):
+        if runs := table_runs(file):
             return runs
         raise InvalidValueError(_refusal(file))
 
@@ -42,7 +42,7 @@ class FlatTable(Format):
         if not file.options.reward or kinds.binary(file.path) or _is_settings(file):
             return False
         try:
-            if not any(map(_has_trial, _runs(file))):
+            if not any(map(_has_trial, table_runs(file))):
                 return False
         except MissingColumnError:
             pass  # It has the reward, so loading it will say which other column it lacks.
@@ -70,7 +70,7 @@ def _has_trial(run: Run) -> bool:
     return len(run.parser.parse(lines).bad) < len(lines)
 
 
-def _runs(file: File) -> list[Run]:
+def table_runs(file: File) -> list[Run]:
     if not file.options.reward:
         return []
     if document := json_tables.read(file, file.options.reward):

@@ -29,7 +29,7 @@ class Parser:
     """Turns the lines of one run into rows. A subclass sets `format` and implements `parse`."""
 
     format: str  # The name that the view `sources` shows.
-    kind = "trials"  # Or "steps", "episodes" or "curves". It decides which views show the rows.
+    kind = "trials"  # Or "steps", "episodes", "curves" or "rollouts". It decides which views show the rows.
     traits: tuple[Trait, ...] = ()
     header = b""  # Whatever gives the lines their meaning. Equal lines under different headers are different rows.
     note: str | None = None  # A warning for the user, such as an assumption that was made.

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from trajstore.events import Cursor, LinesRead, RowAnnotated, SourceDescribed
+from trajstore.ingest.sources import Source
+from trajstore.text.lines import printable
 
 Query = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 _E = TypeVar("_E", RowAnnotated, SourceDescribed)
@@ -44,6 +46,10 @@ _EXTENTS = """
     ) GROUP BY source
 """
 _DESCRIPTIONS = f"SELECT source, {', '.join(SourceDescribed.__struct_fields__)} FROM internal.latest_descriptions"
+_ROLLOUTS = """
+    SELECT key, md5(item), time_ns FROM internal.rollout_items
+    WHERE run_id = ? AND (source = ? OR source IN (SELECT path FROM internal.reads WHERE reads.source = ?))
+"""
 Result = tuple[bytes, str, bytes]  # The action's digest, the reward's repr and the observation's JSON.
 
 
@@ -201,6 +207,11 @@ class Ledger:
         """Whether a stored line in that place has this step and action, and this reward but for rounding."""
         stored = [row[4] for row in self._between(_RESULTS, source, ordinal, 1) if row[2:4] == (step, action)]
         return any(isclose(other or 0.0, reward or 0.0, rel_tol=1e-8) for other in stored)
+
+    def rollouts(self, source: Source) -> dict[str, tuple[str, int]]:
+        """The hash and the time of each rollout that the file has given, by key."""
+        rows = self._query(_ROLLOUTS, [source.run_id, printable(source.path), source.id])
+        return {key: (digest, time_ns) for key, digest, time_ns in rows}
 
     def annotations(self, source: int) -> list[AnnotatedRow]:
         """Those of the lines that have not been superseded."""

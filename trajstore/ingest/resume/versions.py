@@ -78,6 +78,7 @@ class Reading:
         self._manner = manner = _manner_of(self.parser, known)
         self._is_checked = known is None or known.reading >= manner.reading
         start = fitting_cursor(self.source, list(cursors)) if self._is_checked else None
+        start = start and self._resume_at(start)
         if start is not None:
             self.version, self._position = cursors[start], start.position
         reader = BlockReader(self.source, self.parser, start)
@@ -98,6 +99,14 @@ class Reading:
             self._is_checked = True
             self._emit(Block([], [], [], reader.ordinal, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
 
+    def _resume_at(self, cursor: Cursor) -> Cursor | None:
+        """Where to begin, given a cursor that fits the file. None is the file's start."""
+        return cursor
+
+    def _parse(self, block: Block, start: int, end: int) -> Rows:
+        """It is called once for each line that is read, in order, whether the line is stored or not."""
+        return parse_block(self.parser, block, start, end)
+
     def _is_whole(self, block: Block) -> bool:
         return not parse_block(self.parser, block).bad and self.parser.is_whole(block.lines[0])
 
@@ -113,7 +122,7 @@ class Reading:
             end = start + count
             self.version = version
             self.passed.add(version)
-            rows = parse_block(self.parser, block, start, end)
+            rows = self._parse(block, start, end)
             good = count - len(rows.bad)
             if is_new and version.generation > newest and Trait.JOBS in self.parser.traits:
                 newest = version.generation

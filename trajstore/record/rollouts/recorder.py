@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from trajstore import identity, values
 from trajstore.engine import Engine
@@ -49,7 +48,7 @@ class Rollouts:
         if weight_version is not None:
             extra["weight_version"] = _count(weight_version, "weight_version")
         item = {
-            "uid": str(uuid.uuid4()) if uid is None else _scalar(uid, "uid"),
+            "uid": str(uuid.uuid4()) if uid is None else rollout_items.identifier(_scalar(uid, "uid"), "uid"),
             "instance_id": None if group is None else rollout_items.identifier(_scalar(group, "group"), "group"),
             "messages": rollout_items.checked_chat(_plain(messages, "messages")),
             "reward": _reward(reward),
@@ -57,12 +56,13 @@ class Rollouts:
         }
         if step is not None:
             item["step"] = _count(step, "step")
-        text = values.to_json(item)
-        if len(text.encode()) > values.MAX_RECORD_BYTES:
-            raise InvalidValueError(f"the rollout is {values.TOO_LARGE}")
+        if group is not None and reward is not None:
+            rollout_items.check_timestamp(item)
         self._last_ns = clock.after(self._last_ns)
-        event = rollout_items.written(text, self._run_id, self._last_ns, partial=True)
-        self._append(replace(event, step=item.get("step", event.step)))
+        event = rollout_items.described(item, None, self._run_id, self._last_ns)
+        if len(event.item.encode()) > values.MAX_RECORD_BYTES:
+            raise InvalidValueError(f"the rollout is {values.TOO_LARGE}")
+        self._append(event)
         return event.uid
 
     def _append(self, event: Event) -> None:

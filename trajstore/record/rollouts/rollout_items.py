@@ -7,6 +7,7 @@ from hashlib import blake2b
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
@@ -32,41 +33,61 @@ def parse(text: str) -> tuple[Any, bool]:
     return value, strict
 
 
-def written(text: str, run_id: str, time_ns: int, *, partial: bool = False) -> RolloutWritten:
-    """The event for an item, or an `InvalidValueError` that names what is wrong with it.
-
-    With `partial`, the reward and the group may be null. Such an item is never served.
-    """
+def written(text: str, run_id: str, time_ns: int) -> RolloutWritten:
+    """The event for an item, or an `InvalidValueError` that names what is wrong with it."""
     item, strict = parse(text)
     if type(item) is not dict:
         raise InvalidValueError("an item must be a JSON object")
     if missing := [name for name in _REQUIRED if name not in item]:
         raise InvalidValueError(f"the item lacks {', '.join(missing)}")
-    uid, messages, extra = identifier(item["uid"], "uid"), item["messages"], item["extra_info"]
+    identifier(item["uid"], "uid")
+    messages, extra = item["messages"], item["extra_info"]
     if type(messages) is not list or not all(type(message) is dict for message in messages):
         raise InvalidValueError("messages must be a list of objects")
     if type(extra) is not dict:
         raise InvalidValueError("extra_info must be an object")
-    stamped = item if "timestamp" in item else extra
-    if "timestamp" in stamped:
-        _number(stamped["timestamp"], "timestamp")  # slime sorts by it, and a failure there ends training.
+    check_timestamp(item)
+    identifier(item["instance_id"], "instance_id")
+    reward = _number(item["reward"], "reward")
+    return _event(item, reward, text, None if strict else values.to_json(item), run_id, time_ns)
+
+
+def described(item: dict[str, Any], text: str | None, run_id: str, time_ns: int) -> RolloutWritten:
+    """The event for an item that was built or checked here. `text` is its strict JSON, if it was read as such.
+
+    The reward and the group may be None, and then it is never served.
+    """
+    event = _event(item, item["reward"], text or values.to_json(item), None, run_id, time_ns)
+    return event if item.get("step") is None else replace(event, step=item["step"])
+
+
+def _event(
+    item: dict[str, Any], reward: float | None, text: str, readable: str | None, run_id: str, time_ns: int
+) -> RolloutWritten:
+    uid, group, extra = item["uid"], item["instance_id"], item["extra_info"]
     version, session = extra.get("weight_version", item.get("weight_version")), extra.get("session_id")
-    group, reward = item["instance_id"], item["reward"]
     return RolloutWritten(
         time_ns=time_ns,
         run_id=run_id,
         key=key_of(uid),
         uid=values.storable(str(uid)),
-        instance=None if partial and group is None else _instance(identifier(group, "instance_id")),
-        reward=None if partial and reward is None else _number(reward, "reward"),
+        instance=None if group is None else _instance(group),
+        reward=reward,
         trainable=group is not None and reward is not None,
         weight_version=whole_number(version),
         session=values.storable(str(session)) if type(session) in (str, int) and session != "" else None,
         step=whole_number(extra.get("steps")),
         completes=extra.get("is_session_completed") in (True, "true", "True", "1"),
         item=text,
-        readable=None if strict else values.to_json(item),
+        readable=readable,
     )
+
+
+def check_timestamp(item: dict[str, Any]) -> None:
+    """slime sorts by it, and a failure there ends training."""
+    stamped = item if "timestamp" in item else item["extra_info"]
+    if "timestamp" in stamped:
+        _number(stamped["timestamp"], "timestamp")
 
 
 def checked_chat(messages: Any) -> list[dict[str, Any]]:

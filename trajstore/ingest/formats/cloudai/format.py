@@ -9,6 +9,7 @@ from trajstore.ingest import sources
 from trajstore.ingest.formats import flat_table
 from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.cloudai.annotate import FolderSidecars
+from trajstore.ingest.formats.dumps.chats import Chats
 from trajstore.ingest.formats.protocol import File, Format, OnError, Parser, Run
 from trajstore.ingest.formats.teams import step_log
 from trajstore.text import lines as text
@@ -43,6 +44,8 @@ class Trajectory(Format):
         if parser := trajectory_csv.recognise(file.head):
             return file.run(parser)
         if runs := step_log.StepLog().runs(file):
+            return runs
+        if not trajectory_jsonl.recognise(file.head) and (runs := Chats().runs(file)):
             return runs
         # If nothing in the head of a trajectory.jsonl is readable, each line still gets its own error.
         if file.path.name == "trajectory.jsonl" or trajectory_jsonl.recognise(file.head):

@@ -21,25 +21,25 @@ _BATCH_ROWS = 1024
 
 def head(path: Path) -> list[bytes]:
     """One line that has every column, and then the first rows."""
-    with _opened(path) as (_, names), closing(read(path)) as pieces:
+    with opened(path) as (_, names), closing(read(path)) as pieces:
         return [values.JsonWriter().write(dict.fromkeys(names)), *head_of(pieces)[: HEAD_LINES - 1]]
 
 
 def read(path: Path) -> Generator[bytes]:
     write = values.JsonWriter().write
-    with _opened(path) as (file, names):
+    with opened(path) as (file, names):
         for group in range(file.num_row_groups):
             about = file.metadata.row_group(group)
             size = max(1, min(_BATCH_ROWS, _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1)))
             for batch in file.iter_batches(size, row_groups=[group], use_threads=False):
                 columns = [_column(batch.column(name)) for name in names]
                 rows = (zip(names, cells, strict=True) for cells in zip(*columns, strict=True))
-                filled = ({name: _plain(cell) for name, cell in row if cell is not None} for row in rows)
+                filled = ({name: plain(cell) for name, cell in row if cell is not None} for row in rows)
                 yield b"".join(write(row) + b"\n" for row in filled)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, list[str]]]:
+def opened(path: Path) -> Iterator[tuple[Any, list[str]]]:
     with path.open("rb") as stream:
         try:
             file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
@@ -73,13 +73,13 @@ def _retyped(kind: Any, single: Any) -> Any:
     return single if kind == pa.float32() else kind
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, dict):
-        return {name: _plain(member) for name, member in value.items()}
+        return {name: plain(member) for name, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(member) for member in value]
+        return [plain(member) for member in value]
     if isinstance(value, Decimal):  # Without decimal places, it is how databases write large integers.
         return int(value) if value.as_tuple().exponent == 0 else float(value)
     return str(value)  # A time, or bytes.

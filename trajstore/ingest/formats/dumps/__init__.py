@@ -1,0 +1,1 @@
+"""The rollouts that trainers write to files, and files of conversations."""
