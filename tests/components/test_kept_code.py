@@ -49,13 +49,14 @@ def project(name, version):
 def test_versions_run_side_by_side_also_where_their_files_are_gone(store, monkeypatch):
     old = store.components.register(project("twice", 1))["twice"].id
     scope = store.trajectory("then", "s", agent="twice").scope
-    new = store.components.register(project("twice", 2))["twice"].id
-    with monkeypatch.context() as patch:  # The user's script is beside the sources, and has imported today's module.
+    with monkeypatch.context() as patch:  # The user's script is beside the sources, and imports one of their modules.
         patch.syspath_prepend("p")
-        todays = importlib.import_module("tuning")
+        write("p/tuning.py", "VALUE = 'between the two'\n")
+        own = importlib.import_module("tuning")
+        new = store.components.register(project("twice", 2))["twice"].id
         first = store.components.build(old)
-        assert first.values() == (1,) * 5
-        assert sys.modules.pop("tuning") is todays
+        assert (first.values(), store.components.build(new).policy.value) == ((1,) * 5, 2)
+        assert sys.modules.pop("tuning") is own
     assert store.trajectory("again", "s", agent=first).scope == scope
     with pytest.raises(ValueError, match="1") as raised:
         first.fail()

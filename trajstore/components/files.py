@@ -6,6 +6,7 @@ import ast
 import hashlib
 import importlib.util
 import os
+import time
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 from trajstore import identity
 from trajstore.components.graph import Component, Graph, SourceFile
 from trajstore.errors import InvalidValueError, reason
+
+_STARTED_NS = time.time_ns()
 
 
 def file_hash(path: str | Path) -> str | None:
@@ -25,6 +28,14 @@ def file_hash(path: str | Path) -> str | None:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InvalidValueError(f"cannot read {path}: {reason(error)}") from None
+
+
+def edited_since_start(path: Path) -> bool:
+    """Whether the file was written after this process imported trajstore, so that a loaded module may be stale."""
+    try:
+        return path.stat().st_ctime_ns > _STARTED_NS
+    except OSError:
+        return False
 
 
 class Code:

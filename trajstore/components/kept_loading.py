@@ -6,9 +6,8 @@ import builtins
 import contextlib
 import importlib.util
 import linecache
-import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -16,37 +15,20 @@ from typing import Any
 
 from trajstore.components.graph import Graph
 from trajstore.components.kept import KeptCode
-from trajstore.components.loading import Modules, lock
+from trajstore.components.loading import Modules
 
 
 class KeptModules(Modules):
     """Each module gets an `__import__` of its own, so an import inside a method also finds the kept file."""
 
     def __init__(self, graph: Graph, code: KeptCode) -> None:
-        super().__init__(graph, code)
         self._version = graph.root.id[:12]
         self._files = set(code.entries)
         self._packages = {folder for path in self._files for folder in path.parents}
-        inside = (path.relative_to(one) for path in self._files for one in self._folders if one in path.parents)
-        names = {path.parts[0].removesuffix(".py") for path in inside} - sys.stdlib_module_names - {"__main__"}
-        self._names = {name for name in names if not _is_installed(sys.modules.get(name))}
-        self._is_active = False
+        super().__init__(graph, code)
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with lock:
-            if self._is_active:
-                yield
-                return
-            shadowed = [name for name in list(sys.modules) if name.partition(".")[0] in self._names]
-            todays = {name: sys.modules.pop(name) for name in shadowed}
-            self._is_active = True
-            try:
-                with super().active():
-                    yield
-            finally:
-                self._is_active = False
-                sys.modules.update(todays)
+    def _unshared_files(self, graph: Graph) -> Collection[Path]:
+        return self._files
 
     def _find(self, name: str, places: list[Path]) -> ModuleSpec | None:
         if spec := self._first(name, places, self._files.__contains__):
@@ -69,13 +51,9 @@ class KeptModules(Modules):
         super()._run(module, content, shown)
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        is_local = level or name.partition(".")[0] in self._names
+        is_local = level or name.partition(".")[0] in self._unshared
         with self.active() if is_local else contextlib.nullcontext():
             return builtins.__import__(name, globals, locals, fromlist, level)
-
-
-def _is_installed(module: ModuleType | None) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(getattr(module, "__file__", None) or "").parts)
 
 
 def _may_be_namespace(name: str) -> bool:

@@ -7,7 +7,7 @@ import importlib
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -19,7 +19,7 @@ from trajstore.components.graph import Component, Graph
 from trajstore.errors import InvalidValueError, NotFoundError
 
 _numbers = itertools.count()
-lock = threading.RLock()
+_lock = threading.RLock()
 
 
 class Modules:
@@ -36,17 +36,37 @@ class Modules:
         self._modules: dict[Path, ModuleType] = {}
         self._started: set[str] = set()
         self._imported: set[str] = set()
+        self._is_active = False
+        # The top-level names for which this build does not share the modules that the process has imported.
+        paths = self._unshared_files(graph)
+        inside = (path.relative_to(one) for path in paths for one in self._folders if path.is_relative_to(one))
+        names = {path.parts[0].removesuffix(".py") for path in inside} - sys.stdlib_module_names - {"__main__"}
+        self._unshared = {name for name in names if not _is_installed(sys.modules.get(name))}
+
+    def _unshared_files(self, graph: Graph) -> Collection[Path]:
+        """All the local files if one was edited, because the others may have imported it before that."""
+        local = [path for path, (_, source) in self._expected.items() if source.hash]
+        local += files.imported_files(graph.members.values(), self._code)
+        return local if any(map(files.edited_since_start, local)) else ()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with lock:
+        with _lock:
+            if self._is_active:
+                yield
+                return
+            names = [name for name in list(sys.modules) if name.partition(".")[0] in self._unshared]
+            hidden = {name: sys.modules.pop(name) for name in names}
             sys.meta_path.insert(0, self)
+            self._is_active = True
             try:
                 yield
             finally:
+                self._is_active = False
                 sys.meta_path.remove(self)
                 for name in self._imported:
                     sys.modules.pop(name, None)
+                sys.modules.update(hidden)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         parent, _, stem = name.rpartition(".")
@@ -95,6 +115,10 @@ class Modules:
         module = self._module(Path(path))
         self.exec_module(module)
         return module
+
+
+def _is_installed(module: ModuleType | None) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(getattr(module, "__file__", None) or "").parts)
 
 
 def installed_module(component: Component) -> ModuleType:

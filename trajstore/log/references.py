@@ -28,13 +28,14 @@ class References:
                     self._users.setdefault((digest, True), {})[user] = None
 
     def problems(self, contents: Contents, check: Callable[[str], object]) -> Iterator[str]:
-        """Call `check` once with each hash, also with those in listings, and describe each `ContentError`."""
+        """Call `check` with each hash, also with those in listings, and describe each `ContentError`."""
         files: dict[str, list[str]] = {}
         for (digest, is_listing), users in self._users.items():
             if not is_listing:
                 files.setdefault(digest, []).extend(users)
                 continue
             try:
+                check(digest)
                 entries = contents.listing(digest)
             except ContentError as error:
                 yield f"{error}; it lists the files of {_some(list(users))}"
