@@ -97,10 +97,11 @@ def test_a_folder_is_one_row_and_comes_back_as_it_was_saved(store):
 
 def test_saving_settles_nothing_about_a_run(store):
     path = write("init", "0")
-    for run in ("tuned", "played"):
+    for run in ("tuned", "played", "talked"):
         store.save(run, path)
     store.trajectory("tuned", "scope", direction="minimize").append(action={"x": 1}, reward=1.0, observation=[])
     store.episode("played", 0, hyperparameters={"lr": 1})
+    store.rollouts("talked").add(messages=[{"role": "user", "content": "hi"}], reward=1.0, group="g")
     store.ingest(write("ingested/trajectory.csv", HEADER + row(1)))
     before = store.sql("FROM runs ORDER BY run").fetchall()
     store.save("ingested", path)
@@ -109,8 +110,12 @@ def test_saving_settles_nothing_about_a_run(store):
     assert sorted(found.fetchall()) == [
         ("ingested", "sweep", "maximize"),
         ("played", "episodes", "maximize"),
+        ("talked", "rollouts", "maximize"),
         ("tuned", "sweep", "minimize"),
     ]
+    store.retract("ingested")
+    with pytest.warns(UserWarning, match="'ingested' is retracted"):
+        assert store.fetch("ingested", "init", "out").read_text() == "0"
 
 
 def test_what_cannot_be_saved_is_named_and_adds_nothing(store, monkeypatch):
@@ -157,12 +162,11 @@ def test_a_stored_name_never_leads_out_of_the_destination(store):
 
 
 def test_the_commands_carry_a_file_to_another_store(store):
-    store.log("script", {"loss": 1.0})
-    store.flush()
+    store.save("script", write("earlier", "x"))
     path, digest = write("notes.txt", "notes"), hashlib.sha256(b"notes").hexdigest()
     assert cli("artifacts", "add", "script", path, "--step", 3, "--store", store.path).stdout == f"{digest}  {path}\n"
     assert "saved file" in cli("merge", store.path).stdout
-    (listed,) = json.loads(cli("artifacts", "list", "script", "--format", "json").stdout)
+    _, listed = json.loads(cli("artifacts", "list", "script", "--format", "json").stdout)
     assert [listed[name] for name in ("run", "name", "step", "size", "hash")] == ["script", "notes.txt", 3, 5, digest]
     cli("artifacts", "get", "scr", "notes.txt", "-o", write("out", "other"), "--force")
     assert Path("out").read_text() == "notes"

@@ -40,8 +40,7 @@ class Modules:
         # The top-level names for which this build does not share the modules that the process has imported.
         paths = self._unshared_files(graph)
         inside = (path.relative_to(one) for path in paths for one in self._folders if path.is_relative_to(one))
-        names = {path.parts[0].removesuffix(".py") for path in inside} - sys.stdlib_module_names - {"__main__"}
-        self._unshared = {name for name in names if not _is_installed(sys.modules.get(name))}
+        self._unshared = {path.parts[0].removesuffix(".py") for path in inside} - sys.stdlib_module_names - {"__main__"}
 
     def _unshared_files(self, graph: Graph) -> Collection[Path]:
         """All the local files if one was edited, because the others may have imported it before that."""
@@ -55,8 +54,8 @@ class Modules:
             if self._is_active:
                 yield
                 return
-            names = [name for name in list(sys.modules) if name.partition(".")[0] in self._unshared]
-            hidden = {name: sys.modules.pop(name) for name in names}
+            local = {name for name in self._unshared if not _is_installed(sys.modules.get(name))}
+            hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in local}
             sys.meta_path.insert(0, self)
             self._is_active = True
             try:
