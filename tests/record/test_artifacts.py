@@ -113,7 +113,14 @@ def test_saving_settles_nothing_about_a_run(store):
         ("talked", "rollouts", "maximize"),
         ("tuned", "sweep", "minimize"),
     ]
-    store.retract("ingested")
+    assert column(store, "SELECT kind FROM runs WHERE run = 'talked'") == ["rollouts"]
+    everything = "SELECT run_id, experiment FROM {} ORDER BY ALL"
+    by_the_rules = store.sql(everything.format("internal.with_experiments('internal.run_rules')")).fetchall()
+    assert store.sql(everything.format("runs")).fetchall() == by_the_rules
+    store.save("talked", write("later", "1"), 1, name="init")
+    store.log("talked", {"loss": 1.0})
+    assert store.fetch("talked", "init", "talked").read_text() == "1"
+    store.retract("ingested", reason="bad node")
     with pytest.warns(UserWarning, match="'ingested' is retracted"):
         assert store.fetch("ingested", "init", "out").read_text() == "0"
 

@@ -28,6 +28,8 @@ def resolve_runs(draft: Draft, rules: Rules, runs: Collection[str]) -> set[str]:
     rules.load(sightings="writer IN (SELECT writer FROM internal.openings)")
     rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {_OWN} FROM internal.run_rules WHERE {chosen}")
     stored = draft.everywhere("resolved_runs", _OWN)
+    if missing := _namesakes(draft, rules, stored, chosen) - set(runs):
+        return resolve_runs(draft, rules, {*runs, *missing})
     before = f"FROM {stored} WHERE {chosen}"
     if not rules.rows(f"(FROM staged EXCEPT {before}) UNION ALL ({before} EXCEPT FROM staged) LIMIT 1"):
         return set()
@@ -38,6 +40,18 @@ def resolve_runs(draft: Draft, rules: Rules, runs: Collection[str]) -> set[str]:
     renamed = {run for run, _ in rules.rows(f"{now} EXCEPT {earlier}")}
     draft.drop(old)
     return renamed
+
+
+def _namesakes(draft: Draft, rules: Rules, stored: str, chosen: str) -> set[str]:
+    """The runs that a save has started under the name of a chosen run, and all others of those names."""
+    started = f"SELECT run_id, run FROM {draft.everywhere('openings')} WHERE kind = 'curve' AND writer IS NULL"
+    query = f"""
+        WITH started AS ({started}),
+            named AS (FROM started UNION ALL SELECT run_id, run FROM staged UNION ALL SELECT run_id, run FROM {stored})
+        SELECT run_id FROM named
+        WHERE run IN (SELECT run FROM started) AND run IN (SELECT run FROM named WHERE {chosen})
+    """
+    return {run for (run,) in rules.rows(query)}
 
 
 def copy_experiments(draft: Draft, rules: Rules, runs: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from trajstore.errors import InvalidValueError, NotFoundError, StorageError, rea
 from trajstore.log.contents import ContentError, Contents, copy_checked, hash_of
 from trajstore.log.disk import Disk, draft_for
 from trajstore.query.runs import only_run, select_runs, suggestion
-from trajstore.record.artifacts.saved import Saved, Warn, meant, relative, saved_with, warn_caller
+from trajstore.record.artifacts.saved import Saved, Warn, meant, relative, saved_with, twins, warn_caller
 from trajstore.record.curves import _checked_step as checked_step
 from trajstore.record.trial_values import label
 
@@ -76,7 +76,8 @@ def _find(engine: Engine, run: str, name: str, step: int | None, digest: str, *,
     if digest and len({one.hash for one in versions}) > 1:
         raise NotFoundError(f"several hashes of {name!r} start with {digest!r}; give more digits")
     holders = {one.run_id for one in versions}
-    only_run([one for one in runs if one.run_id in holders], run)
+    if not holders <= twins(runs, versions[0].run):
+        only_run([one for one in runs if one.run_id in holders], run)
     if (found := meant(versions, step)) is None:
         raise NotFoundError(f"the run {run!r} has no {name!r} at step {step}; {_steps_of(versions)}")
     return found

@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from trajstore import identity
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
+from trajstore.query.runs import Run
 
 Warn = Callable[[str], None]
 _SAVED = """
@@ -30,6 +32,12 @@ class Saved(NamedTuple):
 def saved_with(engine: Engine, run_ids: Collection[str]) -> list[Saved]:
     """Everything that these runs have, oldest first."""
     return [Saved(*row) for row in engine.rows(_SAVED, [list(run_ids)])]
+
+
+def twins(runs: Sequence[Run], name: str) -> set[str]:
+    """The two runs that one training has if it logs values under the name of its rollouts or its ingested file."""
+    ids = {run.run_id for run in runs if run.run == name}
+    return ids if len(ids) == 2 and identity.named_run_id(name) in ids else set()
 
 
 def meant(versions: Sequence[Saved], step: int | None) -> Saved | None:

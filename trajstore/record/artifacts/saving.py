@@ -18,7 +18,7 @@ from trajstore.events import ArtifactSaved, Event, RunOpened
 from trajstore.log import clock, listings
 from trajstore.log.contents import Contents, hash_of
 from trajstore.query.runs import Run, only_run, select_runs
-from trajstore.record.artifacts.saved import Warn, meant, relative, saved_with, warn_caller
+from trajstore.record.artifacts.saved import Warn, meant, relative, saved_with, twins, warn_caller
 from trajstore.record.curves import _checked_step as checked_step
 from trajstore.record.trial_values import label
 
@@ -30,7 +30,8 @@ def save(engine: Engine, run: str, path: Path, step: int | None, name: str | Non
     path = path.expanduser()
     name = relative(label(os.path.basename(os.path.abspath(path)) if name is None else name, "name").rstrip("/"))
     step = None if step is None else checked_step(step)
-    known = _known_run(engine, run)
+    runs = select_runs(engine, [])
+    known = _known_run(runs, run)
     run_id, run = (known.run_id, known.run) if known else (identity.named_run_id(run), run)
 
     contents = Contents(engine.layout, engine.disk)
@@ -44,11 +45,12 @@ def save(engine: Engine, run: str, path: Path, step: int | None, name: str | Non
     if engine.layout.root.is_relative_to(path.resolve()):
         warn(f"the store {engine.layout.root} is inside {path}, and is left out of what is saved")
 
-    earlier = [one for one in saved_with(engine, [run_id]) if one.name == name]
+    earlier = [one for one in saved_with(engine, {run_id, *twins(runs, run)}) if one.name == name]
     last = meant(earlier, step)
     if last is None or (last.step, last.hash, last.is_folder) != (step, digest, is_folder):
         now = clock.after(earlier[-1].time_ns + 999 if earlier else None)
         # Like the opening for a logged value, this one leaves the run's kind, scope and agent to what is recorded next.
+        # It has no writer, which is how the rules know that the run has nothing else.
         opening = RunOpened(time_ns=now, run_id=run_id, run=run, scope=f"run:{run_id}", kind="curve")
         name += "/" * is_folder
         saved = ArtifactSaved(time_ns=now, run_id=run_id, run=run, name=name, step=step, size=size, hash=digest)
@@ -58,9 +60,9 @@ def save(engine: Engine, run: str, path: Path, step: int | None, name: str | Non
     return digest
 
 
-def _known_run(engine: Engine, run: str) -> Run | None:
+def _known_run(runs: list[Run], run: str) -> Run | None:
     """The run with this id or name. If ingested runs share the name of a recorded one, it means the recorded one."""
-    runs, own_id = select_runs(engine, []), identity.named_run_id(run)
+    own_id = identity.named_run_id(run)
     matches = [one for one in runs if one.run_id in (run, own_id)] or [one for one in runs if one.run == run]
     return only_run(matches, run) if matches else None
 

@@ -10,8 +10,14 @@ SELECT
     make_timestamp(time_ns // 1000) AS saved_at,  -- When it was saved, in UTC.
     coalesce(r.retracted, false) AS retracted  -- Whether its run is withdrawn.
 FROM (
-    SELECT run_id, min(run) AS saved_run, name AS saved_name, step, size, hash, max(time_ns) AS time_ns
+    SELECT
+        if(run_id IN (SELECT run_id FROM internal.resolved_runs), run_id, coalesce(heir, run_id)) AS run_id,
+        min(run) AS saved_run, name AS saved_name, step, size, hash, max(time_ns) AS time_ns
     FROM internal.artifact_saves
-    GROUP BY ALL
+    -- Files that were saved before their run began have only its name to go by.
+    LEFT JOIN (
+        SELECT run, first(run_id ORDER BY source IS NOT NULL, started_at, run_id) AS heir FROM internal.resolved_runs GROUP BY run
+    ) USING (run)
+    GROUP BY 1, name, step, size, hash
 )
 LEFT JOIN (SELECT run_id, run, retracted FROM internal.resolved_runs) r USING (run_id)

@@ -47,7 +47,8 @@ FULL JOIN (
     FROM internal.recorded_runs
 ) r USING (run_id)
 FULL JOIN (
-    SELECT run_id, any_value(run) AS run, min(time_ns) AS started_at FROM internal.openings WHERE kind = 'curve' GROUP BY run_id
+    SELECT run_id, any_value(run) AS run, min(time_ns) AS started_at, bool_and(writer IS NULL) AS only_saved
+    FROM internal.openings WHERE kind = 'curve' GROUP BY run_id
 ) l USING (run_id)
 LEFT JOIN internal.run_tags t USING (run_id)
 LEFT JOIN (
@@ -68,3 +69,6 @@ LEFT JOIN (
     GROUP BY run_id
 ) w USING (run_id)
 LEFT JOIN (SELECT *, read_options ->> 0 AS reward_name FROM internal.run_configs) c USING (run_id)
+-- A run that has only saved files gives way to one of its name with another id, as runs of rollouts and ingested runs have.
+QUALIFY l.only_saved IS NOT TRUE OR coalesce(r.run_id, i.run_id, t.run_id) IS NOT NULL OR retracted
+    OR count(*) OVER (PARTITION BY coalesce(r.run, i.run, l.run)) = 1
