@@ -8,7 +8,8 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from helpers import HEADER, cli, column, row, write
+from helpers import HEADER, column, row, write
+from in_process import cli
 
 from trajstore import Store, TrajstoreError
 from trajstore.events import ArtifactSaved
