@@ -97,12 +97,14 @@ def test_rollouts_are_retracted_and_restored_by_uid_with_a_history(filled):
     assert column(filled, RETRACTED) == ["grpo/seed0 1"]
 
 
-def test_a_query_chooses_rollouts_or_trials(filled):
+def test_a_query_chooses_rollouts_trials_or_episodes(filled):
     assert say(filled, "grpo", query="FROM rollouts WHERE reward = 99; -- é;")[0] == "retracted 2 rollouts of grpo"
     say(filled, "grpo/seed0", query="SELECT uid FROM rollouts WHERE run = 'grpo/seed0' AND 'é;' <> '' AND reward = 5;")
     assert column(filled, RETRACTED) == ["grpo/seed0 1", "grpo/seed0 3", "grpo/seed1 2"]
     assert say(filled, "sweep", query="SELECT trial_id FROM trials WHERE reward > 0") == ["retracted 2 trials of sweep"]
     assert column(filled, "SELECT reward FROM best_trials") == [0]
+    as_in_messages = "SELECT episode_id AS uid FROM episodes WHERE total_reward > 80"
+    assert say(filled, "ppo", query=as_in_messages) == ["retracted 2 episodes of ppo"]
 
 
 def test_a_doubtful_request_changes_nothing(filled, tmp_path):

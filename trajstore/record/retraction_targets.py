@@ -139,8 +139,10 @@ def _stored(engine: Engine, wanted: Collection[Wanted]) -> defaultdict[tuple[str
     found: defaultdict[tuple[str, str], list[tuple[Target, str]]] = defaultdict(list)
     for kind in {one.kind for one in wanted}:
         ids = json.dumps([one.id for one in wanted if one.kind == kind])
-        for item_id, run_id, run, key in engine.rows(_MATCHES.format(_STORED[kind]), [ids]):
-            found[kind, item_id].append((Target(run_id, kind, key), run or run_id))
+        # Search and the views of conversations show an episode's id as its uid.
+        for stored in ("rollout", "episode") if kind == "rollout" else (kind,):
+            for item_id, run_id, run, key in engine.rows(_MATCHES.format(_STORED[stored]), [ids]):
+                found[kind, item_id].append((Target(run_id, stored, key), run or run_id))
     return found
 
 
