@@ -43,9 +43,9 @@ def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
 
 def lines(buffer: Record) -> Iterator[str]:
     yield from heading(buffer["run"])
-    yield "Rollouts       {items:,}: {served:,} served, {dropped:,} dropped, {backlog:,} in the backlog".format(
-        **buffer
-    )
+    fates = ": {served:,} served, {dropped:,} dropped, {backlog:,} in the backlog".format(**buffer)
+    is_buffer = buffer["served"] or buffer["dropped"] or buffer["backlog"]  # Rollouts from dumps are none of these.
+    yield f"Rollouts       {buffer['items']:,}{fates if is_buffer else ''}"
     if buffer["retracted_rollouts"]:
         yield f"Left out       {retracted_rollouts(buffer)}"
     if versions := buffer["versions"]:
