@@ -330,3 +330,13 @@ def test_normalised_images_in_a_dict_keep_their_own_space(shared, run):
     first = episodes(shared, run, 0)[0]
     assert first.observations["image"].dtype == np.uint8
     assert rebuild(first.metadata["env"]["observation_space"]) == Camera().observation_space
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_the_summary_of_monitor_is_kept_only_if_it_says_something_else(shared, run, scale):
+    env = make_vec_env(Camera, wrapper_class=lambda env: gymnasium.wrappers.TransformReward(env, lambda r: r * scale))
+    PPO("MultiInputPolicy", env, **ON_POLICY).learn(8, Record(shared, run))
+    first = episodes(shared, run, 0)[0]
+    summary = first.infos[-1].pop("episode", {})
+    assert first.infos == [{"time": time} for time in range(len(first) + 1)]
+    assert summary.get("r") == (None if scale == 1 else first.rewards.sum() / 2)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,14 @@ from trajstore.integrations.sb3 import vec_envs
 from trajstore.integrations.sb3.tap import Move, Tap
 from trajstore.record.episode import Episode
 
-_FINAL, _TRUNCATED = "terminal_observation", "TimeLimit.truncated"
+_FINAL, _TRUNCATED, _SUMMARY = "terminal_observation", "TimeLimit.truncated", "episode"
+
+
+@dataclass(slots=True)
+class _Open:
+    episode: Episode
+    whole: bool
+    total_reward: float = 0.0
 
 
 class Episodes:
@@ -23,7 +32,7 @@ class Episodes:
 
     def __init__(self, tap: Tap) -> None:
         self.tap = tap
-        self._open: list[tuple[Episode, bool] | None] = [None] * tap.env.num_envs
+        self._open: list[_Open | None] = [None] * tap.env.num_envs
         self._recorded = tap.calls
         self._timesteps = 0
 
@@ -54,22 +63,23 @@ class Episodes:
             )
             return True
         for slot, current in enumerate(episodes):
-            episode, whole = current or _start(recorder, move, slot, infos)
-            _step(episode, move, slot, whole=whole, infos=infos)
-            episodes[slot] = None if move.after.fresh[slot] else (episode, whole)
+            current = current or _start(recorder, move, slot, infos)
+            _step(current, move, slot, infos)
+            episodes[slot] = None if move.after.fresh[slot] else current
         self._open, self._recorded = episodes, calls
         return True
 
 
-def _start(recorder: EnvRecorder, move: Move, slot: int, infos: bool) -> tuple[Episode, bool]:
+def _start(recorder: EnvRecorder, move: Move, slot: int, infos: bool) -> _Open:
     state = move.before
     whole = state.fresh[slot]
     info = state.reset_infos[slot] if infos and whole else None
     seed = state.seeds[slot] if whole else None
-    return recorder.start(_own(state.observations, slot), info, seed, slot=slot, partial=None if whole else True), whole
+    episode = recorder.start(_own(state.observations, slot), info, seed, slot=slot, partial=None if whole else True)
+    return _Open(episode, whole)
 
 
-def _step(episode: Episode, move: Move, slot: int, *, whole: bool, infos: bool) -> None:
+def _step(current: _Open, move: Move, slot: int, infos: bool) -> None:
     info, done = move.infos[slot], move.after.fresh[slot]
     observation = _own(move.after.observations, slot)
     if done and _FINAL in info:
@@ -78,14 +88,31 @@ def _step(episode: Episode, move: Move, slot: int, *, whole: bool, infos: bool) 
         warnings.warn(f"the environment gives no {_FINAL}, so its episodes lack their last observation", stacklevel=2)
         observation = None
     truncated = done and bool(info.get(_TRUNCATED))
-    episode.step(
+    reward = reward_number(move.rewards[slot])
+    current.total_reward += reward
+    repeated = done and _repeats(info.get(_SUMMARY), current)
+    left_out = (_FINAL, _TRUNCATED, _SUMMARY) if repeated else (_FINAL, _TRUNCATED)
+    current.episode.step(
         action=_own(move.actions, slot),
-        reward=reward_number(move.rewards[slot]),
+        reward=reward,
         observation=observation,
         terminated=done and not truncated,
         truncated=truncated,
-        info={key: value for key, value in info.items() if key not in (_FINAL, _TRUNCATED)} if infos else None,
-        last=done and whole,
+        info={key: value for key, value in info.items() if key not in left_out} if infos else None,
+        last=done and current.whole,
+    )
+
+
+def _repeats(summary: Any, current: _Open) -> bool:
+    """Whether Monitor's summary only repeats the episode's length and return. It says more if rewards are clipped.
+
+    A field that only the last step has would keep all infos out of a Minari dataset.
+    """
+    return (
+        isinstance(summary, dict)
+        and summary.get("l") == current.episode.steps + 1
+        and isinstance(summary.get("r"), int | float)
+        and math.isclose(summary["r"], current.total_reward, rel_tol=1e-5, abs_tol=1e-5)
     )
 
 
