@@ -81,7 +81,7 @@ def search(
         chosen += f" AND lower(role) IN {among([values.storable(role).lower() for role in roles])}"
     parameters = {
         "pattern": "(?i)" + "".join(f"\\x{{{ord(char):x}}}" for char in phrase),
-        "length": len(phrase),
+        "phrase": phrase,
         "margin": _MARGIN,
         "with_retracted": retracted,
         "most": 1 if limit == 0 else limit,  # The counts come with a row.

@@ -2,15 +2,16 @@
 SELECT
     run, uid, position, role, excerpt, run_id, kind, retracted,
     count(*) OVER () AS turns,
-    count(*) FILTER (retracted) OVER () AS retracted_turns
+    sum(retracted::INTEGER) OVER () AS retracted_turns
 FROM (
     SELECT
         *,
-        length(string_split_regex(text, $pattern)[1]) AS before,
+        -- The second way is slower, and is for letters with two lower cases, such as the Greek sigma.
+        coalesce(nullif(strpos(lower(text), lower($phrase)), 0) - 1, length(string_split_regex(text, $pattern)[1])) AS before,
         concat(
             if(before > $margin, '…', ''),
-            text[greatest(before - $margin, 0) + 1 : before + $length + $margin],
-            if(length(text) > before + $length + $margin, '…', '')
+            text[greatest(before - $margin, 0) + 1 : before + length($phrase) + $margin],
+            if(length(text) > before + length($phrase) + $margin, '…', '')
         ) AS excerpt
     FROM (
         SELECT *, nfc_normalize(concat_ws(chr(10), reasoning, nullif(content, ''), calls)) AS text
