@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from chats import IMAGE, calling, command, result, said, user
+from helpers import write
 from serving import item, serving
 
 from trajstore import Store
@@ -74,6 +75,8 @@ def data(tmp_path_factory):
         add([user("a\nb"), said("3")], 0, uid="ungrouped")
         add(using_bash("c1", "done \x9b"), 1, uid="tool", extra_info={"tools": TOOLS})
         add([user([{"type": "text", "text": "see"}, IMAGE]), said("7")], 1, uid="image")
+        lines = [json.dumps(item(f"e{n}", 7, n) | {"messages": [*Q, said(str(n))]}) + "\n" for n in range(4)]
+        store.ingest(write(store.path.parent / "epochs.jsonl", "".join(lines)))
         store.log("training", {"loss": 0.5}, step=1)
         yield store
 
@@ -107,6 +110,10 @@ def test_epochs_runs_and_sessions_are_kept_apart(data):
     assert rows[-1]["chosen"] == [said("won 1"), user("next"), said("won 2")]
     assert "1 of a session with a retracted step" in notes
     assert "1 without messages that all have a role" in notes
+
+
+def test_a_group_size_tells_apart_the_epochs_of_a_dump(data):
+    assert pairs(exported(data, "dpo", "epochs", "--with-ids", "--group-size", 2)[0]) == [("e1", "e0"), ("e3", "e2")]
 
 
 def test_sft_takes_each_session_once_and_by_its_final_reward(data):
@@ -209,3 +216,33 @@ def test_datasets_loads_what_appears_late(suffix, late):
     read = datasets.Dataset.from_json if suffix == "jsonl" else datasets.Dataset.from_parquet
     loaded = read(written(rows, suffix), cache_dir="cache").map(lambda row: row)
     assert sorted(map(repr, map(without_nulls, loaded))) == sorted(map(repr, rows))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize("form", ["sft", "dpo", "grpo"])
+def test_trl_takes_a_step(data, form, suffix):
+    trl, datasets, transformers = map(pytest.importorskip, ["trl", "datasets", "transformers"])
+    query = "select run_id, uid from rollouts where uid <> 'image'"
+    command(data, "export", "--format", form, "--query", query, "-o", f"set.{suffix}")
+    read = datasets.Dataset.from_json if suffix == "jsonl" else datasets.Dataset.from_parquet
+    tokenizer = transformers.ByT5Tokenizer()
+    tokenizer.chat_template = (Path(trl.__file__).parent / "chat_templates/qwen2_5.jinja").read_text()
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=384, **sizes)).save_pretrained("model")
+    settings = {"max_steps": 1, "per_device_train_batch_size": 2, "use_cpu": True, "bf16": False, "report_to": []}
+    more = {}
+    if form == "grpo":
+        settings |= {"num_generations": 2, "max_completion_length": 4}
+        more = {"reward_funcs": lambda ground_truth, **_: [float(truth is None) for truth in ground_truth]}
+    config = getattr(trl, f"{form.upper()}Config")("out", **settings)
+    trainer = getattr(trl, f"{form.upper()}Trainer")(
+        model="model",
+        args=config,
+        train_dataset=read(f"set.{suffix}", cache_dir="cache"),
+        processing_class=tokenizer,
+        **more,
+    )
+    assert trainer.train().global_step == 1
+    if form == "sft":
+        texts = [tokenizer.decode(row["input_ids"]) for row in trainer.train_dataset]
+        assert any("<tools>" in text and '{"name": "bash", "arguments": {"cmd": "ls"}}' in text for text in texts)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import unicodedata
 
 import pytest
 from chats import IMAGE, calling, command, result, said, user
@@ -9,9 +10,11 @@ from helpers import PLAIN, write
 from serving import item, serving
 
 from trajstore import Store
+from trajstore.query import conversations
+from trajstore.query.runs import select_runs
 
 CHATS = {
-    "plain": [user('Größe "x"\n请回答 100%_ a.c'), said("Ja \x1b[2J\x07\n ΛΥΣΗΣ")],
+    "plain": [user('Größe "x"\n请回答 100%_ a.c'), said("Ja \x1b[2J\x07\n" + "é" * 99 + " ΛΥΣΗΣ")],
     "parts": [
         user([{"type": "text", "text": "look"}, IMAGE, {"type": "input_audio", "input_audio": {}}, "bare", {}]),
         said("[1, 2]") | {"reasoning_content": "pondering"},
@@ -117,7 +120,7 @@ def test_a_stock_shell_gives_the_same_rows(talks, any_duckdb):
 
 def found(store, *arguments):
     hits = json.loads(command(store, "search", "--format", "json", *arguments)[0])
-    return [(hit["run"] if hit["kind"] == "episode" else hit["uid"], hit["position"]) for hit in hits]
+    return [(hit["uid"], hit["position"]) for hit in hits]
 
 
 @pytest.mark.parametrize(
@@ -134,12 +137,13 @@ def found(store, *arguments):
     ],
 )
 def test_a_phrase_is_literal_text_in_any_case(talks, phrase, hits):
-    assert found(talks, phrase) == hits
+    rows = conversations.search(talks._engine, phrase, select_runs(talks._engine, ()), (), None, retracted=False).rows
+    assert [(row["run"] if row["kind"] == "episode" else row["uid"], row["position"]) for row in rows] == hits
+    assert all(unicodedata.normalize("NFC", phrase).casefold() in row["excerpt"].casefold() for row in rows)
 
 
 def test_search_is_narrowed_and_says_what_it_does_not_show(talks):
-    assert found(talks, "first", "--role", "tool") == [("tools", 3)]
-    assert found(talks, "twins", "--tag", "model=small") == [("shared-uid", 0)]
+    assert found(talks, "i", "--tag", "model=small", "--role", "assistant") == [("shared-uid", 1)]
     assert found(talks, "twins", "--run", "second", "--retracted") == [("shared-uid", 0), ("bad-one", 0)]
     out, said = command(talks, "search", "twins", "--limit", 1)
     assert out == "first  shared-uid  0 user: twins\n"

@@ -74,12 +74,15 @@ def show(
             if len(found) > 1 and {one.experiment for one in found} == {run}:
                 return _show_experiment(engine, found, limit, form)
             key = [only_run(found, run).run_id]
-        except NotFoundError:
+        except NotFoundError as error:
             if episode_id := timeline.find_episode(engine, run):
                 return timeline.show_episode(engine, episode_id, limit, form)
-            if not is_run and (rollout := conversations.find(engine, run, select_runs(engine, (), tag or ()))):
+            buffers = [] if is_run else [one for one in select_runs(engine, (), tag or ()) if one.kind == "rollouts"]
+            if not buffers:
+                raise
+            if rollout := conversations.find(engine, run, buffers):
                 return transcript.show_rollout(engine, rollout, limit, form)
-            raise
+            raise NotFoundError(f"no rollout's uid starts with {run!r}, and {error}") from None
         (facts,) = engine.records("SELECT * EXCLUDE (settings, space) FROM runs WHERE run_id = ?", key)
         if facts["kind"] == "episodes":
             timeline.show_run(engine, facts, limit, form)

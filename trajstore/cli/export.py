@@ -38,6 +38,10 @@ def export(
         float | None,
         typer.Option(metavar="X", help="For sft and grpo, the least reward of a rollout; for dpo, of the chosen one."),
     ] = None,
+    group_size: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="For dpo: each N rollouts of an id are a group, as in slime's epochs."),
+    ] = None,
     with_ids: Annotated[
         bool, typer.Option("--with-ids", help="For sft, dpo and grpo: add the run, uids and rewards behind each row.")
     ] = False,
@@ -53,6 +57,8 @@ def export(
     form = form or (ExportFormat.csv if output is None else ExportFormat.of(output))
     if form is None:
         raise typer.BadParameter(f"the suffix of {output} names no format; give --format")
+    if group_size is not None and form is not ExportFormat.dpo:
+        raise typer.BadParameter(f"--group-size is for dpo, not {form}")
     if form.is_for_training:
         _check_training_options(output, min_reward, typed=typed)
     elif min_reward is not None or with_ids:
@@ -66,7 +72,9 @@ def export(
     with opened(context, store) as engine:
         chosen = select_runs(engine, runs or [], tag or []) if query is None or form.is_for_training else []
         destination = Destination(engine, output, force)
-        request = formats.Request(engine, form, destination, chosen, query, typed, runs or [], min_reward, with_ids)
+        request = formats.Request(
+            engine, form, destination, chosen, query, typed, runs or [], min_reward, with_ids, group_size
+        )
         outcome = formats.export(request)
     if not outcome.count and form.is_tabular:
         why = "the chosen runs have no trials" if query is None else "the query gave no rows"

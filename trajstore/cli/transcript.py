@@ -8,6 +8,7 @@ from trajstore.cli import timeline
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
+from trajstore.export.selection import ORDERS
 from trajstore.export.text_formats import as_text, inert, strict_json
 from trajstore.query.conversations import Rollout
 from trajstore.query.database import sql_file
@@ -21,7 +22,7 @@ _WIDEST_FIELD = 200
 def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: Format) -> None:
     run_id = facts["run_id"]
     if form is not Format.table:
-        query = "SELECT * EXCLUDE (item) FROM rollouts WHERE run_id = ? ORDER BY written_at, uid LIMIT ?"
+        query = f"SELECT * EXCLUDE (item) FROM rollouts WHERE run_id = ? ORDER BY {ORDERS['rollouts']} LIMIT ?"
         return print_result(engine.sql(query, [run_id, limit]), form)
     (counts,) = engine.records(sql_file("rollout_counts"), [run_id])
     counts["states"] = ", ".join(f"{count:,} {state}" for state, count in (counts["states"] or {}).items()) or None

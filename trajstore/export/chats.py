@@ -74,7 +74,7 @@ def _call(call: Any) -> Any:
 
 
 def says_something(messages: list[Message]) -> bool:
-    """Whether the model said anything or called a tool after it was last spoken to and answered."""
+    """Whether the model said anything or called a tool in its last answer."""
     last = max((place for place, message in enumerate(messages) if message["role"] == "assistant"), default=-1)
     for message in reversed(messages[: last + 1]):
         content = message["content"]

@@ -72,6 +72,7 @@ class Request:
     patterns: Sequence[str] = ()  # The RUN arguments as the user gave them.
     min_reward: float | None = None
     with_ids: bool = False
+    group_size: int | None = None
     batch_rows: int | None = None
 
 
@@ -220,7 +221,7 @@ def _training_set(request: Request) -> Outcome:
     from trajstore.export.training_sets import TrainingSet
 
     request.engine.be_frugal()
-    samples = Samples(request.engine, request.runs, request.query)
+    samples = Samples(request.engine, request.runs, request.query, request.group_size)
     job = TrainingSet(samples, request.min_reward, with_ids=request.with_ids)
     rows, noun = {"sft": (job.sft, "conversation"), "dpo": (job.dpo, "pair"), "grpo": (job.grpo, "prompt")}[
         request.form

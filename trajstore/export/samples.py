@@ -36,8 +36,8 @@ class Sample(NamedTuple):
 class Samples:
     """The rollouts of `runs`, or those of them that a query selects. `left_out` counts rollouts by their reason."""
 
-    def __init__(self, engine: Engine, runs: Sequence[Run], query: str | None) -> None:
-        self._engine, self._runs = engine, of_runs(runs)
+    def __init__(self, engine: Engine, runs: Sequence[Run], query: str | None, group_size: int | None) -> None:
+        self._engine, self._runs, self._group_size = engine, of_runs(runs), group_size or "NULL"
         self.count = 0
         self.left_out: Counter[str] = Counter()
         self.notes: list[str] = []
@@ -69,7 +69,9 @@ class Samples:
         return self._units("thread")
 
     def _units(self, unit: str) -> Iterator[list[Sample]]:
-        query = sql_file("samples", __file__).format(runs=self._runs, chosen=self._chosen, unit=unit)
+        query = sql_file("samples", __file__).format(
+            runs=self._runs, chosen=self._chosen, unit=unit, group_size=self._group_size
+        )
         batches = self._engine.batches(query, _BATCH_ROWS)
         rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
         for _, members in itertools.groupby(rows, key=lambda row: row[0]):

@@ -17,7 +17,8 @@ threads AS (
         *,
         bool_or(completes) OVER (PARTITION BY run_id) AS marks_ends,
         session IS NOT NULL AND (said[1] IS NOT NULL OR marks_ends) AS is_step,
-        if(is_step, 'session ' || session, key) AS thread
+        if(is_step, 'session ' || session, key) AS thread,
+        if(said[1] IS NULL, step, TRY_CAST(said[2] AS BIGINT)) AS training_step
     FROM items
 ),
 outcomes AS (
@@ -27,10 +28,11 @@ outcomes AS (
             reward := if(is_step AND marks_ends AND NOT completes, NULL, reward),
             cohort := to_json([
                 instance, opening::VARCHAR, weight_version::VARCHAR, batch, moved_ns::VARCHAR, said[3], said[4],
-                if(said[1] IS NULL, step::VARCHAR, said[2]),
-                -- The buffer will take waiting items of one id a group at a time.
-                if(state = 'pending' AND NOT is_step AND instance IS NOT NULL, (
-                    (row_number() OVER (PARTITION BY run_id, instance, state ORDER BY time_ns, key) - 1) // group_size
+                training_step::VARCHAR,
+                -- The items of one id that are in no batch fill a group at a time, as they would in a buffer.
+                if(state IN ('pending', 'recorded') AND NOT is_step AND instance IS NOT NULL, (
+                    (row_number() OVER (PARTITION BY run_id, instance, state, training_step ORDER BY time_ns, key) - 1)
+                    // coalesce({group_size}, if(state = 'pending', group_size, NULL))
                 )::VARCHAR, NULL)
             ])::VARCHAR
         ) AS own
@@ -39,7 +41,7 @@ outcomes AS (
 ),
 judged AS (
     SELECT
-        run_id, run, uid, key, state, step, time_ns, thread, retracted,
+        run_id, run, uid, key, state, step, time_ns, thread, retracted, training_step,
         bool_or(retracted) OVER whole AS tainted,
         -- A step shares the outcome of the next step that completes its session, or else of the session's last step.
         coalesce(
@@ -52,8 +54,8 @@ judged AS (
 placed AS (
     SELECT
         *,
-        min((time_ns, key)) OVER (PARTITION BY run_id, outcome.cohort) AS group_start,
-        min((time_ns, key)) OVER (PARTITION BY run_id, outcome.cohort, thread) AS thread_start
+        min((training_step, time_ns, key)) OVER (PARTITION BY run_id, outcome.cohort) AS group_start,
+        min((training_step, time_ns, key)) OVER (PARTITION BY run_id, outcome.cohort, thread) AS thread_start
     FROM judged
 ),
 ordered AS (

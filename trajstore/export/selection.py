@@ -13,7 +13,11 @@ from trajstore.projection.database import among, literal
 from trajstore.query.runs import UNTYPED_TRIALS, Run
 
 BATCH_ROWS = 16_384
-_ORDERS = {"rollouts": "written_at, uid, item", "episodes": "position", "curves": "name, step, time"}
+ORDERS = {
+    "rollouts": "if(session_id IS NULL, step, NULL), written_at, uid, instance_id",
+    "episodes": "position",
+    "curves": "name, step, time",
+}
 
 
 def of_runs(runs: Sequence[Run]) -> str:
@@ -44,7 +48,7 @@ def contents(engine: Engine, runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 def rows_query(view: str, runs: Sequence[Run]) -> str:
     """A query for the runs' rollouts, episodes or curves that are not retracted."""
-    return f"FROM {view} WHERE {of_runs(runs)} AND NOT retracted ORDER BY run, run_id, {_ORDERS[view]}"
+    return f"FROM {view} WHERE {of_runs(runs)} AND NOT retracted ORDER BY run, run_id, {ORDERS[view]}"
 
 
 class Selection:

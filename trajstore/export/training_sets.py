@@ -125,7 +125,7 @@ class TrainingSet:
     def _prompts(self, group: list[Sample]) -> Iterator[tuple[Sample, chats.Exchange]]:
         """A prompt ends where the group's answers begin to differ, so worked examples before that are a part of it."""
         firsts = [next(steps) for _, steps in itertools.groupby(group, key=lambda sample: sample.thread)]
-        self._left_out["later steps of a session"] += len(group) - len(firsts)
+        self._left_out["that are later steps of a session"] += len(group) - len(firsts)
         asked = [list(chats.exchanges(sample.messages, sample.tools)) for sample in firsts]
         answers = Counter(prompt for prompt, _ in {(one.prompt, one.answer) for one in itertools.chain(*asked)})
         for sample, exchanges in zip(firsts, asked, strict=True):
@@ -143,7 +143,7 @@ class TrainingSet:
             steps = list(thread)
             for place, step in enumerate(steps, 1):
                 if any(later.messages[: len(step.messages)] == step.messages for later in steps[place:]):
-                    self._left_out["steps that a later step of their session repeats"] += 1
+                    self._left_out["that a later step of their session repeats"] += 1
                 else:
                     yield step
 
