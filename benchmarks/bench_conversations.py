@@ -11,7 +11,8 @@ ROLLOUTS = 100_000
 GROUP = 8
 LOOP = """
 import json, sys
-print(sum("answer key" in turn["content"].lower() for line in open(sys.argv[1]) for turn in json.loads(line)["messages"]))
+chats = (json.loads(line)["messages"] for line in open(sys.argv[1]))
+print(sum("answer key" in turn["content"].lower() for chat in chats for turn in chat))
 """
 
 

@@ -73,4 +73,4 @@ def _tell_more(hits: Hits, form: Format) -> None:
         tell(f"left out {plural(hits.hidden, 'matching turn')} of retracted conversations; --retracted shows them")
     if hits.rows and form is Format.table:
         has_episodes = any(row["kind"] == "episode" for row in hits.rows)
-        tell("`trajstore show UID` prints a conversation" + "; for an agent's episode, add --messages" * has_episodes)
+        tell("to read one, run `trajstore show UID`" + "; for an agent's episode, add --messages" * has_episodes)
