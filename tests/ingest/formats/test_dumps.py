@@ -179,19 +179,26 @@ def test_turns_are_recovered_only_where_that_is_safe(prompt, expected):
 
 def test_a_file_that_changes_doubles_and_loses_nothing(tmp_path):
     first, second, third = verl(1), verl(1, "3"), verl(1, "4")
-    resaved = "".join(json.dumps(row, sort_keys=True, indent=0).replace("\n", "") + "\r\n" for row in (second, first))
+    changes = {
+        "grown/1.jsonl": lines(first, second, first, first),
+        "resaved/1.jsonl": "".join(json.dumps(row, sort_keys=True) + "\r\n" for row in (second, first)),
+        "overwritten/1.jsonl": lines(third, first),
+        "packed/1.jsonl.gz": gzip.compress(lines(first, second, first).encode()),
+    }
+    for name in changes:
+        write(tmp_path / "in" / name.removesuffix(".gz"), lines(first, second, first)[:-1])
     with Store(tmp_path / "store") as store:
-        for content, new, is_overwritten in [
-            (lines(first, second, first)[:-1], 3, False),
-            (lines(first, second, first, first), 1, False),
-            (resaved, 0, False),
-            (lines(third, first), 1, True),
-        ]:
-            summary = store.ingest(write(tmp_path / "run/1.jsonl", content))
-            assert (summary.new_rows, bool(summary.warnings)) == (new, is_overwritten)
-        (tmp_path / "run/1.jsonl").unlink()
-        assert store.ingest(write(tmp_path / "run/1.jsonl.gz", gzip.compress(lines(first, third).encode()))).files == 1
-        assert sorted(column(store, "SELECT messages ->> '$[1].content' FROM rollouts")) == list("22234")
+        store.ingest(tmp_path / "in")
+        for name, content in changes.items():
+            write(tmp_path / "in" / name, content)
+        summary = store.ingest(tmp_path / "in")
+        assert (summary.new_rows, [Path(notice.path).parent.name for notice in summary.warnings]) == (
+            2,
+            ["overwritten"],
+        )
+        query = "SELECT run, list_sort(list(messages ->> '$[1].content')) FROM rollouts GROUP BY run"
+        found = {run: "".join(answers) for run, answers in store.sql(query)}
+    assert found == {"grown": "2223", "resaved": "223", "overwritten": "2234", "packed": "223"}
 
 
 def test_a_watcher_goes_on_counting_equal_lines(tmp_path):

@@ -11,8 +11,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from hashlib import md5
+from hashlib import blake2b, md5
 
+import msgspec
 from msgspec.structs import replace
 
 from trajstore import identity
@@ -87,7 +88,7 @@ class RolloutReading(Reading):
         """None for a line that repeats both the uid and the values of an earlier one, as a retried write does."""
         if given is None:
             self.tally.counts[digest] += 1
-            return identity.digest([self.source.id, digest, self.tally.counts[digest]])[:8].hex()
+            return blake2b(b"%d %d %b" % (self.source.id, self.tally.counts[digest], digest), digest_size=8).hexdigest()
         contents = self.tally.contents.setdefault(given, [])
         if digest in contents:
             return None
@@ -119,8 +120,11 @@ class RolloutReading(Reading):
         item = {"uid": uid, "instance_id": None} | rollout.item | {"uid": uid}
         step = item.get("step")
         if rollout.prompt is not None:
-            group = identity.digest([self.source.id, step, rollout.prompt])[:6].hex()
+            asked = [self.source.id, step, rollout.prompt]
+            group = (identity.digests_of_json([asked])[0] if rollout.is_strict else identity.digest(asked))[:6].hex()
             item["instance_id"] = group if step is None else f"{step}-{group}"
         text = rollout.text if rollout.text and uid == rollout.item["uid"] else None
+        if text is None and rollout.is_strict:
+            text = msgspec.json.encode(item).decode()
         event = rollout_items.described(item, text, self.source.run_id, time.time_ns())
         return replace(event, trainable=False, source=self._path)

@@ -102,7 +102,9 @@ def _messages(row: Row) -> list[Row]:
         raise InvalidValueError("the record has no 'messages'")
     given = row["messages"]
     if type(given) is str and given.startswith("["):
-        given = rollout_items.parse(given)[0]
+        given, is_strict = rollout_items.parse(given)
+        if not is_strict:
+            raise InvalidValueError("messages is text that is not strict JSON")
     messages = rollout_items.checked_chat(given)
     if messages[-1]["role"] == "assistant":
         return messages

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Rollout(NamedTuple):
     item: Row
     prompt: Any = None
     text: str | None = None
+    is_strict: bool = False  # Whether strict JSON holds all its values, which makes them quicker to write.
 
 
 class RolloutRows(Rows, frozen=True, kw_only=True):
@@ -60,7 +62,8 @@ class RolloutParser(Parser):
                 if type(row) is not dict:
                     raise InvalidValueError(f"expected a JSON object, found {text[:40]!r}")
                 digest = identity.digests_of_json([row])[0] if strict else identity.digest(values.plain(row, "the row"))
-                rollouts[index] = digest, self.rollout(row, text if strict else None)
+                item, prompt, whole, _ = self.rollout(row, text if strict else None)
+                rollouts[index] = digest, Rollout(item, prompt, whole, strict and math.isfinite(item["reward"] or 0))
             except InvalidValueError as error:
                 bad[index] = str(error), shown(line)
         nothing: list[Any] = [None] * len(lines)
