@@ -300,6 +300,7 @@ class Loader:
             summary.warnings += [Notice(printable(source.path), message) for message in reading.warnings]
         if isinstance(reading, RolloutReading):
             summary.new_rollouts += reading.new_rows
+            summary._rollout_runs.append(source.run)
             if self._hold_tail:  # Only a watcher comes back to a file.
                 self._tallies = dict(list(self._tallies.items())[-_TALLIES:]) | {source.id: reading.tally}
         for event in sidecars.events(reading, is_new=is_new) if sidecars else ():

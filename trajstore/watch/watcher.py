@@ -224,7 +224,8 @@ class Watcher:
         if summary.new_rows:
             self.status.new_rows += summary.new_rows
             self.status.last_row_at = time.time()
-            self._display.info(f"{source.run}: {plural(summary.new_rows, 'new row')}")
+            run, what = (summary._rollout_runs[0], "new rollout") if summary.new_rollouts else (source.run, "new row")
+            self._display.info(f"{run}: {plural(summary.new_rows, what)}")
         if count := summary.new_components:
             self._display.info(f"{summary.manifests[0]}: {plural(count, 'new component')}")
         self.status.bad_lines += summary.bad_lines

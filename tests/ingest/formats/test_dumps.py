@@ -52,7 +52,7 @@ FILES = {
     "broken/1.jsonl": "{oops\n" + lines(verl(1), verl(1, output=None), verl(1, score="high"), [1], verl(1, "4")),
     "table.jsonl": lines({"input": "a", "output": "b", "score": 1, "step": 1}),
     "items.jsonl": lines(item("a"), item("a"), item("a", reward=0), item(5, instance_id="9"), item(1.5)),
-    "tools.json": json.dumps([WITH_TOOLS, chat(source="web")], indent=2),
+    "tools.json": json.dumps([WITH_TOOLS, chat(score={"style": 1}, group=[])], indent=2),
     "one.json": json.dumps(chat(), indent=2),
     "scored.jsonl": lines(chat(score=1), chat("b", score=0), chat(question="r", score=1), chat(reward=True, group="g")),
     "steps.jsonl": lines(chat(reward=1, step=1), chat(reward=1, step=2)),
@@ -127,7 +127,11 @@ def test_conversations_in_their_various_forms(loaded):
     store = loaded[0]
     tools, plain = (json.loads(text) for (text,) in rows_of(store, "tools", "item"))
     assert {name: tools[name] for name in WITH_TOOLS} == WITH_TOOLS
-    assert (plain["extra_info"], plain["reward"], plain["instance_id"]) == ({"source": "web"}, None, None)
+    assert (plain["extra_info"], plain["reward"], plain["instance_id"]) == (
+        {"score": {"style": 1}, "group": []},
+        None,
+        None,
+    )
     found = [json.loads(text) for run in ("one", "log", "agent") for (text,) in rows_of(store, run, "messages")]
     assert found == [chat()["messages"]] * 5
     rewards, groups = zip(*rows_of(store, "scored", "reward, instance_id"), strict=True)

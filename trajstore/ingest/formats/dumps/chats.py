@@ -19,8 +19,8 @@ from trajstore.record.rollouts import rollout_items
 from trajstore.text.literals import parse_json
 
 _ITEM = {"uid", "instance_id", "messages", "reward", "extra_info"}
-_GROUPS = ("instance_id", "group", "group_id", "prompt_id")
-_REWARDS = ("reward", "score")
+_GROUPS = ("group", "group_id", "prompt_id")
+_LOOSE: dict[str, tuple[type, ...]] = {"score": (int, float, bool)} | dict.fromkeys(_GROUPS, (int, str, float))
 _ANSWERS = ("response", "completion")
 
 
@@ -68,7 +68,12 @@ def run_of(source: Source, first: list[Row]) -> Run:
 class _ChatParser(RolloutParser):
     def rollout(self, row: Row, text: str | None) -> Rollout:
         messages = _messages(row)
-        reward_key, group_key = _first_of(row, _REWARDS), _first_of(row, _GROUPS)
+        # Data sets use the less telling names for other things too, so those count only with a fitting value.
+        fitting = {
+            name: row[name] for name, kinds in _LOOSE.items() if type(row.get(name)) in kinds and row[name] != ""
+        }
+        reward_key = _first_of(row, ("reward",)) or _first_of(fitting, ("score",))
+        group_key = _first_of(row, ("instance_id",)) or _first_of(fitting, _GROUPS)
         reward = reward_of(row[reward_key], reward_key) if reward_key else None
         extra = row.get("extra_info")
         item = row | {"messages": messages, "reward": reward}
