@@ -10,6 +10,7 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from trajstore import identity
@@ -21,7 +22,6 @@ from trajstore.ingest.formats.protocol import File, Run
 from trajstore.ingest.formats.shared.rollout_rows import RolloutParser
 from trajstore.ingest.resume.chains import BlockReader, chain_id, fitting_cursor, parse_block
 from trajstore.ingest.resume.stored import Ledger, Query
-from trajstore.log.clock import Status, status_of
 from trajstore.text.lines import printable
 
 _FILES = """
@@ -45,6 +45,11 @@ class Original:
     def first_path(self) -> Path:
         return next(iter(self.files.values()))[0]
 
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether it is the run of a folder, and not that of one file."""
+        return self.run_id != sources.identify(self.first_path).run_id
+
 
 class Originals:
     """Without a `query`, the store has no dumps yet."""
@@ -54,7 +59,7 @@ class Originals:
         self._by_path: dict[str, Original] = {}
         self._by_folder: dict[tuple[str, str], Original] = {}  # By the folder, and its files' suffix.
         self._by_first_line: dict[bytes, dict[str, Original]] = defaultdict(dict)
-        self._verdicts: dict[tuple[Path, int, Status], bool | None] = {}
+        self._matches: dict[str, Original | None] = {}  # By the run id of the copy's own place.
         by_source = {row[0]: self._add(*row) for row in query(_FILES, [])} if query else {}
         for source, digest in query(_FIRST_LINES, []) if query and by_source else ():
             if original := by_source.get(source):
@@ -64,7 +69,7 @@ class Originals:
         original = self._runs.setdefault(run_id, Original(run_id, run))
         original.files.setdefault(source, (Path(path), time_ns))
         self._by_path[_plain(path)] = original
-        if run_id != sources.identify(original.first_path).run_id:  # The files of a folder share it.
+        if original.is_shared:
             self._by_folder[_folder_key(path)] = original
         return original
 
@@ -82,19 +87,25 @@ class Originals:
         path = printable(source.path)
         # A copy that has given new lines has become the run's place, whatever happens to its files afterwards.
         original = self._by_folder.get(_folder_key(path)) if parser.shares_run else self._by_path.get(_plain(path))
-        original = original or self._find(run, parser, ledger)
+        original = original or self._matched(run, parser, ledger)
         if original is None:
             return run
-        home = original.first_path.with_name(source.path.name)
-        own_id = sources.identify(home).id if parser.shares_run else next(iter(original.files))
+        own_id = _source_in(original, run, parser)
         ledger.include([own_id])
         return Run(source._replace(id=own_id, run_id=original.run_id, run=original.run), parser)
+
+    def _matched(self, run: Run, parser: RolloutParser, ledger: Ledger) -> Original | None:
+        """All files of a folder are compared once. After that, each is compared only when its turn comes."""
+        original = self._matches.get(run.source.run_id)
+        if original is None or _agrees(run.source.path, _source_in(original, run, parser), run, ledger) is False:
+            original = self._matches[run.source.run_id] = self._find(run, parser, ledger)
+        return original
 
     def _find(self, run: Run, parser: RolloutParser, ledger: Ledger) -> Original | None:
         first = parser.first_file() if parser.shares_run else None
         digests = {_first_line(one) for one in (run, first and _run_in(first, run)) if one}
         for original in {key: one for digest in digests for key, one in self._by_first_line[digest].items()}.values():
-            if parser.shares_run == (original.run_id == sources.identify(original.first_path).run_id):
+            if parser.shares_run != original.is_shared:
                 continue
             shared = {key: _counterpart(path, run, parser) for key, (path, _) in original.files.items()}
             present = {key: path for key, path in shared.items() if path}
@@ -103,20 +114,27 @@ class Originals:
             )
             if original.run == run.source.run or is_moved:
                 ledger.include(present)
-                verdicts = [self._agrees(path, key, run, ledger) for key, path in present.items()]
-                if any(verdicts) and False not in verdicts:
+                verdicts = (_agrees(path, key, run, ledger) for key, path in present.items())
+                known = (verdict for verdict in verdicts if verdict is not None)
+                if next(known, False) and all(known):
                     return original
         return None
 
-    def _agrees(self, path: Path, source: int, like: Run, ledger: Ledger) -> bool | None:
-        """Whether the file and a stored source begin with the same lines. None if one of them cannot be read."""
-        if (key := (path, source, status_of(path))) not in self._verdicts:
-            self._verdicts[key] = None
-            cursors = [cursor for cursor in ledger.heads(source).values() if cursor and cursor.size]
-            with suppress(OSError, InvalidValueError):
-                if cursors and (run := _run_in(path, like)):
-                    self._verdicts[key] = bool(fitting_cursor(run.source, cursors)) or _stale(run, source, ledger)
-        return self._verdicts[key]
+
+def _source_in(original: Original, run: Run, parser: RolloutParser) -> int:
+    """The id that the file has, or would have, in the original's place."""
+    if parser.shares_run:
+        return sources.identify(original.first_path.with_name(run.source.path.name)).id
+    return next(iter(original.files))
+
+
+def _agrees(path: Path, source: int, like: Run, ledger: Ledger) -> bool | None:
+    """Whether the file and a stored source begin with the same lines. None if one of them cannot be read."""
+    cursors = [cursor for cursor in ledger.heads(source).values() if cursor and cursor.size]
+    with suppress(OSError, InvalidValueError):
+        if cursors and (run := _run_in(path, like)):
+            return bool(fitting_cursor(run.source, cursors)) or _stale(run, source, ledger)
+    return None
 
 
 def _stale(run: Run, source: int, ledger: Ledger) -> bool:
