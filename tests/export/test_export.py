@@ -210,4 +210,6 @@ def test_a_run_of_episodes_is_not_left_out_silently(store):
     with store.episode("played", observation=0) as episode:
         episode.step(action=1, reward=1.0, observation=1, terminated=True)
     store.flush()
-    assert "--query 'from steps'" in cli("export", "played").stderr
+    done = cli("export", "played", "--format", "jsonl")
+    assert "--query 'from steps'" in done.stderr
+    assert [(row["run"], row["total_reward"]) for row in map(json.loads, done.stdout.splitlines())] == [("played", 1.0)]

@@ -11,7 +11,7 @@ from helpers import write
 from serving import item, serving
 
 from trajstore import Store
-from trajstore.export import dataset_files
+from trajstore.export import chats, dataset_files
 
 Q = [{"role": "system", "content": "be brief"}, user("q")]
 SHOTS = [user("1+1"), said("2"), user("2+2")]
@@ -193,6 +193,12 @@ def written(rows, suffix):
         getattr(dataset_files.Dataset(rows, spool), f"write_{suffix}")(file)
     Path(f"rows.{suffix}").write_bytes(file.getvalue())
     return f"rows.{suffix}"
+
+
+@pytest.mark.parametrize("arguments", ["{torn", "[1]", f'{{"n": {10**30}}}', '{"a":' * 200 + "1" + "}" * 200], ids=len)
+def test_arguments_that_datasets_could_not_load_stay_text(arguments):
+    (message,) = chats.cleaned([calling(("c", "f", arguments))])
+    assert message["tool_calls"][0]["function"]["arguments"] == arguments
 
 
 def test_rows_with_late_types_come_first_in_a_large_file(monkeypatch):

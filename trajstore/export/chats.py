@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from trajstore import values
+from trajstore.errors import InvalidValueError
+
 Message = dict[str, Any]
 _ASKING = ("system", "developer", "user")
 _TEXT_PARTS = ("text", "input_text", "output_text")
@@ -67,8 +70,9 @@ def _call(call: Any) -> Any:
     """Templates encode the arguments themselves. Those that are no JSON object stay as the model wrote them."""
     match call:
         case {"function": {"arguments": str(text)} as function} if not _HUGE_INTEGER.search(text):
-            with suppress(msgspec.DecodeError, RecursionError):
+            with suppress(msgspec.DecodeError, RecursionError, InvalidValueError):
                 arguments = msgspec.json.decode(text.strip() or "{}", type=dict)
+                values.check_depth(arguments)
                 return call | {"function": {**function, "arguments": arguments}}
     return call
 

@@ -6,7 +6,10 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import msgspec
 
 from trajstore import values
 from trajstore.engine import Engine
@@ -40,7 +43,7 @@ class Samples:
         self._engine, self._runs, self._group_size = engine, of_runs(runs), group_size or "NULL"
         self.count = 0
         self.left_out: Counter[str] = Counter()
-        self.notes: list[str] = []
+        self._unknown_uids = self._unreadable_tools = 0
         self._chosen = "true" if query is None else self._selected(query)
 
     def _selected(self, query: str) -> str:
@@ -57,9 +60,17 @@ class Samples:
         for row in self._engine.sql(stored):
             if row[1:] in wanted and found.setdefault(row[1:], row[0]) != row[0]:
                 raise QueryError(f"the uid {row[1]!r} is in several runs; select run_id as well, or name a RUN")
-        if missing := len(wanted) - len(found):
-            self.notes.append(f"the query selected {plural(missing, 'uid')} of no rollout in the chosen runs")
+        self._unknown_uids = len(wanted) - len(found)
         return f"run_id || uid IN {among([run_id + row[0] for row, run_id in found.items()])}"
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._unknown_uids:
+            notes.append(f"the query selected {plural(self._unknown_uids, 'uid')} of no rollout in the chosen runs")
+        if self._unreadable_tools:
+            count = plural(self._unreadable_tools, "rollout")
+            notes.append(f"the tools of {count} are no list of objects, and were not written")
+        return notes
 
     def by_group(self) -> Iterator[list[Sample]]:
         return self._units("group")
@@ -86,20 +97,20 @@ class Samples:
             self.left_out[left_out or "without messages that all have a role"] += 1
             return None
         reward = reward if reward is not None and math.isfinite(reward) else None
-        return Sample(run, uid, thread, reward, messages, _tools(item), item)
+        return Sample(run, uid, thread, reward, messages, self._tools(item), item)
+
+    def _tools(self, item: dict[str, Any]) -> list[Any] | None:
+        tools = field(item, "tools")
+        if type(tools) is str:
+            with suppress(msgspec.DecodeError, RecursionError):
+                tools = msgspec.json.decode(tools)
+        if tools and not (type(tools) is list and all(type(tool) is dict for tool in tools)):
+            self._unreadable_tools += 1
+            return None
+        return tools or None
 
 
 def field(item: dict[str, Any], *names: str) -> Any:
     """The first of these fields that the item has, in `extra_info` or beside it."""
     places = [place for place in (item, item.get("extra_info")) if type(place) is dict]
     return next((place[name] for name in names for place in places if place.get(name) is not None), None)
-
-
-def _tools(item: dict[str, Any]) -> list[Any] | None:
-    tools = field(item, "tools")
-    if type(tools) is str:
-        try:
-            tools = values.from_json(tools)
-        except ValueError:
-            return None
-    return tools if type(tools) is list and tools else None

@@ -31,7 +31,7 @@ class TrainingSet:
         self._disputed: set[bytes] = set()
 
     def notes(self) -> list[str]:
-        notes = list(self._samples.notes)
+        notes = list(self._samples.notes())
         if left_out := +self._left_out:
             reasons = "; ".join(f"{count:,} {why}" for why, count in left_out.most_common())
             notes.append(f"left out {left_out.total():,} of {plural(self._samples.count, 'rollout')}: {reasons}")
@@ -71,7 +71,7 @@ class TrainingSet:
         if not pairs:
             self._left_out[self._why_no_pair([answers[0] for answers in rivals], by_prompt.values())] += len(rivals)
             return
-        self._left_out["between the best and the worst of their group"] += len(rivals) - 2
+        self._left_out["not needed for their group's pair"] += len(rivals) - 2
         (_, chosen, exchange), (_, rejected, _) = max(pairs, key=lambda pair: pair[0].reward - pair[1].reward)
         yield self._row(
             chosen,
