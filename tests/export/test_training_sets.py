@@ -145,7 +145,7 @@ def test_a_query_chooses_the_rollouts(data):
     ("arguments", "why"),
     [
         (["groups", "--format", "dpo", "--min-reward", 99], "in groups whose best is below a reward of 99"),
-        (["training", "--format", "sft"], "the chosen runs have curves, but sft holds rollouts"),
+        (["training", "--format", "sft"], "the chosen runs hold only curves, but sft holds rollouts"),
         (["--format", "grpo", "--query", "select 1 as id"], "must select the column uid"),
         (["training", "groups"], "one table holds one kind"),
     ],

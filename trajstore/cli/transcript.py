@@ -44,7 +44,7 @@ def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: For
 
 
 def show_rollout(engine: Engine, found: list[Rollout], limit: int | None, form: Format) -> None:
-    for rollout in found:
+    for number, rollout in enumerate(found):
         key = {"run_id": rollout.run_id, "key": rollout.key}
         (facts,) = engine.records(sql_file("rollout_facts"), key, decoded=True)
         item = facts.pop("item")
@@ -53,6 +53,7 @@ def show_rollout(engine: Engine, found: list[Rollout], limit: int | None, form: 
             print_record(facts | {name: value for name, value in item.items() if name not in facts}, form)
             continue
         if form is Format.table:
+            print(end="\n" if number else "")
             print_record(_for_reading(facts, item), form)
         query = f"SELECT {_TURN} FROM internal.rollout_turns WHERE run_id = $run_id AND key = $key ORDER BY position"
         _print_turns(engine.records(query, key), limit, form)

@@ -99,7 +99,7 @@ def export(request: Request) -> Outcome:
         return _other_rows(request, next(iter(found)))
     advice = "".join(f"\n  for {name}, {_ADVICE[name]}" for name in found)
     wanted = "one table holds one kind" if form.is_tabular else f"{form} holds {view}"
-    raise NotFoundError(f"nothing to export: the chosen runs have {' and '.join(found)}, but {wanted}{advice}")
+    raise NotFoundError(f"nothing to export: the chosen runs hold only {' and '.join(found)}, but {wanted}{advice}")
 
 
 def _other_rows(request: Request, view: str) -> Outcome:
