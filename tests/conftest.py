@@ -51,3 +51,12 @@ def state(request, monkeypatch):
     if request.param == "memo":
         monkeypatch.setattr("trajstore.query.cache.follower._LONGEST_TAIL", 0)
     return request.param
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One for each module: while Playwright has its event loop running, other tests cannot start theirs."""
+    from browsing import chromium
+
+    with chromium() as launched:
+        yield launched

@@ -18,6 +18,7 @@ ROWS = [
     {"ingest"},
     {"store"},
     {"watch", "report", "export", "rollouts", "integrations"},
+    {"ui"},
     {"cli"},
 ]
 RANK = {part: rank for rank, row in enumerate(ROWS) for part in row}

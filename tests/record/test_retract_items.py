@@ -18,8 +18,9 @@ from trajstore.export.destination import Destination
 from trajstore.log import packs
 from trajstore.record import retraction
 from trajstore.record.rollouts import rollout_items
-from trajstore.report import comparison, model, page, text
+from trajstore.report import comparison, model, text
 from trajstore.report.question import Question
+from trajstore.ui import file
 
 ROLES = {"roles": {"pilot": {"safe": {}, "cheat": {}}}}
 MONITOR = '#{"t_start": 1.5, "env_id": "e"}\nr,l,t\n'
@@ -148,7 +149,7 @@ def cleaned(template):
 
 
 def test_a_report_leaves_out_what_is_retracted_and_says_so(cleaned):
-    report, markup = page.render(cleaned, Question(["ppo", "grpo"]))
+    report, markup = file.render(cleaned, Question(["ppo", "grpo"]))
     ppo, (first, second) = report["experiments"][0], report["buffers"]
     assert ppo["runs"] == ["ppo/seed0", "ppo/seed1"]
     figures = ("episodes", "steps", "mean_reward", "best_reward", "retracted_episodes")

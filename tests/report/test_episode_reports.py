@@ -2,12 +2,10 @@
 
 import json
 import math
-import os
 import runpy
-import shutil
-import subprocess
 
 import pytest
+from browsing import opened
 from helpers import PROJECT, cli
 from step_files import ROLES
 
@@ -76,14 +74,10 @@ def test_the_report_has_the_figures_of_each_experiment(read):
     assert {"Lengths", "Action mix", "Rejected calls"} <= set(read("report", "incident").splitlines())
 
 
-def test_the_page_draws_every_section(read, tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("no Chromium")
+def test_the_page_draws_every_section(browser, read, tmp_path):
     read("report", "--html", "page.html")
-    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    flags += ["--no-first-run", "--virtual-time-budget=600000", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    command = [browser, *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert 'data-experiment="incident"' in page
+    with opened(browser, (tmp_path / "page.html").as_uri()) as tab:
+        page = tab.inner_html("main")
+    assert "<h1>incident</h1>" in page
     for title in ("Learning curve", "Episode lengths", "Return by role", "Action mix", "Rejected calls", "Curves"):
         assert f"<h2>{title}</h2>" in page

@@ -18,8 +18,9 @@ from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, NotFoundError, QueryError
 from trajstore.export.best_config import best_configs
 from trajstore.query.runs import select_runs
-from trajstore.report import comparison, intervals, model, page, progress, text
+from trajstore.report import comparison, intervals, model, progress, text
 from trajstore.report.question import Question
+from trajstore.ui import file
 
 # The first trial has the lowest loss of all on its way, but the second ends best.
 LOSSES = {0.1: [0.9, 0.01, 0.7], 0.2: [0.8, 0.5, 0.3], 0.3: [0.6, 0.4], 0.4: [0.2], 0.5: []}
@@ -243,8 +244,9 @@ def test_a_progress_run_is_reported_by_its_name_as_curves(path):
 
 
 def test_the_page_has_an_experiment_once_and_a_line_per_trial_or_seed(engine):
-    markup = page.render(engine, Question(["tune", "b"]), every_run=False)[1]
-    data = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data">(.*?)<', markup)[1])))
+    markup = file.render(engine, Question(["tune", "b"]), every_run=False)[1]
+    filed = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data">(.*?)<', markup)[1])))
+    (data,) = (item["data"] for item in filed if item["name"] == "report")
     (tune,), (b,) = data["runs"], data["experiments"]
     assert len(json.loads(tune["points_json"])) == 5
     assert [line["y"] for line in tune["charts"]["lines"][0]] == [losses for losses in LOSSES.values() if losses]

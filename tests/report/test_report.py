@@ -1,22 +1,19 @@
 """The report's figures against independent computations, its edge cases, and its page in a real browser."""
 
 import csv
-import html
 import io
 import json
 import math
-import os
 import random
 import re
-import shutil
 import statistics
-import subprocess
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+from browsing import drawn, go, opened
 from helpers import HEADER, cli, write
 from pytest import approx
 
@@ -24,8 +21,9 @@ from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.query.runs import Run, choose, matching
-from trajstore.report import comparison, draft, model, page, sweeps, text, wording
+from trajstore.report import comparison, draft, model, sweeps, text, wording
 from trajstore.report.question import Question
+from trajstore.ui import file
 
 HOSTILE = "</script><img src=x onerror=document.title='hacked'><b>\x1b[31m{{data}}"
 T_975 = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764, 29: 2.0452}
@@ -88,7 +86,7 @@ def engine(path):
 
 @pytest.fixture(scope="module")
 def rendered(engine):
-    return page.render(engine, Question(top=6))
+    return file.render(engine, Question(top=6))
 
 
 @pytest.fixture(scope="module")
@@ -315,44 +313,31 @@ def test_every_report_figure_of_the_corpus_matches(corpus, store):
     assert checked >= 8
 
 
-PROBE = """<script>
-started.then(async () => {
-  const report = JSON.parse(await unpacked("data")), seen = {};
-  const place = document.querySelector("h1").parentNode;
-  for (const run of report.runs.filter((one) => !/^(pair|flat)/.test(one.run))) {
-    history.replaceState(null, "", `#${run.run_id}`);
-    await showRun(report, place);
-    const all = (selector) => [...place.querySelectorAll(selector)];
-    for (const _ of [1, 2]) all(".trials th button").find((head) => head.textContent === "reward")?.click();
-    seen[run.run] = {
-      titles: all("h2").map((title) => title.textContent),
-      undrawn: all(".chart").filter((chart) => !chart.querySelector("svg")).length,
-      traces: Object.fromEntries((all(".chart")[0]?.data ?? []).map((trace) => [trace.name, trace.x])),
-      firstStep: all(".trials td")[0]?.textContent,
-      copy: all("pre").map((code) => code.textContent),
-      text: place.textContent,
-      injected: all("img, i, script").length,
-    };
-  }
-  return seen;
-}).catch(String).then((seen) => document.documentElement.replaceChildren(element("output", {}, JSON.stringify(seen))));
-</script>"""
+PROBE = """() => {
+  const all = (selector) => [...document.querySelectorAll(`main ${selector}`)];
+  return {
+    titles: all("h2").map((title) => title.textContent),
+    undrawn: all(".chart").filter((chart) => !chart.querySelector("svg")).length,
+    traces: Object.fromEntries((all(".chart")[0]?.data ?? []).map((trace) => [trace.name, trace.x])),
+    firstStep: all(".trials td")[0]?.textContent,
+    copy: all("pre").map((code) => code.textContent),
+    text: document.body.innerText,
+    injected: all(":is(img, i, script)").length,
+  };
+}"""
 
 
-def test_the_page_draws_every_kind_of_run_in_a_browser(rendered, runs, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if browser is None:
-        pytest.skip("no Chromium")
+def test_the_page_draws_every_kind_of_run_in_a_browser(browser, rendered, runs, tmp_path):
     assert len(rendered[1]) < 2_500_000
-    file = write(tmp_path / "page.html", rendered[1] + PROBE)
-    options = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    options += ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
-    options += ["--no-sandbox"] * (os.geteuid() == 0) + ["--virtual-time-budget=600000", "--dump-dom"]
-    done = subprocess.run([browser, *options, file.as_uri()], capture_output=True, text=True, timeout=180)
-    output = re.search("<output>(.*)</output>", done.stdout)
-    assert output, done.stderr[-2000:]
-    seen = json.loads(html.unescape(output[1]))
-    assert isinstance(seen, dict), seen
+    seen = {}
+    with opened(browser, write(tmp_path / "page.html", rendered[1]).as_uri()) as tab:
+        for run in runs.values():
+            if not run["run"].startswith(("pair", "flat")):
+                go(tab, run["run_id"])
+                for _ in range(2 * (run["run"] == "noisy")):
+                    tab.locator(".trials").get_by_role("button", name="reward").click()
+                    drawn(tab)
+                seen[run["run"]] = tab.evaluate(PROBE)
     assert [name for name, one in seen.items() if one["undrawn"] or one["injected"]] == []
     noisy, best = seen["noisy"], runs["noisy"]["best"]
     assert {"Parameter effects", "Parallel coordinates", "Pareto front", "Trials"} <= set(noisy["titles"])

@@ -11,7 +11,7 @@ from trajstore.errors import TrajstoreError, reason
 # Importing each of these modules registers its commands.
 _COMMAND_MODULES = (
     *("browse", "runs", "shell", "lookup", "logs", "components", "export", "ingest"),
-    *("jobs", "report", "retract", "rollouts", "upkeep", "watch", "conversations", "artifacts"),
+    *("jobs", "report", "retract", "rollouts", "upkeep", "watch", "conversations", "artifacts", "ui"),
 )
 
 

@@ -90,9 +90,9 @@ def report(
         if html is None:
             found = model.build(engine, question, every_run=every_run)
         else:
-            from trajstore.report import page
+            from trajstore.ui import file
 
-            found, markup = page.render(engine, question, every_run=every_run)
+            found, markup = file.render(engine, question, every_run=every_run)
             html.parent.mkdir(parents=True, exist_ok=True)
             html.write_text(markup, encoding="utf-8")
             count = len(set(ids(found["runs"] + found["experiments"]).split(",")) - {""})

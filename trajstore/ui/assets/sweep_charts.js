@@ -1,37 +1,6 @@
-// The charts, all in SVG: WebGL is often missing on remote desktops and in headless browsers.
+// The charts of a sweep.
 
-const BLUE = "#2563eb", GREEN = "#0f8a5f", RED = "#c0362c", GREY = "#9aa4b2", AMBER = "#d99a00";
 const SHADES = ["#c5ccd8", "#a6b9d8", "#84a7e3", "#5085ea", "#1d4ed8"];
-const undrawn = [];
-
-// Plotly reads a subset of HTML in labels.
-const plain = (text) => String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const label = (text, most = 28) =>
-  plain(text.length > most ? `${text.slice(0, most / 3)}…${text.slice((-2 * most) / 3)}` : text);
-const axis = (title, more) => ({
-  title: { text: label(title, 60), standoff: 8 }, automargin: true, gridcolor: "#edf0f4", zeroline: false, ...more,
-});
-
-// A chart is drawn once its place is on the page and has a width.
-function chart(height, traces, layout) {
-  const place = element("div", { className: "chart" });
-  place.style.height = `${height}px`;
-  const common = {
-    height,
-    margin: { l: 10, r: 14, t: 10, b: 10 },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#3b4554" },
-    hovermode: "closest",
-    hoverlabel: { align: "left" },
-    showlegend: false,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
-  };
-  const config = {
-    responsive: true, displaylogo: false, displayModeBar: layout.showlegend ? "hover" : false,
-    modeBarButtons: [["toImage", "resetScale2d"]],
-  };
-  undrawn.push(() => Plotly.newPlot(place, traces, { ...common, ...layout }, config));
-  return place;
-}
 
 // Only the trials of an experiment name their run.
 function placeOf(run, trial) {

@@ -1,4 +1,4 @@
-// The part of the page about episodes and curves: a list of the experiments, and the sections of the chosen one.
+// The sections of an experiment of episodes or curves.
 
 const ROLE_COLORS = [BLUE, AMBER, GREEN, "#7c3aed", "#0e7490", RED];
 const roleName = (row) => row.agent ?? "agent";
@@ -102,38 +102,14 @@ function curveTiles({ curves }) {
   ];
 }
 
-async function showExperiment(found, place) {
-  for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
+function trainingContent(found) {
   const hasEpisodes = found.kind === "episodes";
   const sections = [...(hasEpisodes ? [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection] : []), curvesSection, agentsSection];
-  place.replaceChildren(
+  return [
     element("h1", {}, found.experiment),
     muted(`${hasEpisodes ? "Episodes" : "Curves"} of ${found.runs.slice(0, 20).join(", ")}${found.runs.length > 20 ? ", …" : ""}`),
-    ...labelLines(found.labels),
+    labelLines(found.labels),
     element("div", { className: "tiles" }, hasEpisodes ? episodeTiles(found) : curveTiles(found)),
     element("div", { className: "grid" }, sections.map((section) => section(found))),
-  );
-  await Promise.all(undrawn.splice(0).map((draw) => draw()));
-  document.body.dataset.experiment = found.experiment;
-}
-
-async function showExperiments(experiments, page) {
-  if (!experiments.length) return;
-  const place = element("div", { className: "episodes" });
-  const choose = (found) => (event) => {
-    event.preventDefault();
-    showExperiment(found, place).catch(fail);
-  };
-  const columns = [
-    { ...ownColumn("experiment"), show: (found) => element("a", { href: "", onclick: choose(found) }, found.experiment) },
-    ownColumn("episodes"), ownColumn("unfinished"), ownColumn("steps"), ownColumn("mean reward", "mean_reward"), ownColumn("best reward", "best_reward"),
-    { name: "curves", value: (found) => found.curves.length || null },
-    { name: "main curve", value: (found) => found.curves[0]?.name },
-    { name: "its last value", value: (found) => found.curves[0]?.last },
-  ].filter((column) => experiments.some((found) => column.value(found) != null));
-  if (experiments.length > 1) {
-    page.append(card(`${count(experiments.length)} experiments with episodes or curves`, "", "", table(columns, experiments, { searchable: experiments.length > 8 })));
-  }
-  page.append(place);
-  await showExperiment(experiments.reduce((largest, one) => ((one.episodes ?? 0) > (largest.episodes ?? 0) ? one : largest)), place);
+  ];
 }

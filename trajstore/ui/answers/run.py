@@ -1,27 +1,21 @@
-"""The report as one HTML file that needs no network. Its size depends on the number of runs, not of trials.
-
-The data and the chart library travel gzipped and in base64, so stored text is never part of the markup.
-"""
+"""The screen of a run or an experiment: its report, with the points to draw. Their number is bounded."""
 
 from __future__ import annotations
 
-import base64
-import gzip
-import importlib.util
 import json
 import math
-import re
-from pathlib import Path
+from collections.abc import Iterator
 
 from trajstore.engine import Engine
-from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert, strict_json
-from trajstore.report import LARGE_RUN, charted_curves, model, sweeps, wording
+from trajstore.query.runs import PREFIX
+from trajstore.report import LARGE_RUN, model, sweeps, wording
 from trajstore.report.draft import NAMES, RANKING, TRIAL, Draft, key
 from trajstore.report.layout import evenly
 from trajstore.report.question import Question, Record
+from trajstore.ui import charted_curves
+from trajstore.ui.answers import Asked, Filed, answer, in_file
 
-_ASSETS = Path(__file__).with_name("assets")
 _POINTS_PER_RUN = 2000
 _POINTS_PER_PAGE = 60_000
 _FEWEST_POINTS = 20
@@ -29,13 +23,22 @@ _RANGES = 200
 _LONGEST_CELL = 200
 
 
-def render(engine: Engine, question: Question, *, every_run: bool = True) -> tuple[Record, str]:
-    """The report, as `model.build` gives it, and its page."""
-    library = _chart_library()
-    report = model.build(engine, question, sampling=True, every_run=every_run)
+@answer
+def run(engine: Engine, asked: Asked) -> Record:
+    """`id` is a run's id, or `experiment:` and an experiment's name."""
+    question = Question([asked["id"]], asked.get("metric") or "reward")
+    return _drawable(engine, question, model.build(engine, question, sampling=True, every_run=False))
+
+
+@in_file
+def _whole_report(engine: Engine, question: Question, report: Record) -> Iterator[Filed]:
+    yield Filed("report", {}, _drawable(engine, question, report))
+
+
+def _drawable(engine: Engine, question: Question, report: Record) -> Record:
     runs: list[Record] = [run | {"key": key(run)} for run in model.shown_sweeps(report)]
     trainings = [
-        entry | {"labels": wording.labels(entry)}
+        entry | {"labels": wording.labels(entry), "key": PREFIX + entry["experiment"]}
         for entry in report["experiments"]
         if entry["kind"] in ("episodes", "curve") or (entry["kind"] == "rollouts" and entry["curves"])
     ]
@@ -46,32 +49,7 @@ def render(engine: Engine, question: Question, *, every_run: bool = True) -> tup
     for run in runs:
         _add_wording(run)
         run["effects_sampled"] = question.details is None and run["trials"] > LARGE_RUN
-    parts = {
-        "style": _asset("page.css"),
-        "script": "\n".join(
-            map(_asset, ("elements.js", "charts.js", "agents.js", "curves.js", "episodes.js", "rollouts.js", "page.js"))
-        ),
-        "data": _packed(strict_json(report | {"runs": runs, "experiments": trainings}).encode()),
-        "library": _packed(library),
-    }
-    return report, re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], _asset("page.html"))
-
-
-def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
-
-
-def _packed(content: bytes) -> str:
-    return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
-
-
-def _chart_library() -> bytes:
-    """Read plotly.js from the `plotly` package without importing the package, which is slow."""
-    spec = importlib.util.find_spec("plotly")
-    for folder in (spec and spec.submodule_search_locations) or ():
-        if (path := Path(folder, "package_data", "plotly.min.js")).is_file():
-            return path.read_bytes()
-    raise NotFoundError("the page needs plotly.min.js from the package plotly: run `pip install plotly`")
+    return report | {"runs": runs, "experiments": trainings}
 
 
 def _add_trials(draft: Draft) -> None:

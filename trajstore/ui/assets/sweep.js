@@ -1,4 +1,4 @@
-// The page: a list of the runs, and the sections of the chosen one. Each section function returns a card or null.
+// The sections of a sweep. Each section function returns a card or null.
 
 const MOST_PARAMETERS = 12;
 const MOST_COLUMNS = 60;
@@ -6,8 +6,6 @@ const MOST_LINES = 400;
 
 const sampleNote = (run, shown = run.points.length) =>
   run.points.length < run.trials ? ` Sampled: ${count(shown)} of ${count(run.trials)} trials, with the best.` : "";
-const anchor = (run) => `#${encodeURIComponent(run.key)}`;
-const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 function columnsOf(points, part) {
   const names = new Set(points.flatMap((point) => point[part].map(([name]) => name)));
@@ -141,74 +139,20 @@ const SECTIONS = [
   curvesSection, trialsSection, agentsSection,
 ];
 
-function runList(runs) {
-  const link = (run) => element("a", { href: anchor(run) }, run.run + (run.name_is_shared ? ` (${run.run_id})` : ""));
-  const columns = [
-    { name: "run", value: (run) => run.run, show: link },
-    { name: "trials", value: (run) => run.trials },
-    { name: "failed", value: (run) => run.counts.failed },
-    { name: `best ${runs[0].metric}`, value: (run) => run.best?.value },
-    { name: "at step", value: (run) => run.best?.step },
-    { name: "time saved", value: (run) => run.savings.saved_time_sec, show: (run) => run.text.saved_time },
-    { name: "money saved", value: (run) => run.savings.saved_usd, show: (run) => run.text.saved_usd },
-  ];
-  const list = card(`${count(runs.length)} ${runs.every((run) => run.run_id) ? "runs" : "sweeps"}`, "runs", "", table(columns, runs, { searchable: runs.length > 8 }));
-  list.querySelector(".scroll").style.maxHeight = "230px";
-  return list;
-}
-
-async function showRun(report, place) {
-  const run = report.runs.find((one) => anchor(one) === location.hash)
-    ?? report.runs.reduce((largest, one) => (one.trials > largest.trials ? one : largest));
-  run.points ??= JSON.parse(run.points_json);
-  for (const link of document.querySelectorAll(".runs a")) link.closest("tr").className = link.hash === anchor(run) ? "chosen" : "";
-  for (const old of place.querySelectorAll(".chart")) Plotly.purge(old);
-  document.title = `${run.run} · trajstore report`;
-  const note = (text) => element("p", { className: "note" }, text);
-  place.replaceChildren(
+function sweepContent(found, report) {
+  const run = { ...found, points: JSON.parse(found.points_json), ranges: [...found.ranges] };
+  return [
     element("h1", {}, run.run),
     muted([
       run.direction ? `Ranked by ${run.text.metric} (${run.direction}${run.direction_assumed ? ", assumed" : ""})` : "Not ranked",
       ...(run.run_id ? [] : [`an experiment of ${count(run.runs.length)} run${run.runs.length > 1 ? "s" : ""}`]),
       ...report.conditions,
     ].join(" · ")),
-    ...labelLines(run.text.labels),
+    labelLines(run.text.labels),
     tiles(run),
-    ...run.notes.map(note),
+    run.notes.map(note),
     element("div", { className: "grid" }, SECTIONS.map((section) => section(run, report))),
     element("p", {}),
-    ...run.missing.map(note),
-  );
-  await Promise.all(undrawn.splice(0).map((draw) => draw()));
-  document.body.dataset.shown = run.key;
+    run.missing.map(note),
+  ];
 }
-
-async function unpacked(id) {
-  const text = atob(document.getElementById(id).textContent);
-  const bytes = new Uint8Array(text.length);
-  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).text();
-}
-
-async function start() {
-  const [data, library] = await Promise.all([unpacked("data"), unpacked("library")]);
-  document.head.append(element("script", { textContent: library }));
-  const report = JSON.parse(data);
-  const place = element("div", {});
-  document.getElementById("report").replaceChildren(element("p", { className: "brand" }, "trajstore report"), place);
-  await showExperiments(report.experiments, document.getElementById("report"));
-  await showBuffers(report.buffers, document.getElementById("report"));
-  const hidden = report.retracted_experiments;
-  if (hidden.length) document.getElementById("report").append(muted(`Retracted experiments, left out: ${hidden.join(", ")}`));
-  if ((report.experiments.length || report.buffers.length || hidden.length) && !report.runs.length) return;
-  if (!report.runs.length) return place.append(muted("The store has no runs yet. Load some with: trajstore ingest PATH"));
-  if (report.runs.length > 1) place.before(runList(report.runs));
-  addEventListener("hashchange", () => showRun(report, place).catch(fail));
-  await showRun(report, place);
-}
-
-function fail(error) {
-  document.getElementById("report").prepend(element("p", { className: "note", id: "failure" }, `The page could not be drawn: ${error}`));
-}
-
-const started = start().catch(fail);

@@ -1,0 +1,29 @@
+"""The `ui` command."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from typing import Annotated
+
+import typer
+
+from trajstore.cli.app import StoreOption, app, opened
+from trajstore.cli.output import tell
+
+
+@app.command()
+def ui(
+    context: typer.Context,
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="Default: any free port.")] = 0,
+    store: StoreOption = None,
+) -> None:
+    """Serve a live page of the store, and print its address."""
+    from trajstore.ui.server import Server
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with opened(context, store) as engine, Server(engine, host, port) as server, contextlib.suppress(KeyboardInterrupt):
+        print(server.url, flush=True)
+        tell("Open that address in a browser. It holds a token, so keep it to yourself. Ctrl-C stops the server.")
+        server.serve_forever()
