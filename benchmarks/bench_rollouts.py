@@ -18,7 +18,7 @@ import urllib.request
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from harness import TRAJSTORE, _own_peak_kb, _resident_kb, duration, report
+from harness import TRAJSTORE, duration, own_peak_kb, report, resident_kb
 
 PRODUCERS = 32
 PENDING_BYTES = 500_000_000
@@ -79,7 +79,7 @@ def server(command: list[str], totals: list[int] | None = None) -> Iterator[tupl
 
         def sample() -> None:
             while totals is not None and process.returncode is None:
-                totals.append(_resident_kb(process.pid))
+                totals.append(resident_kb(process.pid))
                 time.sleep(0.05)
 
         threading.Thread(target=sample).start()
@@ -121,7 +121,7 @@ def resume(store: Path, size: int, count: int) -> None:
     with server(ours_in(store), before) as (pid, port):
         answers = (chance.randbytes((size - 600) // 2).hex() for _ in range(count))  # Text that compresses by half.
         asyncio.run(produce(port, (request(number, answer) for number, answer in enumerate(answers))))
-        own_before = _own_peak_kb(pid)
+        own_before = own_peak_kb(pid)
     started = time.perf_counter()
     with server(ours_in(store), after) as (pid, port):
         seconds = time.perf_counter() - started
@@ -131,7 +131,7 @@ def resume(store: Path, size: int, count: int) -> None:
                 raise SystemExit(f"{pending} items are pending, not {count + 1}")
         direct.open(f"http://127.0.0.1:{port}/get_rollout_data", b'{"max_groups": 1}').close()
         time.sleep(PUBLISHED_WITHIN_S)
-        own_after = _own_peak_kb(pid)
+        own_after = own_peak_kb(pid)
     work = f"Resuming `serve` with {size * count / 1e9:.2g} GB pending in items of {size // 1000:,} kB"
     for what, new, old in ("the server", own_after, own_before), ("with its children", max(after), max(before)):
         ours, theirs = f"{new * 1024 / 1e9:.2f} GB, {duration(seconds)}", f"before the kill: {old * 1024 / 1e9:.2f} GB"

@@ -29,7 +29,7 @@ def run_process(*command: object) -> Usage:
 
     def sample() -> None:
         while not done.wait(0.05):
-            peaks.append(max(_resident_kb(process.pid), _own_peak_kb(process.pid)))
+            peaks.append(max(resident_kb(process.pid), own_peak_kb(process.pid)))
 
     threading.Thread(target=sample).start()
     status = process.wait()
@@ -40,21 +40,21 @@ def run_process(*command: object) -> Usage:
     return Usage(seconds, max(peaks) * 1024 / 1e9)
 
 
-def _own_peak_kb(pid: int) -> int:
+def own_peak_kb(pid: int) -> int:
     try:
         return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())))
     except OSError:
         return 0
 
 
-def _resident_kb(pid: int) -> int:
+def resident_kb(pid: int) -> int:
     try:
         children = [
             int(child)
             for task in Path(f"/proc/{pid}/task").iterdir()
             for child in (task / "children").read_text().split()
         ]
-        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4 + sum(map(_resident_kb, children))
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4 + sum(map(resident_kb, children))
     except OSError:
         return 0
 

@@ -214,7 +214,7 @@ class Store:
         return Rollouts(self._engine, label(run, "the run's name"))
 
     def save(self, run: str, path: PathLike, step: int | None = None, *, name: str | None = None) -> str:
-        """Keep a copy of a file, such as a checkpoint, with the run of this name, and return the hash of its content.
+        """Keep a copy of a file or folder, such as a checkpoint, with the run of this name, and return its hash.
 
         `name` is the file's own by default. Equal content is stored once.
         """
@@ -223,7 +223,10 @@ class Store:
         return save(self._engine, label(run, "the run's name"), Path(path), step, name)
 
     def fetch(self, run: str, name: str, destination: PathLike, step: int | None = None) -> Path:
-        """Copy a saved file to `destination`, and return its path. Without `step`, it is that of the highest step."""
+        """Copy a saved file or folder to `destination`, and return its path. Other content is never overwritten.
+
+        Without `step`, it is that of the highest step, unless the last save had no step.
+        """
         from trajstore.record.artifacts import fetch
 
         return fetch(self._engine, run, name, Path(destination), step)
@@ -256,8 +259,8 @@ class Store:
         step: int | None = None,
         *,
         trial_id: str | None = None,
-        episodes: Iterable[str] = (),
-        uids: Iterable[str | int] = (),
+        episodes: Iterable[str] | None = None,
+        uids: Iterable[str | int] | None = None,
         query: str | None = None,
         reason: str | None = None,
         undo: bool = False,

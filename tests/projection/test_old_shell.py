@@ -65,6 +65,7 @@ def add_experiments(store):
             run.append(action={"tp": i % 2}, reward=i + seed / 3, observation=[], elapsed_s=i)
         for step in range(5 + 3 * seed):
             store.log(f"net/seed{seed}", {"loss": 1 / (step + seed + 1), "accuracy": step / 9}, step=step)
+    store.save("net/seed0", write("weights.bin", "0101"), step=3)
     store.tag("net", driver="570", note="the baseline")
 
 

@@ -69,7 +69,8 @@ def talks(tmp_path_factory):
 
 def by_uid(store, columns, view, order="position"):
     found = {}
-    for uid, *row in store.sql(f"SELECT if(run = 'task', run, uid), {columns} FROM {view} ORDER BY {order}"):
+    name = "if(uid IN (SELECT episode_id FROM episodes), 'task', uid)"
+    for uid, *row in store.sql(f"SELECT {name}, {columns} FROM {view} ORDER BY {order}"):
         found.setdefault(uid, []).append(tuple(row))
     return found
 

@@ -111,6 +111,7 @@ def test_a_query_chooses_rollouts_trials_or_episodes(filled):
 def test_a_doubtful_request_changes_nothing(filled, tmp_path):
     for run, chosen, message in [
         ("grpo/seed0", {"uids": []}, "list of ids is empty"),
+        ("grpo/seed0", {"uids": ()}, "list of ids is empty"),
         ("ppo", {"episodes": iter(())}, "list of ids is empty"),
         ("grpo/seed0", {"uids": [0, "typo"]}, "has no rollout 'typo'"),
         ("grpo/seed0", {"uids": "01"}, "has no rollout '01'"),
@@ -164,7 +165,8 @@ def test_a_report_leaves_out_what_is_retracted_and_says_so(cleaned):
     printed = "\n".join(text.report_lines(report))
     assert "3 retracted episodes" in printed
     assert "1 retracted rollout, of which 1 had been served" in printed
-    data = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data">(.*?)<', markup)[1])))
+    filed = json.loads(gzip.decompress(base64.b64decode(re.search(r'id="data">(.*?)<', markup)[1])))
+    (data,) = (item["data"] for item in filed if item["name"] == "report")
     assert ["Left out", "3 retracted episodes"] in data["experiments"][0]["labels"]
 
     (alone,) = model.build(cleaned, Question(["ppo/seed2"]))["experiments"]

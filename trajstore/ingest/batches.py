@@ -9,7 +9,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from trajstore.events import Event, LinesRead
+from trajstore.events import Event, LinesRead, RolloutWritten
 from trajstore.log.writer import LogWriter
 from trajstore.projection.handover import Handover
 from trajstore.projection.publisher import Publisher
@@ -39,6 +39,8 @@ class Batches:
             rows = event.rows
             self._bytes += sum(map(len, (rows.action, rows.observation, rows.env_params, rows.extra)))
             self._bytes += 50 * len(event.lines) + sum(len(text) for _, text in rows.bad.values())
+        elif isinstance(event, RolloutWritten):
+            self._bytes += len(event.item)
         if self._bytes >= _FRAME_BYTES or time.monotonic() - self._written_at > _FRAME_SECONDS:
             self._write()
             if self._publisher is not None:

@@ -23,7 +23,6 @@ from trajstore.events import (
     FileChecked,
     LinesRead,
     Retracted,
-    RolloutWritten,
     RunConfigured,
     SourceDescribed,
     Trait,
@@ -53,7 +52,6 @@ from trajstore.values import JsonWriter
 EMPTY_FILE = "the file is empty, or ends within its header"
 _ATTEMPTS = 3
 _TALLIES = 16
-_UNFLUSHED_BYTES = 8 << 20
 _DELETED = "it was deleted in the tool that wrote it"
 
 
@@ -73,7 +71,6 @@ class Loader:
         publisher = Publisher(engine.layout.root, lambda: engine.projection) if publish else None
         self._batches = Batches(engine.writer, publisher)
         self._tallies: dict[int, Tally] = {}
-        self._rollout_bytes = 0
         # These belong to the call of `load` that is running.
         self._summary = IngestSummary()
         self._progress: Callable[[int], None] | None = None
@@ -315,10 +312,6 @@ class Loader:
                 self._originals.note(event)
             if self._progress:
                 self._progress(event.cursor.size)
-        elif isinstance(event, RolloutWritten):
-            self._rollout_bytes += len(event.item)
-            if self._rollout_bytes > _UNFLUSHED_BYTES:
-                self.flush()
         elif isinstance(event, SourceDescribed) and event.bad_lines:
             self._summary._bad_sidecars += 1
 
@@ -344,7 +337,6 @@ class Loader:
 
     def flush(self) -> None:
         """Put everything loaded so far on disk."""
-        self._rollout_bytes = 0
         self._batches.flush()
 
     def close(self) -> None:

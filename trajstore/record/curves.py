@@ -35,7 +35,7 @@ class Curves:
             run_id, writer = identity.named_run_id(name), heartbeat.writer
             facts: dict[str, Any] = {"run_id": run_id, "run": name, "scope": f"run:{run_id}", "writer": writer}
             opening = [heartbeat, RunOpened(time_ns=heartbeat.time_ns, kind="curve", **facts)]
-        step = self._next_step(run_id) if step is None else _checked_step(step)
+        step = self._next_step(run_id) if step is None else checked_step(step)
         self._engine.steps.add(Logged(run_id, step, time.time_ns(), numbers), _VALUE_BYTES * len(numbers), opening)
         self._opened[run] = run_id, writer
         if step >= self._next_steps.get(run_id, step + 1):
@@ -72,7 +72,7 @@ def one_number(value: Any, name: str) -> float:
     raise InvalidTypeError(f"{name} must be one number, got {type(value).__name__}{shape}")
 
 
-def _checked_step(step: Any) -> int:
+def checked_step(step: Any) -> int:
     try:
         number = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
     except TypeError:

@@ -69,8 +69,7 @@ def retract(
     """
     if reason is not None or not undo:
         reason = mask_text(label(reason or "", "the reason"))
-    # An empty list of ids is an error, and never means the whole run. Only two equal defaults mean that none was given.
-    by_id = not (episodes is uids and (uids is None or (isinstance(uids, tuple) and not uids)))
+    by_id = episodes is not None or uids is not None  # An empty list is an error, and never means the whole run.
     if step is not None and trial_id is not None:
         raise InvalidValueError("give a step or a trial id, not both")
     if (by_trial := step is not None or trial_id is not None) + by_id + (query is not None) > 1:

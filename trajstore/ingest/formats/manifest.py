@@ -31,8 +31,11 @@ class Manifest(Importer):
     def load(self, file: File, engine: Engine, summary: IngestSummary) -> None:
         name = printable(file.path)
         summary.manifests.append(name)
-        drafts = manifests.read(file.path, lambda message: summary.warnings.append(Notice(name, message)))
-        _, new = registration.register(engine, drafts)
+
+        def warn(message: str) -> None:
+            summary.warnings.append(Notice(name, message))
+
+        _, new = registration.register(engine, manifests.read(file.path, warn), warn)
         summary.new_components += new
         summary.unchanged_files += not new
 

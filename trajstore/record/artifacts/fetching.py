@@ -14,7 +14,7 @@ from trajstore.log.contents import ContentError, Contents, copy_checked, hash_of
 from trajstore.log.disk import Disk, draft_for
 from trajstore.query.runs import only_run, select_runs, suggestion
 from trajstore.record.artifacts.saved import Saved, Warn, meant, relative, saved_with, twins, warn_caller
-from trajstore.record.curves import _checked_step as checked_step
+from trajstore.record.curves import checked_step
 from trajstore.record.trial_values import label
 
 _LISTED = 20

@@ -19,7 +19,7 @@ from trajstore.log import clock, listings
 from trajstore.log.contents import Contents, hash_of
 from trajstore.query.runs import Run, only_run, select_runs
 from trajstore.record.artifacts.saved import Warn, meant, relative, saved_with, twins, warn_caller
-from trajstore.record.curves import _checked_step as checked_step
+from trajstore.record.curves import checked_step
 from trajstore.record.trial_values import label
 
 _Version = tuple[int, int]  # A file's size and modification time.

@@ -10,7 +10,7 @@ WITH
         ANTI JOIN (FROM internal.retracted WHERE NOT cache_only) USING (run_id, trial)
         GROUP BY run_id
     ),
-    played AS (SELECT run_id, steps, if(finished AND NOT isnan(total_reward), total_reward, NULL) AS reward FROM episodes)
+    played AS (SELECT run_id, steps, if(finished AND NOT isnan(total_reward), total_reward, NULL) AS reward FROM episodes WHERE NOT retracted)
 SELECT
     component_id,  -- The version's id.
     name,  -- The component's name.

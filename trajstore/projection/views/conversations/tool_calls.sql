@@ -8,7 +8,5 @@ SELECT
     function_name,  -- The tool.
     arguments,  -- The arguments of the call. Those that a model wrote as JSON within a string are parsed.
     result,  -- The content that the tool returned.
-    run,  -- The name of its run.
-    uid,  -- The rollout's uid, or the episode's id.
-    retracted  -- Whether the rollout or the episode is withdrawn.
+    uid  -- The rollout's uid, or the episode's id.
 FROM (FROM internal.agent_calls UNION ALL BY NAME FROM internal.rollout_calls)
