@@ -60,12 +60,17 @@ def _code(name: str) -> str:
     return re.sub(r"-- .*", "", definitions()[name]).strip()
 
 
+@cache
+def _used_by(name: str) -> list[str]:
+    used = set(re.findall(r"internal\.\w+|(?<=FROM )\w+|(?<=JOIN )\w+|(?<![.\w])\w++(?=\()", _code(name)))
+    return [other for other in definitions() if other in used and other != name]
+
+
 def _in_order(names: Iterable[str], done: set[str]) -> Iterator[str]:
     """Yield the names and everything they depend on, dependencies first. Names in `done` are skipped."""
     for name in names:
         if name not in done and name in definitions():
-            used = set(re.findall(r"internal\.\w+|(?<=FROM )\w+|(?<=JOIN )\w+|(?<![.\w])\w+(?=\()", _code(name)))
-            yield from _in_order([other for other in definitions() if other in used and other != name], done)
+            yield from _in_order(_used_by(name), done)
             yield name
             done.add(name)
 

@@ -50,5 +50,10 @@ def tables() -> dict[str, dict[str, str]]:
 
 def compression(table: str, column: str) -> str:
     """The USING COMPRESSION clause of a column, if it has one."""
-    found = re.search(rf"CREATE TABLE {table} \([^;]*?\s{re.escape(column)} \w+ (USING COMPRESSION \w+)", script())
-    return found[1] if found else ""
+    return _compressions(table).get(column, "")
+
+
+@cache
+def _compressions(table: str) -> dict[str, str]:
+    created = "".join(re.findall(rf"CREATE TABLE {table} \([^;]*", script()))
+    return dict(re.findall(r"(\w+) \w+ (USING COMPRESSION \w+)", created))
