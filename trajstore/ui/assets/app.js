@@ -1,17 +1,36 @@
 // The frame around the screens, and drawing the present one whenever the address or the store changes.
 
 const POLL_MS = 1000;
+const OVERDUE_MS = 5000;
 const MENU = [["overview", "Overview"], ["report", "Report"], ["compare", "Compare"], ["sql", "SQL"]];
 let turn = 0;
+let drawnTurn = 0;
 let isNavigating = true;
+let storeChanges = 0; // How often the page has seen the store change.
 let problem = null; // Why the live page cannot be kept up to date.
+let isOverdue = false; // Whether the server is slow to say if the store has changed.
+
+const focusMain = () => document.querySelector("main").focus({ preventScroll: true });
+const problemNote = () => problem && element("p", { className: "note", id: "problem", key: "problem", role: "alert" }, problem);
 
 function header(screen) {
   const offered = MENU.filter(([name]) => name in screens && (name === "report" ? !isLive : isLive || canAsk(name)));
+  const state = !isLive ? "Snapshot" : problem ? "Not updating" : isOverdue ? "Catching up" : "Live";
   return element("header", {},
+    element("a", { className: "skip", href: "#/", onclick: (event) => (event.preventDefault(), focusMain()) }, "Skip to the content"),
     element("a", { className: "brand", href: "#/" }, "trajstore"),
     element("nav", {}, offered.map(([name, text]) => Object.assign(link(name, {}, text), { ariaCurrent: name === screen ? "page" : null }))),
-    element("span", { className: `muted ${problem ? "stale" : ""}`, role: "status" }, isLive ? (problem ? "Not updating" : "Live") : "Snapshot"));
+    element("span", { className: `muted ${problem ? "stale" : ""}`, role: "status" }, state));
+}
+
+// Draw the header and the note on a problem, and leave the screen as it is.
+function drawFrame() {
+  const [old, made] = [document.querySelector("header"), header(route().screen)];
+  if (old) patch(old, made);
+  else document.getElementById("page").prepend(made);
+  if (document.getElementById("problem")?.textContent === problem) return;
+  document.getElementById("problem")?.remove();
+  if (problem) document.querySelector("main").prepend(problemNote());
 }
 
 async function built({ screen, view }) {
@@ -20,52 +39,93 @@ async function built({ screen, view }) {
     return await screens[screen](view);
   } catch (error) {
     if (error.constructor !== Error) console.error(error);
-    const content = [element("h1", {}, "Nothing to show"), element("p", { className: "note", id: "failure", role: "alert" }, error.message)];
-    return { title: "Nothing to show", content: [...content, element("a", { href: "#/" }, "Back to the start")] };
+    if (error.isPassing) problem = error.message;
+    const cause = !error.isPassing && element("p", { className: "note", id: "failure", role: "alert" }, error.message);
+    const content = [element("h1", {}, "Nothing to show"), cause, element("a", { href: "#/" }, "Back to the start")];
+    return { title: "Nothing to show", content, isPassing: error.isPassing };
   }
 }
 
-// When it is done, the body's `data-shown` is the address that was drawn.
-async function redraw() {
+// When it is done, the body's `data-shown` is the address that was drawn. An update, which the user has not asked for,
+// shows no sign of loading.
+async function redraw({ isUpdate = false } = {}) {
   const own = ++turn;
   const now = route();
   document.body.ariaBusy = "true";
-  const { title, content } = await built(now);
+  if (!isUpdate) document.body.classList.add("loading");
+  const { title, content, isPending, isPassing } = await built(now);
   if (own !== turn) return;
-  document.title = `${title} · trajstore`;
-  const main = element("main", { key: `${now.screen} ${now.view.id}`, tabIndex: -1 }, problem && element("p", { className: "note" }, problem), content);
-  patchChildren(document.getElementById("page"), [header(now.screen), main]);
-  if (isNavigating) {
-    isNavigating = false;
-    if (!document.querySelector("main").contains(document.activeElement)) document.querySelector("main").focus({ preventScroll: true });
-    scrollTo(0, history.state?.scrolled ?? 0);
+  try {
+    if (isPassing && !isNavigating) return drawFrame(); // The old screen is of more use than none.
+    document.title = `${title} · trajstore`;
+    const main = element("main", { key: `${now.screen} ${now.view.id}`, tabIndex: -1 }, problemNote(), content);
+    patchChildren(document.getElementById("page"), [header(now.screen), main]);
+    if (isNavigating) {
+      isNavigating = false;
+      // On a fresh page the focus stays at the top, so that Tab reaches the menu.
+      if (drawnTurn && !document.querySelector("main").contains(document.activeElement)) focusMain();
+      scrollTo(0, history.state?.scrolled ?? 0);
+    }
+    await drawCharts().catch((error) => {
+      if (error instanceof Error) throw error;
+      problem = "The chart library could not be loaded.";
+      drawFrame();
+    });
+  } finally {
+    if (own === turn) {
+      drawnTurn = own;
+      document.body.classList.remove("loading");
+      document.body.ariaBusy = String(Boolean(isPending));
+      document.body.dataset.shown = location.hash;
+    }
   }
-  await drawCharts();
-  if (own !== turn) return;
-  document.body.ariaBusy = "false";
-  document.body.dataset.shown = location.hash;
 }
 
-// The pause grows with the time that drawing took, so a busy store cannot keep the server and the browser busy too.
+// The store's version, or null if it cannot be had.
+async function polled() {
+  const timer = setTimeout(() => ((isOverdue = true), drawFrame()), OVERDUE_MS);
+  const version = await fetched("version").then((found) => ((problem = null), found), (error) => ((problem = error.message), null));
+  clearTimeout(timer);
+  isOverdue = false;
+  drawFrame();
+  return version;
+}
+
+// The pause grows with the time that drawing took, so a busy store cannot keep the server and the browser busy too. A
+// screen that is still loading is not started again.
 async function follow(seen) {
   for (let pause = POLL_MS; ; ) {
     await new Promise((resolve) => setTimeout(resolve, pause));
-    if (document.hidden) continue;
-    const [began, before] = [performance.now(), problem];
-    const now = await fetched("version").then((version) => ((problem = null), version), (error) => ((problem = error.message), seen));
-    if (now !== seen || (before && !problem)) remembered.clear();
-    if (now !== seen || before !== problem) await redraw();
+    pause = POLL_MS;
+    if (document.hidden || drawnTurn !== turn) continue;
+    const [began, hadProblem] = [performance.now(), problem];
+    const now = await polled();
+    if (now === null || (now === seen && !hadProblem)) continue;
     seen = now;
-    pause = Math.max(POLL_MS, performance.now() - began);
+    storeChanges++;
+    remembered.clear();
+    await redraw({ isUpdate: true }).catch(console.error);
+    pause = Math.max(POLL_MS, Math.min(performance.now() - began, 30 * POLL_MS));
   }
 }
 
-async function start() {
-  const seen = isLive ? await fetched("version").catch(() => null) : await readFile();
+// The position is kept in the history's entry, for Back and reload. Browsers limit how often an entry may be written.
+function keepScrollPosition() {
+  let timer;
+  const keep = () => isNavigating || (history.state?.scrolled ?? 0) === scrollY || history.replaceState({ scrolled: scrollY }, "");
   history.scrollRestoration = "manual";
-  addEventListener("scrollend", () => isNavigating || history.replaceState({ scrolled: scrollY }, ""));
+  addEventListener("scroll", () => (clearTimeout(timer), (timer = setTimeout(keep, 150))));
+  for (const name of ["scrollend", "click"]) addEventListener(name, keep, true);
+}
+
+async function start() {
+  document.body.classList.add("loading");
+  if (isLive) drawFrame();
+  const seen = isLive ? await polled() : await readFile();
+  keepScrollPosition();
   addEventListener("hashchange", () => ((isNavigating = true), redraw()));
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
-  await redraw();
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => redraw({ isUpdate: true }));
   if (isLive) follow(seen);
+  await redraw();
+  if (isLive) prefetchLibrary();
 }

@@ -4,7 +4,7 @@ function element(tag, attributes, ...children) {
   const made = document.createElement(tag);
   made.append(...children.flat(Infinity).filter((child) => child != null && child !== false && child !== ""));
   const handlers = Object.keys(attributes).filter((name) => name.startsWith("on"));
-  return Object.assign(made, attributes, { handlers, given: attributes.value }); // For the last two, see patch.js.
+  return Object.assign(made, attributes, { handlers, given: attributes.value ?? attributes.open }); // For the last two, see patch.js.
 }
 
 const muted = (text) => element("p", { className: "muted" }, text);

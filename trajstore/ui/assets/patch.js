@@ -3,17 +3,28 @@
 
 const isSameKind = (old, made) => old.nodeName === made.nodeName && !old.figure === !made.figure && old.key === made.key;
 
+// Only the part that differs is replaced, so a selection in the rest survives.
+function patchText(node, text) {
+  const old = node.data;
+  if (old === text) return;
+  const shorter = Math.min(old.length, text.length);
+  let [start, end] = [0, 0];
+  while (start < shorter && old[start] === text[start]) start++;
+  while (start + end < shorter && old.at(-1 - end) === text.at(-1 - end)) end++;
+  node.replaceData(start, old.length - start - end, text.slice(start, text.length - end));
+}
+
 function patch(old, made) {
-  if (old.nodeType === Node.TEXT_NODE) {
-    if (old.data !== made.data) old.data = made.data;
-    return;
-  }
+  if (old.nodeType === Node.TEXT_NODE) return patchText(old, made.data);
   if (made.figure) {
     old.figure = made.figure;
     old.style.height = made.style.height;
     return;
   }
-  for (const { name } of [...old.attributes]) if (!made.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  // A <details> stays as the user has left it, until the screen asks for something else than before.
+  if (old.matches("details") && old.given === made.given) made.open = old.open;
+  if (old.matches("details")) old.given = made.given;
+  for (const { name } of [...old.attributes]) if (!made.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of made.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of new Set([...(old.handlers ?? []), ...(made.handlers ?? [])])) old[name] = made[name];
   old.handlers = made.handlers;
@@ -27,6 +38,9 @@ function patch(old, made) {
   if (old.matches("input")) old.checked = checked;
 }
 
+const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
+const isAfter = (node, other) => other.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+
 // Children are matched by their `key`, or else in order.
 function patchChildren(parent, children) {
   const unmatched = [...parent.childNodes];
@@ -38,7 +52,8 @@ function patchChildren(parent, children) {
   let next = parent.firstChild;
   for (const [old, made] of pairs) {
     if (old) patch(old, made);
-    if (old && old === next) next = next.nextSibling;
+    // Moving a node takes the focus and the selection from it, so the others are moved around such a one.
+    if (old && (old === next || (next && isInUse(old) && isAfter(old, next)))) next = old.nextSibling;
     else parent.insertBefore(old ?? made, next);
   }
 }

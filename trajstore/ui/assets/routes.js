@@ -1,7 +1,7 @@
 // The address names a screen and holds all its state, as in #/run?id=3f2a&sort=reward. So reload and Back just work.
 
 // A screen is an async function from the address's parameters to {title, content}. It is called again whenever they or
-// the store change, and keeps no state of its own.
+// the store change, and keeps no state of its own. One that adds `isPending` is not complete yet, and calls `redraw` later.
 const screens = {};
 
 function route() {
