@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 
 from trajstore.engine import Engine
@@ -17,11 +18,12 @@ COLUMNS = (
     *("verdict", "first", "second", "change", "relative_change"),
     *("first_trials", "second_trials", "action", "env_params", "identity"),
 )
-_MATCHED = f"""
+MATCHES = f"FROM compare_runs($baseline, $runs, {RANKING})"
+_LISTED = f"""
 SELECT *, count(*) OVER (PARTITION BY verdict) AS total, row_number() OVER (
     PARTITION BY verdict ORDER BY abs(change) DESC NULLS FIRST, $sign * coalesce(second, first) DESC, identity
 ) AS place
-FROM compare_runs($baseline, $runs, {RANKING})
+{MATCHES}
 QUALIFY place <= coalesce($limit::BIGINT, place)
 ORDER BY list_position({list(VERDICTS)}, verdict), place
 """
@@ -33,6 +35,9 @@ FROM internal.all_trials WHERE reward_function IS NOT NULL AND list_contains(?, 
 """
 _CONTENTS = {"sweep": "trials", "episodes": "episodes", "curve": "curves", "rollouts": "rollouts"}
 
+# From the parameters of `MATCHES`, it gives a side's `counts` of the verdicts, and whatever else is wanted of them.
+Matcher = Callable[[Record], Record]
+
 
 def compare(
     engine: Engine, question: Question, limit: int | None, by: str | None = None, at: int | None = None
@@ -42,6 +47,14 @@ def compare(
     At most `limit` trials are listed for each value of the `verdict` column (gain, regression and so on), the largest
     changes first. `by` and `at` align trainings. If either is given, sweeps are compared by their curves instead.
     """
+    sides, of_trials = sides_of(engine, question, aligned=by is not None or at is not None)
+    if of_trials:
+        return sweeps(engine, question, sides, partial(_listed, engine, limit))
+    return trainings(engine, question, sides, by, at)
+
+
+def sides_of(engine: Engine, question: Question, *, aligned: bool) -> tuple[list[list[Record]], bool]:
+    """The runs of each side, and whether they are compared as `sweeps` and not as `trainings`."""
     groups = selection.groups(engine, question.runs, question.tags)
     for name, group in zip(question.runs, groups, strict=False):
         if not group:
@@ -50,9 +63,8 @@ def compare(
         groups = experiments
     has_trials = [bool(selection.of_kind(group, "sweep")) for group in groups]
     is_staged = all(selection.is_one_trial(run) for group in groups for run in selection.of_kind(group, "sweep"))
-    if all(has_trials) and by is None and at is None:
-        sides = _sides(question, [selection.of_kind(group, "sweep") for group in groups], of_trials=True)
-        return _sweeps(engine, question, list(map(_subject, sides)), limit)
+    if all(has_trials) and not aligned:
+        return _sides(question, [selection.of_kind(group, "sweep") for group in groups], of_trials=True), True
     sides = _sides(question, groups, of_trials=False)
     for side in sides:
         sweeps = selection.of_kind(side, "sweep")
@@ -64,6 +76,12 @@ def compare(
                 if all(selection.of_kind(one, "sweep") for one in sides)
                 else f"these cannot be compared: {found}; compare trials with trials, or trainings with trainings"
             )
+    return sides, False
+
+
+def trainings(
+    engine: Engine, question: Question, sides: Sequence[Sequence[Record]], by: str | None, at: int | None
+) -> Record:
     return progress.compare(engine, question, {_name(side, sides): side for side in sides}, by or "steps", at)
 
 
@@ -108,8 +126,17 @@ def _subject(side: Sequence[Record]) -> Record:
     return selection.together(side, "sweep") if is_pooled else selection.alone(side[0])
 
 
-def _sweeps(engine: Engine, question: Question, runs: list[Record], limit: int | None) -> Record:
-    baseline, *others = runs
+def _listed(engine: Engine, limit: int | None, parameters: Record) -> Record:
+    sign = 1 if parameters["goal"] == "maximize" else -1
+    rows = engine.records(_LISTED, parameters | {"sign": sign, "limit": limit}, decoded=True)
+    return {
+        "counts": dict.fromkeys(VERDICTS, 0) | {row["verdict"]: row["total"] for row in rows},
+        "trials": [{name: row[name] for name in COLUMNS} for row in rows],
+    }
+
+
+def sweeps(engine: Engine, question: Question, sides: Sequence[Sequence[Record]], match: Matcher) -> Record:
+    baseline, *others = runs = list(map(_subject, sides))
     check_names(engine, runs, question)
     draft = Draft(engine, question, runs)
     draft.add_directions()
@@ -123,13 +150,9 @@ def _sweeps(engine: Engine, question: Question, runs: list[Record], limit: int |
     for run in runs:  # One at a time, because two sides may be parts of one experiment.
         run["best"] = next(iter(draft.fetch(leading, [run], goal=direction)[key(run)]), None)
     rewards = dict(engine.rows(_REWARDS, [ids(runs).split(",")]))
-    sign = 1 if direction == "maximize" else -1
     for run in others:
         asked = {"metric": question.metric, "goal": direction, "conditions": list(question.conditions)}
-        sides = {"baseline": pattern([baseline]), "runs": pattern([run])}
-        rows = engine.records(_MATCHED, asked | sides | {"sign": sign, "limit": limit}, decoded=True)
-        run["counts"] = dict.fromkeys(VERDICTS, 0) | {row["verdict"]: row["total"] for row in rows}
-        run["trials"] = [{name: row[name] for name in COLUMNS} for row in rows]
+        run.update(match(asked | {"baseline": pattern([baseline]), "runs": pattern([run])}))
         run["notes"] = list(_cautions(baseline, run))
         ours, theirs = rewards.get(baseline["run_id"]), rewards.get(run["run_id"])
         if question.metric == "reward" and ours and theirs and ours != theirs:
