@@ -136,7 +136,7 @@ def _side(
         "values": values[marks[-1]],
         "final": intervals.mean(values[marks[-1]]),
         "on_the_way": [{"at": mark, "seeds": len(found), **intervals.mean(found)} for mark, found in values.items()],
-        "at_own_end": intervals.mean([seed["value"] for seed in ends]),
+        "at_own_end": intervals.mean([seed["value"] for seed in ends if seed["value"] is not None]),
         "ends": [{key: seed[key] for key in ("run", "seed", "length", "value")} for seed in ends],
     }
 

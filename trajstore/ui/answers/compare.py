@@ -30,7 +30,7 @@ _PAIRS = """
     WITH tried AS (
         SELECT DISTINCT place, job
         FROM (
-            SELECT run_id, unnest([cloudai_key, internal.digests(action_digest, env_digest, components_digest)]) AS job
+            SELECT run_id, unnest([cloudai_key, internal.identity(action_digest, env_digest, components_digest)]) AS job
             FROM internal.all_trials WHERE NOT retracted AND run_id IN (SELECT unnest($runs::VARCHAR[]))
         )
         JOIN (SELECT unnest($runs::VARCHAR[]) AS run_id, unnest($places::INTEGER[]) AS place) USING (run_id)
@@ -192,7 +192,7 @@ def _size(training: Record) -> int:
 def _overlays(question: Question, trainings: Sequence[Record], left_out: list[str]) -> list[list[Record]]:
     alike: defaultdict[str | None, list[Record]] = defaultdict(list)
     for entry in trainings:
-        has_returns = entry["kind"] == "episodes" and entry.get("mean_reward") is not None
+        has_returns = entry["kind"] == "episodes" and entry.get("mean_reward") is not None and entry["mean_steps"]
         if (has_returns or (entry["kind"] == "curve" and entry["curves"])) and _size(entry) <= _FILED_POINTS:
             alike[None if has_returns else entry["curves"][0]["name"]].append(entry)
     groups = [sorted(group, key=_size, reverse=True)[:_FILED_SIDES] for group in alike.values() if len(group) > 1]

@@ -69,6 +69,7 @@ async function compareContent(view) {
   try {
     found = await ask("compared", isLive ? { runs, metric, direction, where, by, at, against, verdict, sort, order, page } : { runs: JSON.stringify(overviewListOf("runs")) });
   } catch (error) {
+    if (error.isPassing) throw error;
     return [isLive && compareOptions(view), element("p", { className: "note compare-text", id: "failure", role: "alert" }, error.message)];
   }
   const sides = found.sides.map((side, index) => ({ ...side, index }));
