@@ -1,5 +1,6 @@
 """The page in a real Chromium, served live or opened from a report's file."""
 
+import re
 import shutil
 import threading
 from contextlib import closing, contextmanager
@@ -22,9 +23,10 @@ def chromium():
 
 
 @contextmanager
-def served(store_path):
+def served(store_path, port=0, token=None):
     """The address of the live page, with its token."""
-    with closing(Engine(store_path)) as engine, Server(engine, "127.0.0.1", 0) as server:
+    with closing(Engine(store_path)) as engine, Server(engine, "127.0.0.1", port) as server:
+        server.token = token or server.token
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield server.url
@@ -33,15 +35,18 @@ def served(store_path):
 
 
 @contextmanager
-def opened(browser, url, **options):
-    """A tab at this address. It fails if the page threw an error or called any other server."""
+def opened(browser, url, expected="status of 40", **options):
+    """A tab at this address. It fails if the page threw an error or called any other server.
+
+    `expected` is a pattern for the errors that the browser may log.
+    """
     faults, own = [], (url.partition("?")[0].partition("#")[0], "data:", "blob:")
     with closing(browser.new_context(**options)) as context:
         tab = context.new_page()
         tab.on("pageerror", lambda error: faults.append(str(error)))
         tab.on(
             "console",
-            lambda said: said.type == "error" and "status of 40" not in said.text and faults.append(said.text),
+            lambda said: said.type == "error" and not re.search(expected, said.text) and faults.append(said.text),
         )
         tab.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
         tab.goto(url)

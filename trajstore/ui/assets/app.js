@@ -6,7 +6,8 @@ const MENU = [["overview", "Overview"], ["report", "Report"], ["compare", "Compa
 let turn = 0;
 let drawnTurn = 0;
 let isNavigating = true;
-let storeChanges = 0; // How often the page has seen the store change.
+let storeVersion = null;
+let updateCount = 0; // How often the store has changed or the server has come back.
 let problem = null; // Why the live page cannot be kept up to date.
 let isOverdue = false; // Whether the server is slow to say if the store has changed.
 
@@ -93,16 +94,16 @@ async function polled() {
 
 // The pause grows with the time that drawing took, so a busy store cannot keep the server and the browser busy too. A
 // screen that is still loading is not started again.
-async function follow(seen) {
+async function follow() {
   for (let pause = POLL_MS; ; ) {
     await new Promise((resolve) => setTimeout(resolve, pause));
     pause = POLL_MS;
     if (document.hidden || drawnTurn !== turn) continue;
     const [began, hadProblem] = [performance.now(), problem];
     const now = await polled();
-    if (now === null || (now === seen && !hadProblem)) continue;
-    seen = now;
-    storeChanges++;
+    if (now === null || (now === storeVersion && !hadProblem)) continue;
+    storeVersion = now;
+    updateCount++;
     remembered.clear();
     await redraw({ isUpdate: true }).catch(console.error);
     pause = Math.max(POLL_MS, Math.min(performance.now() - began, 30 * POLL_MS));
@@ -121,11 +122,12 @@ function keepScrollPosition() {
 async function start() {
   document.body.classList.add("loading");
   if (isLive) drawFrame();
-  const seen = isLive ? await polled() : await readFile();
+  if (isLive) storeVersion = await polled();
+  else await readFile();
   keepScrollPosition();
   addEventListener("hashchange", () => ((isNavigating = true), redraw()));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => redraw({ isUpdate: true }));
-  if (isLive) follow(seen);
+  if (isLive) follow();
   await redraw();
   if (isLive) prefetchLibrary();
 }

@@ -2,6 +2,7 @@
 
 const SQL_QUICK_S = 1; // A query that took longer is not run again each time the store changes.
 const SQL_SHORT_CELL = 90;
+const SQL_MAIN_VIEWS = ["trials", "runs", "experiments", "curves", "episodes", "steps", "rollouts", "messages"];
 const SQL_EXAMPLES = [
   ["Experiments", "SELECT experiment, kind, runs, trials, episodes, best_reward\nFROM experiments\nORDER BY trials DESC, episodes DESC"],
   ["Best trial of each run", "SELECT run, step, reward, action\nFROM best_trials\nORDER BY run"],
@@ -10,16 +11,17 @@ const SQL_EXAMPLES = [
   ["Trials by status", "SELECT status, count(*) AS trials\nFROM trials\nWHERE NOT retracted\nGROUP BY status\nORDER BY trials DESC", { kind: "bar" }],
 ];
 
-// The newest run of a query: {query, changes, controller, result, error}. It has a controller while it is running.
+// The newest run of a query: {query, updates, controller, result, error}. It has a controller while it is running.
 let sqlRun = null;
 let sqlDownload = null; // The newest download: {query, controller, message}.
 let sqlReferenceData = null;
 
 function sqlStart(query, { isUpdate = false } = {}) {
   sqlRun?.controller?.abort();
-  const run = (sqlRun = { query, changes: storeChanges, controller: new AbortController(), isUpdate, result: isUpdate ? sqlRun.result : null });
+  const run = (sqlRun = { query, updates: updateCount, controller: new AbortController(), isUpdate, result: isUpdate ? sqlRun.result : null });
+  const version = storeVersion;
   fetched("sql", { query }, run.controller.signal)
-    .then((result) => ({ result }), (error) => ({ error, result: error.isPassing ? run.result : null }))
+    .then((result) => ({ result: { ...result, version } }), (error) => ({ error, result: error.isPassing ? run.result : null }))
     .then((outcome) => {
       if (run.controller?.signal.aborted !== false) return;
       Object.assign(run, outcome, { controller: null });
@@ -32,7 +34,7 @@ function sqlStop() {
   sqlDownload?.controller?.abort();
   if (!sqlRun?.controller) return;
   sqlRun.controller.abort();
-  Object.assign(sqlRun, { controller: null, error: sqlRun.isUpdate ? null : new Error("The query was stopped."), changes: -1 });
+  Object.assign(sqlRun, { controller: null, error: sqlRun.isUpdate ? null : new Error("The query was stopped."), updates: -1 });
 }
 
 addEventListener("hashchange", () => {
@@ -108,7 +110,7 @@ function sqlResult(run, view) {
   if (!result) return section(element("p", { className: "muted", role: "status" }, "Running…"));
   const download = sqlDownload?.query === query ? sqlDownload : {};
   const kind = Object.hasOwn(SQL_KINDS, view.kind) ? view.kind : null;
-  const isStale = !run.controller && run.changes !== storeChanges;
+  const isStale = !run.controller && result.version !== storeVersion;
   const notes = [...result.notes, download.message, isStale && "The store has changed since this query ran. Press Run to include the new rows."];
   return section(
     element("div", { className: "bar" },
@@ -121,24 +123,27 @@ function sqlResult(run, view) {
     kind ? sqlChart(result, kind, view, query) : sqlTable(result));
 }
 
+const sqlProse = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+
 function sqlReference(entries) {
   const words = (tableView("reference").filter ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const has = (...texts) => words.every((word) => texts.join(" ").toLowerCase().includes(word));
   const rank = ({ name, columns }) => (has(name) ? 0 : columns.some(([column]) => has(name, column)) ? 1 : 2);
+  const place = ({ name }) => [...SQL_MAIN_VIEWS, name].indexOf(name);
   const found = entries.filter((entry) => has(entry.name, entry.parameters, entry.about) || entry.columns.some((column) => has(entry.name, ...column)));
   function shown({ name, parameters, about, columns }) {
     const matching = has(name) ? [] : columns.filter((column) => has(name, ...column));
     const query = `FROM ${name}\nLIMIT 100`;
     return element("details", { key: name, open: words.length > 0 && (found.length < 4 || matching.length > 0) },
       element("summary", {}, element("code", {}, name)),
-      parameters && element("p", {}, element("code", {}, name + parameters)), muted(about),
-      !parameters && element("button", { onclick: () => sqlSubmit(query, {}) }, "Show its rows"),
-      element("dl", {}, (matching.length ? matching : columns).map(([column, text]) => [element("dt", {}, element("code", {}, column)), element("dd", {}, text)])));
+      parameters && element("p", {}, element("code", {}, name + parameters)), muted(sqlProse(about)),
+      !parameters && element("button", { onclick: () => (scrollTo(0, 0), sqlSubmit(query, {})) }, "Show its rows"),
+      element("dl", {}, (matching.length ? matching : columns).map(([column, text]) => [element("dt", {}, element("code", {}, column)), element("dd", {}, sqlProse(text))])));
   }
   const group = (title, members, about) => members.length > 0 &&
-    element("div", { key: title }, element("h3", {}, title), about && muted(about), members.sort((a, b) => rank(a) - rank(b)).map(shown));
+    element("div", { key: title }, element("h3", {}, title), about && muted(about), members.sort((a, b) => rank(a) - rank(b) || place(a) - place(b)).map(shown));
   return element("aside", { className: "card sql-reference", ariaLabel: "Reference" },
-    element("h2", {}, "Reference"), filterBox("reference", "Search views, columns and macros"),
+    element("h2", {}, "Reference"), filterBox("reference", "Search the reference"),
     element("div", { className: "sql-entries" },
       group("Views", found.filter((entry) => !entry.parameters)),
       group("Macros", found.filter((entry) => entry.parameters), "A pattern is a run's name, a glob over names, or run ids with commas between them."),
@@ -150,7 +155,7 @@ screens.sql = async (view) => {
   const query = view.query ?? "";
   const hasQuery = query.trim() !== "";
   if (hasQuery && sqlRun?.query !== query) sqlStart(query);
-  else if (hasQuery && !sqlRun.controller && sqlRun.changes !== storeChanges) {
+  else if (hasQuery && !sqlRun.controller && sqlRun.updates !== updateCount) {
     if (sqlRun.result ? sqlRun.result.seconds < SQL_QUICK_S : sqlRun.error.isPassing) sqlStart(query, { isUpdate: true });
   }
   const isPending = hasQuery && Boolean(sqlRun.controller);

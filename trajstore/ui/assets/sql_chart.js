@@ -34,8 +34,8 @@ function sqlChart(result, kind, view, query) {
     const name = series ? row[series.index] : y.id;
     (groups.get(name) ?? groups.set(name, []).get(name)).push(row);
   }
-  const drawn = [...groups].slice(0, SQL_COLOURS.length);
-  const categories = [...new Set(drawn.flatMap(([, members]) => members.map((row) => text(row, x))))];
+  const drawn = [...groups].sort(([a], [b]) => compareCells(a, b)).slice(0, SQL_COLOURS.length);
+  const categories = [...new Set(rows.map((row) => text(row, x)))];
   const place = (row) => (type === "linear" ? Number(row[x.index]) : plain(text(row, x)));
   const traces = drawn.map(([name, members], index) => {
     if (kind === "line" && type !== "category") members.sort((a, b) => (place(a) > place(b)) - (place(a) < place(b)));
@@ -50,7 +50,9 @@ function sqlChart(result, kind, view, query) {
     };
   });
   const ticked = categories.filter((_, index) => index % Math.ceil(categories.length / SQL_NAMED_TICKS) === 0);
-  const ticks = type === "category" && { tickvals: ticked.map(plain), ticktext: ticked.map((name) => label(name, 36)), showgrid: false };
+  const ticks = type === "category" &&
+    { categoryarray: categories.map(plain), tickvals: ticked.map(plain), ticktext: ticked.map((name) => label(name, 42)), showgrid: false };
+  const room = (ticks && ticked.length > 4 ? 5 * Math.min(Math.max(...ticked.map((name) => name.length)), 42) : 0) + (series ? 12 * drawn.length : 0);
   const options = (among) => among.map(({ id }) => [id, id]);
   return element("div", { key: "chart" },
     element("div", { className: "sql-choices" },
@@ -61,5 +63,5 @@ function sqlChart(result, kind, view, query) {
     kind === "bar" && traces.some((trace) => new Set(trace.x).size < trace.x.length) && note("Rows with the same x hide each other. Use GROUP BY, or choose a series."),
     // Another query or other columns get a new chart, without the old one's zoom.
     element("div", { key: JSON.stringify([query, kind, x.id, y.id, series?.id]) },
-      chart(420, traces, { xaxis: axis(x.id, { type, ...ticks }), yaxis: axis(y.id), showlegend: Boolean(series), barmode: "group" })));
+      chart(380 + room, traces, { xaxis: axis(x.id, { type, ...ticks }), yaxis: axis(y.id), showlegend: Boolean(series), barmode: "group" })));
 }

@@ -73,7 +73,7 @@ class LockedSession(Session):
     def _answer(self, cursor: database.Connection) -> dict[str, Any]:
         limits = self._job.limits
         cursor.execute("BEGIN TRANSACTION READ ONLY")
-        relation: duckdb.DuckDBPyRelation | None = cursor.sql(self._job.query)
+        relation: duckdb.DuckDBPyRelation | None = cursor.sql(_without_semicolon(self._job.query))
         if relation is None:
             raise QueryError(_ONLY_READS)
         names, types = relation.columns, list(map(str, relation.types))
@@ -89,6 +89,17 @@ class LockedSession(Session):
         return {"columns": columns, "rows": rows.as_texts(), "notes": rows.notes}
 
 
+def _without_semicolon(statement: str) -> str:
+    """The statement becomes a subquery, and DuckDB leaves in a semicolon that a comment follows."""
+    content = statement.encode()
+    for start, kind in reversed(duckdb.tokenize(statement)):
+        if content[start : start + 1] == b";":
+            content = content[:start]
+        elif kind != duckdb.token_type.comment:
+            break
+    return content.decode()
+
+
 class _Rows:
     """The rows of a result that fit the limits, and notes on what was left out."""
 
@@ -102,14 +113,14 @@ class _Rows:
         """`written` is where the caller puts the rows."""
         for row in self._relation.iter_rows(batch_size=32):
             if self.count == self._limits.rows:
-                limit = f"{self._limits.rows:,} rows"
+                limit = "the limit on rows"
             elif written.tell() > self._limits.characters:
-                limit = f"{self._limits.characters:,} characters"
+                limit = f"the limit of {self._limits.characters:,} characters"
             else:
                 self.count += 1
                 yield row
                 continue
-            self.notes.append(f"The result is cut after {self.count:,} rows, at the limit of {limit}.")
+            self.notes.append(f"The result is cut after {self.count:,} rows, at {limit}.")
             return
 
     def as_texts(self) -> list[list[str | None]]:
@@ -118,7 +129,7 @@ class _Rows:
 
         def cell(value: object) -> str | None:
             nonlocal shortened
-            text = "null" if value is None else as_text(value)
+            text = "" if value is None else as_text(value)
             if len(text) > most:
                 text, shortened = f"{text[:most]}…", shortened + 1
             written.write(f"{text},")
