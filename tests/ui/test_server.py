@@ -10,13 +10,15 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import in_process
 import pytest
 from browsing import drawn, go, opened, served
 from helpers import PROJECT, cli
 
 from trajstore import Store
 from trajstore.engine import Engine
-from trajstore.ui.server import is_own_host, public_name
+from trajstore.errors import TrajstoreError
+from trajstore.ui.server import Server, is_own_host, public_name
 
 
 def get(url, target, **headers):
@@ -68,8 +70,9 @@ def test_a_wrong_request_says_what_is_wrong(url, capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_a_port_in_use_and_a_missing_store_are_explained(url):
-    assert "give another --port" in cli("ui", "--port", urlsplit(url).port, status=1).stderr
+def test_a_port_in_use_and_a_missing_store_are_explained(store, url):
+    with closing(Engine(store.path)) as engine, pytest.raises(TrajstoreError, match="in use; give another --port"):
+        Server(engine, "127.0.0.1", urlsplit(url).port)
     assert "there is no store at absent" in cli("ui", "--store", "absent", status=1).stderr
     assert not Path("absent").exists()
 
@@ -82,9 +85,8 @@ def test_the_server_follows_a_store_that_is_rebuilt_compacted_removed_and_replac
     store.trajectory("sweep").append(action={"x": 1}, reward=1, observation=[])
     assert trials() == 1
     store.close()
-    with closing(Engine(store.path)) as engine:
-        engine.projection.rebuild()
-    cli("compact")
+    in_process.cli("rebuild")
+    in_process.cli("compact")
     assert trials() == 1
     before = get(url, "/api/version?TOKEN")
     shutil.rmtree(store.path)

@@ -96,6 +96,7 @@ def test_nothing_is_written_and_no_file_or_server_is_reached(box, root):
             "only reads": statements,
             "reaches no file": reaching,
             "locked": [f"FROM enable_logging(storage = 'file', storage_path = '{root}/new')"],
+            "cursor does not exist": ["FROM cursor"],  # A variable of the Python function that runs the query.
             "read-only": ["CREATE TABLE t AS PIVOT (SELECT 1 AS x) ON x"],
             "getenv does not exist": ["SELECT getenv('HOME')"],
         }.items():

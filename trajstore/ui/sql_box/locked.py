@@ -25,6 +25,7 @@ from trajstore.ui.sql_box.protocol import Job, Limits
 
 _THREADS = max(1, min((os.cpu_count() or 1) // 2, 4))
 _LOCK = """
+    SET GLOBAL python_enable_replacements = false;
     SET autoload_known_extensions = false; SET allow_persistent_secrets = false; SET temp_directory = '';
     SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem'; SET lock_configuration = true
 """
