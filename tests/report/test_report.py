@@ -166,7 +166,7 @@ def test_any_metric_ranks_in_either_direction_under_conditions(path):
     assert {trial["step"] for trial in run["pareto"]["front"]} <= {trial["step"] for trial in kept}
     assert run["savings"]["observed_runtime_sec"] == sum(trial["elapsed_s"] for trial in NOISY)
     assert (run["savings"]["space_size"], run["savings"]["saved_usd"]) == (None, None)
-    assert "--config" in run["missing"][0]
+    assert run["missing"] == []  # It was recorded from Python, so CloudAI's configuration would add nothing.
 
 
 def test_runs_with_little_or_odd_in_them_are_sensible(runs):
@@ -320,7 +320,7 @@ PROBE = """() => {
     undrawn: all(".chart").filter((chart) => !chart.querySelector("svg")).length,
     traces: Object.fromEntries((all(".chart")[0]?.data ?? []).map((trace) => [trace.name, trace.x])),
     firstStep: all(".trials td")[0]?.textContent,
-    copy: all("pre").map((code) => code.textContent),
+    copy: all(".choice pre").map((code) => code.textContent),
     text: document.body.innerText,
     injected: all(":is(img, i, script)").length,
   };
@@ -335,7 +335,7 @@ def test_the_page_draws_every_kind_of_run_in_a_browser(browser, rendered, runs, 
             if not run["run"].startswith(("pair", "flat")):
                 go(tab, run["run_id"])
                 for _ in range(2 * (run["run"] == "noisy")):
-                    tab.locator(".trials").get_by_role("button", name="reward").click()
+                    tab.locator(".trials").get_by_role("button", name="reward", exact=True).click()
                     drawn(tab)
                 seen[run["run"]] = tab.evaluate(PROBE)
     assert [name for name, one in seen.items() if one["undrawn"] or one["injected"]] == []

@@ -43,21 +43,23 @@ class Draft:
         experiment keep their `run` and `run_id`.
         """
         found: defaultdict[str, list[Record]] = defaultdict(list)
-        asked = self.question
-        offered: Record = {"metric": asked.metric, "goal": asked.direction, "top": asked.top}
-        offered |= {"conditions": list(asked.conditions), **more}
         for pooled in (False, True):
             if not (chosen := [subject for subject in subjects if (subject["run_id"] is None) == pooled]):
                 continue
-            offered["runs"] = pattern(chosen)
-            parameters = {name: offered[name] for name in re.findall(r"\$(\w+)", query)}
-            spelled = query.replace("SUBJECT", "experiment" if pooled else "run_id")
-            for record in self.engine.records(spelled, parameters, decoded=True):
+            for record in self.engine.records(*self.bound(query, chosen, **more), decoded=True):
                 experiment = record.pop("experiment")
                 found[PREFIX + experiment if pooled else record["run_id"]].append(record)
                 if not (pooled and record["run_id"]):
                     del record["run_id"], record["run"]
         return found
+
+    def bound(self, query: str, subjects: Sequence[Record], **more: Any) -> tuple[str, Record]:
+        """The SQL and the parameters that `fetch` runs for these subjects, which are all runs or all experiments."""
+        asked = self.question
+        offered: Record = {"metric": asked.metric, "goal": asked.direction, "top": asked.top}
+        offered |= {"conditions": list(asked.conditions), "runs": pattern(subjects), **more}
+        parameters = {name: offered[name] for name in re.findall(r"\$(\w+)", query)}
+        return query.replace("SUBJECT", "run_id" if subjects[0]["run_id"] else "experiment"), parameters
 
     def ranked(self) -> list[Record]:
         """The subjects whose runs agree on which values are best."""

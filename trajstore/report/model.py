@@ -14,7 +14,14 @@ _OF_BUFFERS = ("run", "run_id", "kind", "retracted")
 _HIDDEN = {"episodes", "curve"}  # The kinds of runs that have no entry of their own when they are retracted.
 
 
-def build(engine: Engine, question: Question, *, sampling: bool = False, every_run: bool = True) -> Record:
+def build(
+    engine: Engine,
+    question: Question,
+    *,
+    sampling: bool = False,
+    every_run: bool = True,
+    sections: Sequence[sweeps.Section] = sweeps.SECTIONS,
+) -> Record:
     """Build the report.
 
     A run that is covered by its experiment's entry has `in_experiment` set, and is listed only with `every_run`.
@@ -28,7 +35,7 @@ def build(engine: Engine, question: Question, *, sampling: bool = False, every_r
     runs = [run for run in _runs(chosen, pooled) if every_run or not run["in_experiment"]]
     Draft(engine, question, runs).add_directions()
     draft = Draft(engine, question, runs + pooled, sampling)
-    for section in sweeps.SECTIONS:
+    for section in sections:
         section(draft)
     members = grouped(chosen, "experiment")
     # An experiment that is wholly retracted is shown only if it was asked for.

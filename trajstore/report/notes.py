@@ -12,9 +12,12 @@ _CONFIG = "run `trajstore ingest PATH --config DIR` with CloudAI's configuration
 
 
 def missing(run: Record, traits: str | None) -> Iterator[str]:
-    """The inputs that a run's savings lack. Experiments and other tools' results cannot be given these, so get none."""
+    """The inputs that a run's savings lack. Only CloudAI's files can be given these, so other runs get none.
+
+    `traits` are those of the run's files, and None for a run that was only recorded.
+    """
     found = run["savings"]
-    if not run["trials"] or run["run_id"] is None or (traits is not None and Trait.JOBS not in traits):
+    if not run["trials"] or run["run_id"] is None or traits is None or Trait.JOBS not in traits:
         return
     lacking = [
         name
@@ -24,7 +27,7 @@ def missing(run: Record, traits: str | None) -> Iterator[str]:
     if lacking:
         yield f"Savings need {' and '.join(lacking)}: {_CONFIG}."
     if found["observed_runtime_sec"] is None:
-        yield "Savings need job times: they come from each step's slurm-job.toml, or from `append(elapsed_s=...)`."
+        yield "Savings need job times: they come from each step's slurm-job.toml."
     elif found["nodes"] is None and not lacking:
         yield "GPU-hours need the node count of the best trial, which comes from its test-run.toml."
     elif found["gpu"] is None and not lacking:
@@ -75,7 +78,9 @@ def cautions(run: Record) -> Iterator[str]:
     if not leaders or not run["has_repeats"]:
         return
     first = leaders[0]
-    if run["best"] and not first["has_best_trial"]:
+    if run["best"] and not first["has_best_trial"] and first["samples"] == 1:
+        yield f"The best mean, {number(first['mean'])}, is a single sample of {settings(first['action'])}."
+    elif run["best"] and not first["has_best_trial"]:
         yield (
             f"The best trial may be a lucky sample: the best mean, {number(first['mean'])}, "
             f"belongs to {settings(first['action'])}."

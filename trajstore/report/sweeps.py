@@ -15,12 +15,13 @@ from trajstore.report.draft import NAMES, RANKING, TRIAL, Draft, key
 from trajstore.report.question import Question, Record
 
 MOST_POINTS = 200  # The most points that are kept of a best-so-far curve or a Pareto front.
+SIGNS = {"maximize": 1, "minimize": -1}
 METHODS = {
     "configurations": "mean over repeats and env_params, with a 95% Student's t interval; cache hits are not samples",
     "effects": "mean at each level of a parameter, less the mean over all its levels",
     "importance": "share of variance explained by the parameter alone, less chance (one-way ANOVA, epsilon squared)",
 }
-_PARAMETERS = """
+PARAMETERS = """
     WITH levels AS MATERIALIZED (
         FROM parameter_effects($runs, metric := $metric, conditions := $conditions, at_most := $at_most::BIGINT)
     )
@@ -32,7 +33,12 @@ _PARAMETERS = """
     ORDER BY
         effects.part, effects.parameter, effects.low, effects.level, importance.importance DESC, importance.parameter
 """
-_COUNTS = ("ok", "failed", "rejected", "pruned", "cached", "retracted", "left_out", "excluded")
+_COUNTS = ("ok", "failed", "rejected", "pruned", "cached", "retracted", "left_out", "excluded", "running")
+CONFIGURATIONS = f"""
+    SELECT *, count(*) OVER whole AS total, max(samples) OVER whole > 1 AS has_repeats
+    FROM configurations($runs, {RANKING}) WINDOW whole AS (PARTITION BY SUBJECT)
+    QUALIFY rank <= greatest($top, 2) ORDER BY rank
+"""
 # A failure without an error is listed only in an experiment, where it tells which run to look at.
 _FAILURES = f"""
     SELECT {NAMES}, step, action, env_params, trial_id, error FROM scored_trials($runs)
@@ -56,6 +62,21 @@ def thinned(order: str) -> str:
         f"QUALIFY {index} = 0 OR {index} * {MOST_POINTS - 1} // {gaps} > ({index} - 1) * {MOST_POINTS - 1} // {gaps} "
         f"ORDER BY {order}"
     )
+
+
+def progress_query() -> str:
+    """Each point improves on the one before, so sorting by value gives the order of time, even across runs."""
+    return (
+        f"SELECT {NAMES}, attempt, position, step, value, count(*) OVER (PARTITION BY SUBJECT) AS total\n"
+        f"FROM best_so_far($runs, {RANKING})\n{thinned('$sign * value')}"
+    )
+
+
+def front_query(goals: Sequence[str] | None) -> str:
+    return (
+        f"SELECT {NAMES}, objectives, {TRIAL}, count(*) OVER (PARTITION BY SUBJECT) AS total\n"
+        "FROM pareto_front($runs, $goals::VARCHAR[], conditions := $conditions)\n"
+    ) + (thinned("objectives") if goals else "ORDER BY objectives, attempt, position")
 
 
 def _total(rows: list[Record]) -> int:
@@ -99,17 +120,12 @@ def _stopped(draft: Draft) -> None:
             )
 
 
-def _progress(draft: Draft) -> None:
-    # Each point improves on the one before, so sorting by value gives the order of time, even across runs.
-    query = (
-        f"SELECT {NAMES}, attempt, position, step, value, count(*) OVER (PARTITION BY SUBJECT) AS total "
-        f"FROM best_so_far($runs, {RANKING}) {thinned('$sign * value')}"
-    )
+def add_progress(draft: Draft) -> None:
     for run in draft.runs:
         run.update(improvements=0, best_so_far=[])
-    for direction, sign in (("maximize", 1), ("minimize", -1)):
+    for direction, sign in SIGNS.items():
         runs = [run for run in draft.runs if run["direction"] == direction]
-        found = draft.fetch(query, runs, sign=sign)
+        found = draft.fetch(progress_query(), runs, sign=sign)
         for run in runs:
             run.update(improvements=_total(found[key(run)]), best_so_far=found[key(run)])
 
@@ -129,13 +145,8 @@ def _savings(draft: Draft) -> None:
 
 
 def _configurations(draft: Draft) -> None:
-    query = (
-        "SELECT *, count(*) OVER whole AS total, max(samples) OVER whole > 1 AS has_repeats "
-        f"FROM configurations($runs, {RANKING}) WINDOW whole AS (PARTITION BY SUBJECT) "
-        "QUALIFY rank <= greatest($top, 2) ORDER BY rank"
-    )
     detailed = draft.detailed()
-    found = draft.fetch(query, detailed)
+    found = draft.fetch(CONFIGURATIONS, detailed)
     for run in draft.runs:
         run.update(configurations=None, configuration_count=None, has_repeats=None)
         if run["over_time"]:
@@ -151,7 +162,7 @@ def _configurations(draft: Draft) -> None:
 def _parameters(draft: Draft) -> None:
     sampled = draft.sampling and draft.question.details is None
     runs = draft.searches() if sampled else draft.detailed()
-    found = draft.fetch(_PARAMETERS, runs, at_most=LARGE_RUN if sampled else None)
+    found = draft.fetch(PARAMETERS, runs, at_most=LARGE_RUN if sampled else None)
     for run in draft.runs:
         run.update({name: [] if run["over_time"] else None for name in ("importance", "effects")})
     for run in runs:
@@ -174,11 +185,7 @@ def _pareto(draft: Draft) -> None:
 
 def add_fronts(draft: Draft, runs: Sequence[Record], goals: Sequence[str] | None) -> None:
     """Add each run's Pareto front. Without `goals`, it is over the run's own objectives and keeps all its points."""
-    query = (
-        f"SELECT {NAMES}, objectives, {TRIAL}, count(*) OVER (PARTITION BY SUBJECT) AS total "
-        "FROM pareto_front($runs, $goals::VARCHAR[], conditions := $conditions) "
-    ) + (thinned("objectives") if goals else "ORDER BY objectives, attempt, position")
-    found, axes = (draft.fetch(text, runs, goals=goals and list(goals)) for text in (query, _AXES))
+    found, axes = (draft.fetch(text, runs, goals=goals and list(goals)) for text in (front_query(goals), _AXES))
     for run in runs:
         front, (own,) = found[key(run)], axes[key(run)]
         objectives = [
@@ -201,12 +208,34 @@ def _notes(draft: Draft) -> None:
         run["missing"] = list(notes.missing(run, traits))
 
 
-SECTIONS: tuple[Callable[[Draft], None], ...] = (
+def _unanalysed(draft: Draft) -> None:
+    for run in draft.runs:
+        run.update(pareto=None, configurations=None, has_repeats=None)
+
+
+def add_analysis(draft: Draft) -> None:
+    """Add the statistics that `HEAD` leaves out, and their notes."""
+    for section in (_configurations, _parameters, _pareto):
+        section(draft)
+    for run in draft.runs:
+        run["notes"] = list(dict.fromkeys([*run["notes"], *notes.cautions(run)]))
+
+
+Section = Callable[[Draft], None]
+HEAD: tuple[Section, ...] = (
+    _counts,
+    _ranking,
+    _stopped,
+    _savings,
+    _unanalysed,
+    _notes,
+)  # What a live page shows first.
+SECTIONS: tuple[Section, ...] = (
     _counts,
     _ranking,
     _failures,
     _stopped,
-    _progress,
+    add_progress,
     _savings,
     _configurations,
     _parameters,

@@ -80,11 +80,12 @@ def _facts(run: Record, conditions: Sequence[str]) -> Iterator[str]:
     if conditions:
         facts.append(("Where", " and ".join(conditions)))
     if best := run["best"]:
-        facts.append(("Best", f"{run['metric']} {number(best['value'])} {_place(run, best)} ({run['direction']})"))
+        shown = wording.telling(trial["value"] for trial in (*run["top"], *run["best_so_far"]))
+        facts.append(("Best", f"{run['metric']} {shown(best['value'])} {_place(run, best)} ({run['direction']})"))
         facts.append(("Configuration", _tried(best)))
         if best["metrics"]:
             facts.append(("Metrics", wording.shortened(settings(best["metrics"]), _LONGEST_METRICS)))
-        corners = [f"{number(corner['value'])} ({_turn(run, corner)})" for corner in run["best_so_far"]]
+        corners = [f"{shown(corner['value'])} ({_turn(run, corner)})" for corner in run["best_so_far"]]
         if len(corners) > _CORNERS:
             corners[1 : 2 - _CORNERS] = [f"{run['improvements'] - _CORNERS + 1:,} more"]
         facts.append(("Best so far", " -> ".join(corners)))
@@ -126,7 +127,8 @@ def _top(run: Record) -> Iterator[str]:
     if len(run["top"]) > 1 and not run["over_time"]:
         yield f"Top {len(run['top'])} trials"
         columns = [">#", ">step", f">{run['metric']}"]
-        yield from _trials(columns, run["top"], lambda row: [str(row["rank"]), str(row["step"]), number(row["value"])])
+        shown = wording.telling(trial["value"] for trial in run["top"])
+        yield from _trials(columns, run["top"], lambda row: [str(row["rank"]), str(row["step"]), shown(row["value"])])
 
 
 def _failures(run: Record) -> Iterator[str]:
@@ -144,10 +146,12 @@ def _configurations(run: Record) -> Iterator[str]:
             yield "No configuration was measured twice, so there are no confidence intervals."
         return
     yield f"Top {len(run['configurations'])} of {run['configuration_count']:,} configurations"
+    shown = wording.telling(row["mean"] for row in run["configurations"])
     rows = (
         [
             *(f"{row[name]:,}" for name in ("rank", "samples", "failures")),
-            *(number(row[name]) for name in ("mean", "stddev")),
+            shown(row["mean"]),
+            number(row["stddev"]),
             wording.interval(row),
             settings(row["action"]),
         ]
@@ -182,7 +186,8 @@ def _pareto(run: Record) -> Iterator[str]:
         shown = f", {len(front):,} shown" if len(front) < pareto["size"] else ""
         yield f"Pareto front ({pareto['size']:,} of {run['trials']:,} trials{shown})"
         names = [f">{goal['name']} ({goal['direction'][:3]})" for goal in pareto["objectives"]]
-        yield from _trials([">step", *names], front, lambda row: [str(row["step"]), *map(number, row["objectives"])])
+        shown = wording.telling(value for row in front for value in row["objectives"])
+        yield from _trials([">step", *names], front, lambda row: [str(row["step"]), *map(shown, row["objectives"])])
 
 
 def _notes(run: Record) -> Iterator[str]:
@@ -238,8 +243,9 @@ def _pair(comparison: Record, run: Record) -> Iterator[str]:
 
 
 def _difference(trial: Record) -> list[str]:
+    shown = wording.telling([trial["first"], trial["second"]])
     sides = [
-        "-" if not trial[f"{side}_trials"] else "no result" if trial[side] is None else number(trial[side])
+        "-" if not trial[f"{side}_trials"] else "no result" if trial[side] is None else shown(trial[side])
         for side in ("first", "second")
     ]
     changes = [(trial["change"], "{:+.4g}"), (trial["relative_change"], "{:+.1%}")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from trajstore.export.text_formats import as_text, strict_json
@@ -13,16 +13,31 @@ UNKNOWN = "n/a"
 _NEEDS_QUOTES = re.compile(r"|true|false|null|NaN|-?Infinity|[-+.\d][-+.\deE]*|[\s\"\[{].*|.*\s", re.DOTALL)
 
 
-def number(value: float | None) -> str:
+def number(value: float | None, digits: int = 6) -> str:
     if value is None:
         return UNKNOWN
     if not math.isfinite(value):
         return as_text(value)
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
+    if 1e5 <= abs(value) < 1e15:
+        decimals = max(digits - len(f"{abs(value):.0f}"), 0)
+        return f"{value:,.{decimals}f}"
+    return f"{value + 0:.{digits}g}"
+
+
+def telling(values: Iterable[float | None]) -> Callable[[float | None], str]:
+    """Like `number`, with more digits for those of these values that would look like another. Rounding noise does."""
+    known = sorted({float(f"{value:.15g}") for value in values if value is not None and math.isfinite(value)})
+    texts = {}
+    for place, own in enumerate(known):
+        near = [other for other in known[max(place - 1, 0) : place + 2] if other != own]
+        enough = (n for n in range(6, 15) if all(number(own, n) != number(other, n) for other in near))
+        texts[own] = number(own, next(enough, 15))
+    return lambda value: UNKNOWN if value is None else texts.get(float(f"{value:.15g}")) or number(value)
 
 
 def interval(row: Mapping[str, Any]) -> str:
-    return UNKNOWN if row["ci_low"] is None else f"{number(row['ci_low'])} to {number(row['ci_high'])}"
+    ends = [row["ci_low"], row["ci_high"]]
+    return UNKNOWN if row["ci_low"] is None else " to ".join(map(telling(ends), ends))
 
 
 def members(names: Sequence[str], most: int = 8) -> str:
@@ -96,14 +111,13 @@ def counts(run: Mapping[str, Any]) -> str:
     """A run's trial counts as text. Ok, failed, rejected and cached are always shown, the others only if nonzero."""
     always = {"ok": "ok", "failed": "failed", "rejected": "rejected", "cached": "cached"}
     rare = {
+        "running": "running",
         "pruned": "pruned",
         "retracted": "retracted",
         "left_out": f"left out for a NaN or missing {run['metric']}",
         "excluded": "outside the conditions",
     }
     found = run["counts"]
-    ended = sum(found[status] for status in ("ok", "failed", "rejected", "pruned"))
-    found, rare = found | {"running": run["trials"] - ended}, {"running": "running"} | rare
     return ", ".join(f"{found[key]:,} {text}" for key, text in (always | rare).items() if key in always or found[key])
 
 

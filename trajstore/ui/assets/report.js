@@ -5,11 +5,12 @@ function sweepList(runs) {
     { name: "run", value: (run) => run.run, show: (run) => link("run", { id: run.key }, run.run + (run.name_is_shared ? ` (${run.run_id})` : "")) },
     { name: "trials", value: (run) => run.trials },
     { name: "failed", value: (run) => run.counts.failed },
+    runs.some((run) => run.counts.running) && { name: "running", value: (run) => run.counts.running },
     { name: `best ${runs[0].metric}`, value: (run) => run.best?.value },
     { name: "at step", value: (run) => run.best?.step },
     { name: "time saved", value: (run) => run.savings.saved_time_sec, show: (run) => run.text.saved_time },
     { name: "money saved", value: (run) => run.savings.saved_usd, show: (run) => run.text.saved_usd },
-  ];
+  ].filter(Boolean);
   return card(`${count(runs.length)} ${runs.every((run) => run.run_id) ? "runs" : "sweeps"}`, "runs", "",
     table(columns, runs, { id: "sweeps", searchable: runs.length > 8, pageRows: 8 }));
 }

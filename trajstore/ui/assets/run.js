@@ -15,9 +15,10 @@ function contentOf(report) {
   ]);
 }
 
-screens.run = async ({ id, metric }) => {
-  if (isLive) loadLibrary();
-  const report = isLive ? await ask("run", { id, metric }) : partOf(await ask("report"), id);
+screens.run = async ({ id, metric, direction }) => {
+  if (isLive) loadLibrary().catch(() => null); // Drawing the charts reports a failure.
+  const asked = { id, metric, direction };
+  const report = isLive ? { ...(await ask("run", asked)), asked } : partOf(await ask("report"), id);
   const [first] = [...report.runs, ...report.experiments, ...report.buffers];
   if (!first) throw new Error(`No run or experiment here has the id "${id}".`);
   return { title: first.run, content: await contentOf(report) };

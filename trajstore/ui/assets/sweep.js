@@ -5,7 +5,27 @@ const MOST_COLUMNS = 60;
 const MOST_LINES = 400;
 
 const sampleNote = (run, shown = run.points.length) =>
-  run.points.length < run.trials ? ` Sampled: ${count(shown)} of ${count(run.trials)} trials, with the best.` : "";
+  run.points.length < run.trials ? ` Sampled: ${count(shown)} of ${count(run.trials)} trials, with the best${failedNote(run)}.` : "";
+
+function failedNote(run) {
+  const kept = run.points.filter((point) => point.status === "failed").length;
+  return kept ? ` and ${kept < run.counts.failed ? count(kept) + " of " : ""}the ${count(run.counts.failed)} failed` : "";
+}
+
+function trialLink(run, trial, ...content) {
+  const href = trialAddress(run, trial);
+  return href ? element("a", { href }, ...content) : content;
+}
+
+// The queries of these names, for a chart that draws the rows of several.
+function sweepQueries(run, ...names) {
+  const known = names.filter((name) => run.queries[name]);
+  return element("div", { className: "queries" }, known.map((name) => {
+    const made = queryOf(run.queries[name]);
+    if (known.length > 1) made.querySelector("summary").append(`: ${name}`);
+    return made;
+  }));
+}
 
 function columnsOf(points, part) {
   const names = new Set(points.flatMap((point) => point[part].map(([name]) => name)));
@@ -18,7 +38,8 @@ function columnsOf(points, part) {
 function tiles(run) {
   const { savings, text, best } = run;
   return element("div", { className: "tiles" },
-    tile(`Best ${text.metric}`, best ? figure(best.value) : "none", best ? `${best.run && run.runs_are_trials ? "in" : "at"} ${placeOf(run, best)}` : "no trial can be ranked"),
+    tile(`Best ${text.metric}`, best ? tellingFigures(run.top.map((trial) => trial.value))(best.value) : "none",
+      best ? [best.run && run.runs_are_trials ? "in " : "at ", trialLink(run, best, placeOf(run, best))] : "no trial can be ranked"),
     tile(run.over_time ? "Stages" : "Trials", count(run.trials), text.counts),
     savings.saved_time_sec != null && tile("Time saved", text.saved_time, `against trying all ${count(savings.space_size)} combinations`),
     savings.saved_gpu_hours != null && tile("GPU-hours saved", text.saved_gpu_hours, `on ${savings.nodes} × ${savings.gpus_per_node} GPUs`),
@@ -27,22 +48,27 @@ function tiles(run) {
 
 function progressSection(run) {
   if (!run.points.length) return null;
-  const about = "Trials without a result are marked along the bottom." + sampleNote(run)
+  const about = `Trials without a result are marked along the bottom.${isLive ? " Click a point to open its trial." : ""}` + sampleNote(run)
     + (run.ranges.length ? " The range, the mean and the failures cover all trials." : "")
     + (run.improvements > run.best_so_far.length ? ` Best so far shows ${run.best_so_far.length} of ${count(run.improvements)} improvements.` : "");
-  return card(`Progress of ${run.text.metric}`, "most", about, progressChart(run));
+  return card(`Progress of ${run.text.metric}`, "most", about, progressChart(run), sweepQueries(run, "trials", "best so far", "range"));
 }
 
 function bestSection(run) {
   const facts = run.text.savings.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
-  const choices = run.text.choices.flatMap(([title, text]) => copyable(title, text));
+  const choices = run.text.choices.map(([title, text]) => {
+    const [bar, code] = copyable(title, text);
+    const lines = text.split(/(?<=\n)/);
+    if (lines.length < 500) code.replaceChildren(...lines.map((line) => element("span", {}, line.split(/(?<=": )/).map(breakable))));
+    return element("div", { className: "choice", key: title.slice(0, 10) }, bar, code);
+  });
   return card(run.over_time ? "Configuration" : "Best configuration", "third", choices.length ? "" : "There is none.", choices, element("dl", {}, facts));
 }
 
 function importanceSection(run, report) {
   if (!run.importance?.length) return null;
   return card("Parameter importance", "third", sentence(report.methods.importance) + estimateNote(run),
-    importanceChart(run.importance.slice(0, MOST_PARAMETERS)));
+    importanceChart(run.importance.slice(0, MOST_PARAMETERS)), sweepQueries(run, "parameters"));
 }
 
 function estimateNote(run) {
@@ -62,9 +88,9 @@ function effectsSection(run, report) {
   });
   const reach = 1.1 * Math.max(...groups.flatMap((group) => group.levels.map((level) => Math.abs(level.effect)))) || 1;
   const panels = groups.map(({ title, levels }) =>
-    element("div", { className: levels.length > 4 ? "wide" : "" }, element("h3", { title }, title), effectChart(levels, [-reach, reach])));
+    element("div", { className: levels.length > 4 ? "wide" : "", key: title.split(": best")[0] }, element("h3", { title }, breakable(title)), effectChart(levels, [-reach, reach])));
   return card("Parameter effects", "most", `${sentence(report.methods.effects)} Green is better.${estimateNote(run)}`,
-    element("div", { className: "multiples" }, panels));
+    element("div", { className: "multiples" }, panels), sweepQueries(run, "parameters"));
 }
 
 function configurationsSection(run, report) {
@@ -72,17 +98,25 @@ function configurationsSection(run, report) {
   const columns = [["#", "rank"], ["n", "samples"], ["mean", "mean"], ["stddev", "stddev"], ["low", "ci_low"], ["high", "ci_high"]]
     .map(([name, key]) => ({ name, value: (row) => row[key] }));
   columns.push({ name: "configuration", wraps: true, value: (row) => run.text.configurations[row.rank - 1] });
-  return card(`Top ${run.configurations.length} of ${count(run.configuration_count)} configurations`, run.pareto?.front.length ? "half" : "",
-    sentence(report.methods.configurations), configurationChart(run), table(columns, run.configurations));
+  return card(`Top ${run.configurations.length} of ${count(run.configuration_count)} configurations`, "",
+    sentence(report.methods.configurations), configurationChart(run), sweepQueries(run, "configurations"), table(columns, run.configurations, { id: run.tableId("configurations") }));
 }
 
 function paretoSection(run) {
   if (!run.pareto?.front.length) return null;
   const { size, front, objectives } = run.pareto;
   const about = `No other trial is better in every objective: ${count(size)} of ${count(run.trials)}. --pareto chooses the objectives.`
-    + (front.length < size ? ` ${front.length} of them are drawn.` : "")
+    + (front.length < size ? ` ${front.length} of them are shown.` : "")
     + (objectives.length > 2 ? ` The first two of ${objectives.length} objectives are drawn.` : "") + sampleNote(run);
-  return card("Pareto front", run.has_repeats ? "half" : "", about, paretoChart(run));
+  const rows = front.map((trial, index) => ({ ...trial, tried: run.text.front[index] }));
+  const columns = [
+    { name: "trial", value: (row) => (row.run == null ? row.step : placeOf(run, row)), show: (row) => trialLink(run, row, placeOf(run, row)) },
+    ...objectives.map((goal, axis) => ({ name: `${goal.name} (${goal.direction.slice(0, 3)})`, value: (row) => row.objectives[axis] })),
+    { ...ownColumn("configuration", "tried"), wraps: true },
+  ];
+  return card("Pareto front", "front", about, element("div", { className: "beside" },
+    element("div", {}, paretoChart(run), sweepQueries(run, "front", "trials")),
+    element("div", {}, table(columns, rows, { id: run.tableId("front"), rowKey: (row) => row.trial_id }))));
 }
 
 function parallelSection(run) {
@@ -96,63 +130,107 @@ function parallelSection(run) {
     .filter((column) => new Set(points.map(column.value)).size > 1)
     .sort((a, b) => (places.get(a.name) ?? places.size) - (places.get(b.name) ?? places.size));
   if (!columns.length) return null;
-  const about = "One line per ranked trial. Darker is better, and the best is green."
+  const about = "One line per ranked trial. Bluer is better, and the best is green."
     + (stride > 1 || run.points.length < run.trials ? ` Sampled: ${count(points.length)} of ${count(run.trials)} trials.` : "")
     + (columns.length > MOST_PARAMETERS ? ` The first ${MOST_PARAMETERS} of ${columns.length} parameters.` : "");
-  return card("Parallel coordinates", "", about, parallelChart(run, points, columns.slice(0, MOST_PARAMETERS).reverse()));
+  return card("Parallel coordinates", "", about, parallelChart(run, points, columns.slice(0, MOST_PARAMETERS).reverse()), sweepQueries(run, "trials"));
 }
 
 function failuresSection(run) {
-  if (!run.failures.length) return null;
-  const rows = run.failures.map((trial, index) => ({ ...trial, tried: run.text.failures[index][0], cause: run.text.failures[index][1] }));
+  if (!run.reasons.length) return null;
   const whole = (row) => element("details", {}, element("summary", {}, row.cause), element("pre", {}, row.error));
   const columns = [
-    { name: "trial", value: (row) => placeOf(run, row), wraps: true },
-    { ...ownColumn("configuration", "tried"), wraps: true },
-    { ...ownColumn("error", "cause"), wraps: true, show: (row) => ((row.error ?? row.cause).trim() === row.cause ? row.cause : whole(row)) },
+    ownColumn("trials"),
+    { ...ownColumn("reason", "cause"), wraps: true, show: (row) => ((row.error ?? row.cause).trim() === row.cause ? row.cause : whole(row)) },
+    { name: "first", value: (row) => placeOf(run, row), show: (row) => trialLink(run, row, placeOf(run, row)) },
+    { ...ownColumn("its configuration", "tried"), wraps: true },
   ];
-  return card("Failed trials", "", rows.length < run.counts.failed ? `${rows.length} of ${count(run.counts.failed)}; --top lists more.` : "", table(columns, rows));
+  const covered = run.reasons.reduce((sum, row) => sum + row.trials, 0);
+  const about = covered < run.counts.failed ? `The reasons of ${count(covered)} of ${count(run.counts.failed)} failed trials. ` : "By reason. ";
+  const id = run.tableId("trials");
+  const list = async () => {
+    await setView({ [`${id}.filter`]: "status = failed", [`${id}.page`]: null });
+    [...document.querySelectorAll(".trials")].find((section) => section.tableId === id)?.querySelector("input").focus();
+  };
+  return card("Failed trials", "failures", [about, isLive && element("button", { className: "plain", onclick: list }, "List them all")],
+    table(columns, run.reasons, { id: run.tableId("failures"), rowKey: (row) => row.cause }));
 }
 
-function trialsSection(run) {
-  if (!run.points.length) return null;
-  const own = (name, key = name) => ({ name, value: (point) => point[key] });
-  const status = (point) => [point.status, point.cached && "cached", point.retracted && "retracted"].filter(Boolean).join(", ");
-  const rounded = (column) => ({ ...column, show: (point) => {
-    const text = column.value(point);
-    return /^-?\d+\.\d{6,}/.test(text ?? "") ? figure(Number(text)) : text;
-  } });
-  const columns = [
-    ...(run.points.some((point) => point.attempt > 1) ? [own("attempt")] : []),
-    own("step"), { name: "status", value: status }, own(run.metric, "value"),
-    ...[
-      own("reward"), ...columnsOf(run.points, "action"), ...columnsOf(run.points, "env_params"),
-      ...columnsOf(run.points, "metrics").map(rounded), !run.runs_are_trials && own("elapsed_s"), own("run"),
-    ].filter((column) => column && column.name !== run.metric && run.points.some((point) => column.value(point) != null)),
-  ];
-  const rowClass = (point) => (point.trial_id === run.best?.trial_id ? "chosen" : point.status === "failed" ? "failed" : "");
-  return card("Trials", "trials", `Click a heading to sort.${sampleNote(run)}`, table(columns, run.points, { rowClass, searchable: true }));
+const ANALYSES = [importanceSection, effectsSection, failuresSection, paretoSection, configurationsSection, parallelSection];
+const parsedSweeps = new WeakMap();
+
+// What the charts need of an answer that has `points_json`.
+function plotted(found) {
+  if (!parsedSweeps.has(found)) {
+    const points = JSON.parse(found.points_json);
+    parsedSweeps.set(found, { ...found, points, ranges: [...found.ranges], figure: tellingFigures(points.map((point) => point.value)) });
+  }
+  return parsedSweeps.get(found);
 }
 
-const SECTIONS = [
-  progressSection, bestSection, importanceSection, effectsSection, configurationsSection, paretoSection, parallelSection, failuresSection,
-  curvesSection, trialsSection, agentsSection,
-];
+function rankingBar(run, report, metrics) {
+  const choice = (name, ariaLabel, value, options) =>
+    element("select", { ariaLabel, value, onchange: ({ target }) => setView({ direction: null, [name]: target.value }) },
+      options.map(([own, text]) => element("option", { value: own, key: own, selected: own === value }, text)));
+  const first = run.objectives?.[0].name ?? "reward";
+  const names = new Set([...metrics.filter((name) => name !== first), ...(run.savings.observed_runtime_sec == null ? [] : ["elapsed_s"]), run.metric]);
+  names.delete("reward");
+  const given = report.asked.direction ?? "";
+  const own = given ? "own direction" : run.direction ? run.direction + (run.direction_assumed ? " (assumed)" : "") : "no direction";
+  return element("span", { className: "ranking" }, element("span", { className: "muted" }, "Rank by"),
+    choice("metric", "Ranking metric", run.metric === "reward" ? "" : run.metric, [["", first], ...[...names].map((name) => [name, name])]),
+    choice("direction", "Direction", given, [["", own], ...["maximize", "minimize"].filter((way) => given || way !== run.direction).map((way) => [way, way])]));
+}
 
-function sweepContent(found, report) {
-  const run = { ...found, points: JSON.parse(found.points_json), ranges: [...found.ranges] };
+function sweepHead(run, report, metrics) {
+  const about = [
+    !isLive && (run.direction ? `Ranked by ${run.text.metric} (${run.direction}${run.direction_assumed ? ", assumed" : ""})` : "Not ranked"),
+    !run.run_id && `an experiment of ${count(run.runs.length)} run${run.runs.length > 1 ? "s" : ""}`,
+    isLive && run.run_id && run.experiment !== run.run && ["in ", link("run", { id: `experiment:${run.experiment}` }, run.experiment)],
+    ...report.conditions,
+    isLive && link("compare", { runs: JSON.stringify([run.key]) }, "Compare with others"),
+  ].filter(Boolean);
   return [
     element("h1", {}, run.run),
-    muted([
-      run.direction ? `Ranked by ${run.text.metric} (${run.direction}${run.direction_assumed ? ", assumed" : ""})` : "Not ranked",
-      ...(run.run_id ? [] : [`an experiment of ${count(run.runs.length)} run${run.runs.length > 1 ? "s" : ""}`]),
-      ...report.conditions,
-    ].join(" · ")),
+    element("div", { className: "bar" }, element("span", { className: "muted" }, about.map((part, index) => [index > 0 && " · ", part])),
+      isLive && rankingBar(run, report, metrics)),
     labelLines(run.text.labels),
     tiles(run),
-    run.notes.map(note),
-    element("div", { className: "grid" }, SECTIONS.map((section) => section(run, report))),
-    element("p", {}),
-    run.missing.map(note),
   ];
+}
+
+function fileSweep(run, report) {
+  const sections = [progressSection, bestSection, sampledTrialsSection, ...ANALYSES, curvesSection, agentsSection];
+  return [sweepHead(run, report), run.notes.map(note), element("div", { className: "grid" }, sections.map((section) => section(run, report)))];
+}
+
+// The head and the table come first, then the progress, and last the statistics, which read the most.
+async function liveSweep(head, report) {
+  const asked = { ...report.asked, stamp: report.stamp };
+  const trials = await askTrials(head, asked);
+  const points = async () => ({ ...plotted((await ask("sweep_points", asked))[head.key]), tableId: head.tableId });
+  const whole = async () => {
+    const [first, found] = [await points(), (await ask("sweep_analysis", asked))[head.key]];
+    return { ...first, ...found, curves: first.curves, queries: { ...first.queries, ...found.queries } };
+  };
+  const part = (name, source, sections, meanwhile) => later(`${name} ${asked.metric} ${asked.direction}`,
+    () => source().then((run) => sections.map((section) => section(run, report))), meanwhile);
+  const notes = (run) => run.notes.map(note);
+  return [
+    sweepHead(head, report, trials.metrics),
+    await part("notes", whole, [notes], notes(head)),
+    element("div", { className: "grid" },
+      await part("progress", points, [progressSection], head.trials > 0 && card(`Progress of ${head.text.metric}`, "most awaited", "Loading…")),
+      await part("best", whole, [bestSection], bestSection(head)),
+      allTrialsSection(head, trials),
+      await part("analyses", whole, ANALYSES),
+      await part("curves", points, [curvesSection]),
+      agentsSection(head)),
+  ];
+}
+
+async function sweepContent(found, report) {
+  const tableId = (name) => (report.runs.length > 1 ? `${name}-${found.run_id ?? "all"}` : name);
+  const content = isLive ? await liveSweep({ ...found, tableId }, report) : fileSweep({ ...plotted(found), tableId }, report);
+  return element("div", { className: "sweep" }, content, element("p", {}), found.missing.map(note));
 }

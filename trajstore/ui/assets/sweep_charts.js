@@ -1,6 +1,6 @@
 // The charts of a sweep.
 
-const SHADES = ["#c5ccd8", "#a6b9d8", "#84a7e3", "#5085ea", "#1d4ed8"];
+const SHADES = ["#9aa4b255", "#8ba6d877", "#6f9df0aa", "#5590f5dd", BLUE];
 
 // Only the trials of an experiment name their run.
 function placeOf(run, trial) {
@@ -8,15 +8,22 @@ function placeOf(run, trial) {
   return run.runs_are_trials ? trial.run : `step ${trial.step} of ${trial.run}`;
 }
 
+// The address of a trial's page, or null if a report's file does not hold that.
+function trialAddress(run, trial) {
+  const view = { id: trial.trial_id, run: trial.run_id ?? run.run_id };
+  return canAsk("trial", view) ? address("trial", view) : null;
+}
+
 function hover(run, point) {
   const pairs = [...point.action, ...point.env_params].slice(0, 20).map(([name, text]) => `${name} = ${text}`);
-  const head = `${placeOf(run, point)}, ${point.status}: ${run.text.metric} ${figure(point.value) || "missing"}`;
-  return [head, ...pairs].map((line) => label(line, 90)).join("<br>");
+  const head = `${placeOf(run, point)}, ${point.status}: ${run.text.metric} ${run.figure(point.value) || "missing"}`;
+  return [head, ...(point.cause ? [point.cause] : []), ...pairs].map((line) => label(line, 120)).join("<br>");
 }
 
 function markers(run, name, points, x, y, marker, more) {
   const hovertext = points.map((point) => hover(run, point));
-  return { name, mode: "markers", x: points.map(x), y: points.map(y), hovertext, hoverinfo: "text", marker, ...more };
+  const customdata = points.map((point) => trialAddress(run, point));
+  return { name, mode: "markers", x: points.map(x), y: points.map(y), customdata, hovertext, hoverinfo: "text", marker, ...more };
 }
 
 // The x axis: step numbers, gaps included, if they always increase. Otherwise each trial's number within the run or the
@@ -51,27 +58,29 @@ function progressChart(run) {
   const corners = run.best_so_far.filter((corner) => finite(corner.value));
   const middle = (range) => x({ ...range, position: range.first_position, step: range.first_step });
   run.ranges.sort((a, b) => middle(a) - middle(b));
-  const band = { mode: "lines", x: run.ranges.map(middle), hoverinfo: "x+y", line: { width: 0 } };
+  const band = { mode: "lines", x: run.ranges.map(middle), hoverinfo: "skip", line: { width: 0 } };
   const strip = (name, points, symbol, color) =>
     markers(run, name, points, x, () => 0, { symbol, color, size: size + 1 }, { yaxis: "y2" });
   const failing = run.ranges.filter((range) => range.failed);
+  const failed = run.points.filter((point) => point.status === "failed");
   const unranked = [
-    run.ranges.length
+    run.ranges.length && failed.length < run.counts.failed
       ? {
         ...strip("failed", [], "x", RED), x: failing.map(middle), y: failing.map(() => 0),
         hovertext: failing.map((range) => `${count(range.failed)} of ${count(range.trials)} failed`),
       }
-      : strip("failed", run.points.filter((point) => point.status === "failed"), "x", RED),
+      : strip("failed", failed, "x", RED),
+    strip("running", run.points.filter((point) => point.status === "running"), "triangle-right-open", BLUE),
     strip("rejected or pruned", run.points.filter((p) => p.status === "rejected" || p.status === "pruned"), "line-ns-open", GREY),
     strip("no finite value", ok.filter((point) => !finite(point.value)), "diamond-open", AMBER),
   ].filter((trace) => trace.x.length);
   const traces = [
     { ...band, y: run.ranges.map((range) => range.lowest), showlegend: false },
-    { ...band, name: "range of all trials", y: run.ranges.map((range) => range.highest), fill: "tonexty", fillcolor: "#2563eb18" },
+    { ...band, name: "range of all trials", y: run.ranges.map((range) => range.highest), fill: "tonexty", fillcolor: "#3b82f622" },
     markers(run, "not ranked", drawable.filter((point) => !point.ranked), x, value, { color: GREY, size }),
     markers(run, "trial", ranked.filter((point) => !point.cached), x, value, { color: BLUE, size, opacity: 0.65 }),
     markers(run, "cached", ranked.filter((point) => point.cached), x, value, { color: BLUE, size, symbol: "circle-open" }),
-    { ...band, name: "mean", y: run.ranges.map((range) => range.mean), line: { width: 1.5, color: "#1c2430" } },
+    { ...band, name: "mean", y: run.ranges.map((range) => range.mean), line: { width: 1.5, color: themed("ink") } },
     {
       name: "best so far", mode: "lines", hoverinfo: "skip", line: { shape: "hv", color: GREEN, width: 2 },
       x: corners.length ? [...corners.map(x), last] : [], y: [...corners, ...corners.slice(-1)].map(value),
@@ -89,31 +98,33 @@ function progressChart(run) {
 
 const parameterName = (row) => row.parameter + (row.part === "env_params" ? " (env)" : "");
 
+// Plain bars, so that a name of any length is shown in full.
 function importanceChart(rows) {
-  const places = rows.map((_, index) => -index);
-  const bars = {
-    type: "bar", orientation: "h", y: places, x: rows.map((row) => row.importance ?? 0), width: 0.6, marker: { color: BLUE },
-    text: rows.map((row) => (row.importance == null ? "n/a" : `${Math.round(100 * row.importance)}%`)),
-    textposition: "outside", cliponaxis: false, hoverinfo: "skip",
-  };
-  return chart(Math.max(60 + 30 * rows.length, 170), [bars], {
-    xaxis: axis("share of variance", { tickformat: ".0%", range: [0, 1.12], fixedrange: true }),
-    yaxis: axis("", { tickvals: places, ticktext: rows.map((row) => label(parameterName(row), 24)), showgrid: false, ticklabelstandoff: 6, fixedrange: true }),
-  });
+  return element("ol", { className: "shares" }, rows.map((row) => {
+    const bar = element("span", {});
+    bar.style.width = `${100 * (row.importance ?? 0)}%`;
+    return element("li", { key: parameterName(row) },
+      element("span", { className: "name" }, breakable(parameterName(row))),
+      element("b", {}, row.importance == null ? "n/a" : `${Math.round(100 * row.importance)}%`),
+      element("span", { className: "track" }, bar));
+  }));
 }
 
 function effectChart(levels, range) {
   const places = levels.map((_, index) => index);
   const binned = (level) => level.low != null && level.low !== level.high;
-  const tick = (level) => (binned(level) ? `≥${Number(level.low.toPrecision(3))}` : level.level.replace(/^"([a-z].*)"$/i, "$1"));
+  const isDecimal = (level) => level.low != null && /^-?\d+\.\d{6}/.test(level.level);
+  const short = tellingFigures(levels.map((level) => level.low), 3);
+  const tick = (level) => (binned(level) ? `≥${short(level.low)}` : isDecimal(level) ? short(level.low) : level.level.replace(/^"(?!true|false|null)([a-z].*)"$/i, "$1"));
+  const ticks = levels.map(tick);
   const bars = {
-    type: "bar", x: places, y: levels.map((level) => level.effect), hoverinfo: "text",
+    type: "bar", x: places, y: levels.map((level) => level.effect), width: 0.7, hoverinfo: "text",
     marker: { color: levels.map((level) => (level.good ? GREEN : GREY)) },
     hovertext: levels.map((level) => `${label(level.level, 60)}<br>mean ${figure(level.mean)}, n = ${count(level.samples)}`),
   };
   return chart(175, [bars], {
-    xaxis: axis("", { tickvals: places, ticktext: levels.map((level) => label(tick(level), 12)), showgrid: false, fixedrange: true }),
-    font: { family: "system-ui, sans-serif", size: 10.5, color: "#3b4554" },
+    xaxis: axis("", { tickvals: places, ticktext: distinctLabels(new Set(ticks).size < ticks.length ? levels.map((level) => level.level) : ticks, levels.every((level) => level.low != null) ? 18 : 12), showgrid: false, fixedrange: true }),
+    font: { family: "system-ui, sans-serif", size: 10.5 },
     margin: { l: 2, r: 2, t: 6, b: 6 },
     yaxis: axis("", { range, zeroline: true, zerolinecolor: GREY, fixedrange: true }),
   });
@@ -125,14 +136,29 @@ function dimension(name, values) {
   const numbers = levels.map(asNumber);
   if (levels.length > 8 && numbers.every(Number.isFinite) && numbers[0] < numbers.at(-1)) return scale(name, values.map(asNumber));
   const places = new Map(levels.map((level, index) => [level, levels.length > 1 ? index / (levels.length - 1) : 0.5]));
-  const ticks = levels.filter((_, index) => index % Math.ceil(levels.length / 10) === 0).map((level) => [places.get(level), level]);
+  const marked = levels.filter((_, index) => index % Math.ceil(levels.length / 10) === 0);
+  const ticks = distinctLabels(roundedCells(marked, 4), 18).map((text, index) => [places.get(marked[index]), text]);
   return { name, ticks, places: values.map((value) => places.get(value ?? "(none)")) };
 }
 
 function scale(name, numbers) {
   const low = Math.min(...numbers), width = Math.max(...numbers) - low;
-  const ticks = (width ? [0, 0.25, 0.5, 0.75, 1] : [0.5]).map((at) => [at, figure(Number((low + at * width).toPrecision(3)))]);
+  const marks = width ? [0, 0.25, 0.5, 0.75, 1] : [0.5];
+  const short = tellingFigures(marks.map((at) => low + at * width), 3);
+  const ticks = marks.map((at) => [at, short(low + at * width)]).filter(([, text], index, all) => text !== all[index - 1]?.[1]);
   return { name, ticks, places: numbers.map((number) => (width ? (number - low) / width : 0.5)) };
+}
+
+// A name in lines of about `most` characters, broken after a dot, a slash or an underscore where it has one.
+function inLines(name, most) {
+  const lines = [""];
+  for (const part of name.split(/(?<=[./])/)) {
+    for (const piece of part.length > most ? part.match(new RegExp(`[^_ -]{1,${most}}[_ -]?|.`, "gsu")) : [part]) {
+      if (lines.at(-1) && lines.at(-1).length + piece.length > most) lines.push("");
+      lines[lines.length - 1] += piece;
+    }
+  }
+  return (lines.length > 6 ? [...lines.slice(0, 2), "…", ...lines.slice(-3)] : lines).map(plain).join("<br>");
 }
 
 // The points are ordered from worst to best, so that the best lines lie on top.
@@ -144,21 +170,25 @@ function parallelChart(run, points, columns) {
     x: indexes.flatMap(() => [...dimensions.keys(), null]),
     y: indexes.flatMap((index) => [...dimensions.map((one) => one.places[index]), null]),
     hovertext: indexes.flatMap((index) => Array(dimensions.length + 1).fill(hover(run, points[index]))),
+    customdata: indexes.flatMap((index) => Array(dimensions.length + 1).fill(trialAddress(run, points[index]))),
   });
   const all = [...points.keys()];
   const many = points.length > 120;
   const traces = SHADES.map((color, shade) =>
     lines(all.filter((index) => Math.floor((index * SHADES.length) / points.length) === shade), { color, width: many ? 0.9 : 1.6 }, many ? 0.5 : 1));
   traces.push(lines(all.slice(-1), { color: GREEN, width: 3.5 }, 1));
-  const tick = (x, [y, text]) => ({ x, y, text: label(text, 18), showarrow: false, xanchor: "left", xshift: 3, bgcolor: "#ffffffd9", font: { size: 11 } });
-  return chart(320, traces, {
+  const tick = (x, [y, text]) => ({ x, y, text, showarrow: false, xanchor: "left", xshift: 3, bgcolor: themed("card"), opacity: 0.88, font: { size: 11 } });
+  const drawn = chart(350, traces, {
     xaxis: axis("", {
-      side: "top", tickvals: [...dimensions.keys()], ticktext: dimensions.map((one) => label(one.name, 21)),
-      gridcolor: "#5d6878", range: [-0.2, dimensions.length - 0.7], fixedrange: true,
+      side: "top", tickangle: 0, tickvals: [...dimensions.keys()], ticktext: dimensions.map((one) => inLines(one.name, dimensions.length > 7 ? 14 : 22)),
+      gridcolor: GREY, range: [-0.45, dimensions.length - 0.5], fixedrange: true,
     }),
     yaxis: { visible: false, range: [-0.05, 1.05], fixedrange: true },
     annotations: dimensions.flatMap((one, x) => one.ticks.map((mark) => tick(x, mark))),
   });
+  const room = element("div", {}, drawn);
+  room.style.minWidth = `${dimensions.length * (dimensions.length > 7 ? 94 : 150)}px`;
+  return element("div", { className: "sideways", tabIndex: 0 }, room);
 }
 
 // A point's metric or parameter as a number. This must agree with the SQL macro internal.field.
@@ -170,11 +200,13 @@ function field(point, name) {
 function paretoChart(run) {
   const { objectives, front } = run.pareto;
   const [x, y] = objectives.map((goal) => (point) => field(point, goal.name));
-  const others = run.points.filter((point) => point.ranked && finite(x(point)) && finite(y(point)));
+  const ahead = new Set(front.map((trial) => trial.trial_id));
+  const others = run.points.filter((point) => point.ranked && !ahead.has(point.trial_id) && finite(x(point)) && finite(y(point)));
   const onFront = {
     name: "on the front", mode: objectives.length === 2 ? "lines+markers" : "markers", hoverinfo: "text",
     x: front.map((trial) => trial.objectives[0]), y: front.map((trial) => trial.objectives[1]),
     hovertext: front.map((trial, index) => `${label(placeOf(run, trial), 90)}<br>${label(run.text.front[index], 120)}`),
+    customdata: front.map((trial) => trialAddress(run, trial)),
     marker: { color: GREEN, size: 9 }, line: { color: GREEN, width: 1.5, shape: objectives[0].direction === "minimize" ? "hv" : "vh" },
   };
   const [across, up] = objectives.map((goal) => axis(`${goal.name} (${goal.direction})`));

@@ -25,18 +25,28 @@ function filterBox(id, placeholder) {
   return element("input", { type: "search", placeholder, ariaLabel: placeholder, value: tableView(id).filter ?? "", oninput });
 }
 
-// One page of `total` rows, which the caller has filtered and sorted as `tableView(id)` says.
-function pagedTable(id, columns, rows, total, { rowClass = () => "", rowKey = () => undefined, pageRows = PAGE_ROWS } = {}) {
-  const { sort, order, page: pageText } = tableView(id);
-  const page = Number(pageText) || 0;
+// Text that breaks after a dot or a slash rather than within a word.
+const breakable = (text) => text.split(/(?<=[./])(?=\D)/).flatMap((piece, index) => (index ? [element("wbr", {}), piece] : piece));
+
+// A long dotted name takes two lines: its last part, below the rest.
+function columnHeading(name) {
+  const [, path, last] = name.match(/^(.+[./])(\D[^./]*)$/) ?? [];
+  return path && name.length > 14 ? [element("span", { className: "path" }, path), last] : name;
+}
+
+// One page of `total` rows, which the caller has filtered and sorted as `tableView(id)` says. `page` is the page that
+// the rows are from, if that may not be the one in the address.
+function pagedTable(id, columns, rows, total, { rowClass = () => "", rowKey = () => undefined, pageRows = PAGE_ROWS, page = Number(tableView(id).page) || 0 } = {}) {
+  const { sort, order } = tableView(id);
   const isNumber = (value) => value == null || value === "NaN" || !Number.isNaN(asNumber(value));
   const classes = columns.map((column) => (column.wraps ? "wraps" : rows.every((row) => isNumber(column.value(row))) ? "number" : ""));
   const heads = columns.map(({ name, sortable = true }, index) => {
     const ariaSort = sort === name ? (order ? "descending" : "ascending") : null;
     const onclick = () => setView({ [`${id}.sort`]: name, [`${id}.order`]: ariaSort === "ascending" ? "desc" : null, [`${id}.page`]: null });
-    return element("th", { className: classes[index], ariaSort, scope: "col" }, sortable ? element("button", { onclick }, name) : name);
+    return element("th", { className: classes[index], ariaSort, scope: "col" }, sortable ? element("button", { onclick, ariaLabel: name }, columnHeading(name)) : columnHeading(name));
   });
-  const cell = (row, column, index) => element("td", { className: classes[index] }, column.show ? column.show(row) : figure(column.value(row)));
+  const figures = columns.map((column) => !column.show && tellingFigures(rows.map(column.value)));
+  const cell = (row, column, index) => element("td", { className: classes[index] }, column.show ? column.show(row) : figures[index](column.value(row)));
   const line = (row) => element("tr", { className: rowClass(row), key: rowKey(row) }, columns.map((column, index) => cell(row, column, index)));
   const turnTo = (to, text, disabled) => element("button", { disabled, onclick: () => setView({ [`${id}.page`]: to || null }) }, text);
   const [first, last] = [Math.min(page * pageRows + 1, total), Math.min((page + 1) * pageRows, total)];
@@ -58,9 +68,10 @@ function table(columns, rows, { id = columns.map((column) => column.name[0]).joi
   const by = columns.find((column) => column.name === sort);
   if (by) kept.sort((a, b) => compareCells(by.value(a), by.value(b), order ? -1 : 1));
   const size = options.pageRows ?? PAGE_ROWS;
-  const start = (Number(page) || 0) * size;
+  const shown = Math.max(Math.min(Math.floor(page) || 0, Math.ceil(kept.length / size) - 1), 0);
   return [
-    searchable && element("div", { className: "bar", key: `${id} filter` }, filterBox(id, "Filter")),
-    ...pagedTable(id, columns, kept.slice(start, start + size), kept.length, options),
+    searchable && element("div", { className: "bar", key: `${id} filter` }, filterBox(id, "Filter"),
+      words.length > 0 && element("span", { className: "muted", role: "status" }, `${count(kept.length)} of ${count(rows.length)} match`)),
+    ...pagedTable(id, columns, kept.slice(shown * size, (shown + 1) * size), kept.length, { ...options, page: shown }),
   ];
 }

@@ -12,10 +12,11 @@ WITH counts AS (
         count(*) FILTER (cached) AS cached,
         count(*) FILTER (retracted) AS retracted,
         count(*) FILTER (eligible AND NOT ranked) AS left_out,
-        count(*) FILTER (status = 'ok' AND NOT retracted AND NOT eligible) AS excluded
+        count(*) FILTER (status = 'ok' AND NOT retracted AND NOT eligible) AS excluded,
+        count(*) FILTER (status = 'running') AS running
     FROM internal.valued(pattern, metric, conditions)
     GROUP BY subject
 )
-SELECT run_id, run, counts.* EXCLUDE (subject), experiment
+SELECT run_id, run, counts.* EXCLUDE (subject, running), experiment, running
 FROM counts JOIN internal.subject_names(pattern) USING (subject)
 ORDER BY subject
