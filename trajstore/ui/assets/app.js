@@ -53,9 +53,10 @@ async function redraw({ isUpdate = false } = {}) {
   const own = ++turn;
   const now = route();
   document.body.ariaBusy = "true";
-  if (!isUpdate) document.body.classList.add("loading");
+  if (!isUpdate) document.body.classList.add("loading", "outdated");
   const { title, content, isPending, isPassing } = await built(now);
   if (own !== turn) return;
+  document.body.classList.remove("outdated");
   try {
     if (isPassing && !isNavigating) return drawFrame(); // The old screen is of more use than none.
     document.title = `${title} · trajstore`;

@@ -7,7 +7,7 @@ const SQL_EXAMPLES = [
   ["Experiments", "SELECT experiment, kind, runs, trials, episodes, best_reward\nFROM experiments\nORDER BY trials DESC, episodes DESC"],
   ["Best trial of each run", "SELECT run, step, reward, action\nFROM best_trials\nORDER BY run"],
   ["Why trials failed", "SELECT error, count(*) AS trials, count(DISTINCT run_id) AS runs\nFROM trials\nWHERE status = 'failed' AND NOT retracted\nGROUP BY error\nORDER BY trials DESC"],
-  ["A column per parameter", "FROM flat_trials('*')\nLIMIT 100"],
+  ["A column per parameter", "SELECT run, step, reward, params.*\nFROM trials\nLIMIT 100"],
   ["Trials by status", "SELECT status, count(*) AS trials\nFROM trials\nWHERE NOT retracted\nGROUP BY status\nORDER BY trials DESC", { kind: "bar" }],
 ];
 
@@ -99,8 +99,8 @@ function sqlCell(text) {
 function sqlTable({ columns, rows }) {
   const shown = columns.map(({ name, is_number: isNumber }, index) => (
     { name, sortable: false, value: () => (isNumber ? 0 : "text"), show: (row) => sqlCell(row[index]) }));
-  const start = (Number(tableView("rows").page) || 0) * PAGE_ROWS;
-  return element("div", { key: "table" }, pagedTable("rows", shown, rows.slice(start, start + PAGE_ROWS), rows.length));
+  const page = Math.max(Math.min(Math.floor(tableView("rows").page) || 0, Math.ceil(rows.length / PAGE_ROWS) - 1), 0);
+  return element("div", { key: "table" }, pagedTable("rows", shown, rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS), rows.length, { page }));
 }
 
 function sqlResult(run, view) {

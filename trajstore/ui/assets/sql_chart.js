@@ -37,11 +37,12 @@ function sqlChart(result, kind, view, query) {
   const drawn = [...groups].sort(([a], [b]) => compareCells(a, b)).slice(0, SQL_COLOURS.length);
   const categories = [...new Set(rows.map((row) => text(row, x)))];
   const place = (row) => (type === "linear" ? Number(row[x.index]) : plain(text(row, x)));
-  const traces = drawn.map(([name, members], index) => {
+  const names = distinctLabels(drawn.map(([name]) => name ?? "NULL"), 48);
+  const traces = drawn.map(([, members], index) => {
     if (kind === "line" && type !== "category") members.sort((a, b) => (place(a) > place(b)) - (place(a) < place(b)));
     return {
       ...(kind === "bar" ? { type: "bar" } : { type: "scatter", mode: kind === "scatter" ? "markers" : members.length > 60 ? "lines" : "lines+markers" }),
-      name: label(name ?? "NULL", 60),
+      name: names[index],
       x: members.map(place),
       y: members.map((row) => Number(row[y.index])),
       hovertext: members.map((row) => [series, x, y].filter(Boolean).map((column) => `${plain(column.id)}: ${plain(text(row, column).slice(0, 200))}`).join("<br>")),
@@ -51,7 +52,7 @@ function sqlChart(result, kind, view, query) {
   });
   const ticked = categories.filter((_, index) => index % Math.ceil(categories.length / SQL_NAMED_TICKS) === 0);
   const ticks = type === "category" &&
-    { categoryarray: categories.map(plain), tickvals: ticked.map(plain), ticktext: ticked.map((name) => label(name, 42)), showgrid: false };
+    { categoryarray: categories.map(plain), tickvals: ticked.map(plain), ticktext: distinctLabels(ticked, 42), showgrid: false };
   const room = (ticks && ticked.length > 4 ? 5 * Math.min(Math.max(...ticked.map((name) => name.length)), 42) : 0) + (series ? 12 * drawn.length : 0);
   const options = (among) => among.map(({ id }) => [id, id]);
   return element("div", { key: "chart" },

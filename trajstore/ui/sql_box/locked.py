@@ -23,7 +23,7 @@ from trajstore.projection import catalog, database, scans, slots
 from trajstore.query.session import Session
 from trajstore.ui.sql_box.protocol import Job, Limits
 
-_THREADS = max(1, min((os.cpu_count() or 1) // 2, 4))
+_THREADS = min(os.cpu_count() or 1, 4)  # A login node is shared.
 _LOCK = """
     SET GLOBAL python_enable_replacements = false;
     SET autoload_known_extensions = false; SET allow_persistent_secrets = false; SET temp_directory = '';

@@ -17,7 +17,7 @@ from collections.abc import Callable
 import msgspec
 
 from trajstore.engine import Engine
-from trajstore.errors import QueryError
+from trajstore.errors import QueryError, StorageError
 from trajstore.projection.projection import Tables
 from trajstore.ui.sql_box.protocol import Job, Limits, Reply
 
@@ -83,7 +83,7 @@ class Workers:
             return self._answer(Job(query, as_csv, limits, str(tables.versions.folder), tables.version), has_left)
 
         if not self._places.acquire(timeout=1):
-            raise QueryError(f"{_AT_ONCE} other queries are running. Stop one, or try again when one has ended.")
+            raise StorageError(f"{_AT_ONCE} other queries are running. Stop one, or try again when one has ended.")
         try:
             return self._engine.projection.healing(asked)
         finally:
