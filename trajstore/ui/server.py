@@ -92,7 +92,7 @@ class Server(ThreadingTCPServer):
         """Use the time in which the user opens the address. The first request meets any error again, and shows it."""
         with contextlib.suppress(TrajstoreError):
             with self.reading():
-                self.engine.rows("FROM runs LIMIT 0")
+                self.answers["overview_list"](self.engine, answers.Asked())
             _packed_library()
 
     @contextlib.contextmanager
