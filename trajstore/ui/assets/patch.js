@@ -24,6 +24,7 @@ function patch(old, made) {
   // A <details> stays as the user has left it, until the screen asks for something else than before.
   if (old.matches("details") && old.given === made.given) made.open = old.open;
   if (old.matches("details")) old.given = made.given;
+  if (old.matches("textarea") && old.style.height) made.style.height = old.style.height; // The user has resized it.
   for (const { name } of [...old.attributes]) if (!made.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of made.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of new Set([...(old.handlers ?? []), ...(made.handlers ?? [])])) old[name] = made[name];

@@ -51,6 +51,7 @@ function sqlSubmit(query, shown) {
   const next = address("sql", { query, kind, x, y, series, "reference.filter": view["reference.filter"] });
   document.getElementById("sql-text").value = query;
   if (query.trim()) sqlStart(query);
+  else sqlStop();
   history[query === view.query ? "replaceState" : "pushState"]({ scrolled: scrollY }, "", next);
   redraw();
 }
