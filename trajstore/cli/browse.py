@@ -60,6 +60,7 @@ def show(
     from trajstore.cli import timeline, transcript
     from trajstore.query import conversations
     from trajstore.query.database import sql_file
+    from trajstore.query.episodes import find_episode
     from trajstore.query.runs import UNTYPED_TRIALS, only_run, select_runs
 
     with opened(context, store) as engine:
@@ -75,7 +76,7 @@ def show(
                 return _show_experiment(engine, found, limit, form)
             key = [only_run(found, run).run_id]
         except NotFoundError as error:
-            if episode_id := timeline.find_episode(engine, run):
+            if episode_id := find_episode(engine, run):
                 return timeline.show_episode(engine, episode_id, limit, form)
             buffers = [] if is_run else [one for one in select_runs(engine, (), tag or ()) if one.kind == "rollouts"]
             if not buffers:

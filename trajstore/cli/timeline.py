@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from trajstore import values
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
 from trajstore.engine import Engine
-from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert
 from trajstore.query.database import sql_file
+from trajstore.query.episodes import changes
 from trajstore.report import wording
 
 _WIDEST = 100
-_ID = re.compile(r"[0-9a-f]{6,16}")
-
-
-def find_episode(engine: Engine, name: str) -> str | None:
-    """The id of the episode whose id equals or starts with `name`, or None."""
-    query = "SELECT episode_id FROM episodes WHERE starts_with(episode_id, ?) ORDER BY 1 LIMIT 20"
-    found = [row[0] for row in engine.rows(query, [name])] if _ID.fullmatch(name) else []
-    if len(found) > 1:
-        raise NotFoundError(f"several episodes' ids start with {name!r}: {', '.join(found)}")
-    return found[0] if found else None
 
 
 def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: Format) -> None:
@@ -78,22 +67,15 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
 def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:
     """Yield a line for each call, followed by its results. A dict observation shows only the keys that changed."""
     width = max((len(step["agent"] or "") for step in steps), default=0)
-    before: Any = None
-    for step in steps:
+    for step, seen in zip(steps, changes(step["observation"] for step in steps), strict=True):
         number, credit = ("-", "") if step["rejected"] else (step["step"], _signed(step["reward"]))
         notes = [name for name in ("terminated", "truncated") if step[name]]
         if step["raw_reward"] is not None and not step["rejected"] and _signed(step["raw_reward"]) != credit:
             notes.insert(0, f"raw {_signed(step['raw_reward'])}")
         head = f"{number:>4}  {step['agent'] or '':<{width}}  {credit:>9}  "
         yield head + _brief(step["action"]) + (f"  [{', '.join(notes)}]" if notes else "")
-        seen = changes = values.from_json(step["observation"] or "null")
-        if isinstance(seen, dict) and isinstance(before, dict):
-            changes = {
-                key: value for key, value in seen.items() if key not in before or repr(before[key]) != repr(value)
-            }
-        before = before if seen is None else seen
         rejection = wording.shortened(step["rejection"] or "", _WIDEST)
-        details = {"rejected": rejection, "saw": _describe(changes), "info": _brief(step["info"])}
+        details = {"rejected": rejection, "saw": _describe(seen), "info": _brief(step["info"])}
         yield from (f"{' ' * len(head)}  {label}: {text}" for label, text in details.items() if text)
 
 

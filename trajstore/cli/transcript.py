@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from trajstore.cli import timeline
 from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
@@ -12,6 +11,7 @@ from trajstore.export.selection import ORDERS
 from trajstore.export.text_formats import as_text, inert, strict_json
 from trajstore.query.conversations import Rollout
 from trajstore.query.database import sql_file
+from trajstore.query.episodes import find_episode
 from trajstore.report import wording
 
 _TURN = "position, role, content, reasoning, calls, tool_call_id"
@@ -73,7 +73,7 @@ def _for_reading(facts: dict[str, Any], item: dict[str, Any]) -> dict[str, Any]:
 
 
 def show_episode(engine: Engine, name: str, limit: int | None, form: Format) -> None:
-    episode_id = timeline.find_episode(engine, name)
+    episode_id = find_episode(engine, name)
     query = f"SELECT {_TURN} FROM internal.agent_turns WHERE uid = ? ORDER BY position"
     if not (turns := engine.records(query, [episode_id]) if episode_id else []):
         raise NotFoundError(f"{name!r} is not the id of an episode with messages; `trajstore search` gives such ids")

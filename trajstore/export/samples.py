@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,12 +17,19 @@ from trajstore.engine import Engine
 from trajstore.errors import QueryError
 from trajstore.export import chats
 from trajstore.export.selection import Selection, of_runs
-from trajstore.projection.database import among
+from trajstore.projection.database import among, literal
 from trajstore.query.database import sql_file
 from trajstore.query.runs import Run
 from trajstore.report.wording import plural
 
 _BATCH_ROWS = 256
+_PLACE = """
+    SELECT instance, session, list_filter(
+        json_extract(coalesce(readable, item), '$.messages[*]'), lambda message: (message ->> 'role') = 'user'
+    )[1] -> 'content'
+    FROM internal.rollout_items WHERE run_id = ? AND key = ?
+"""
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 ,.?!:;()*-]{1,200}")
 
 
 class Sample(NamedTuple):
@@ -114,3 +122,20 @@ def field(item: dict[str, Any], *names: str) -> Any:
     """The first of these fields that the item has, in `extra_info` or beside it."""
     places = [place for place in (item, item.get("extra_info")) if type(place) is dict]
     return next((place[name] for name in names for place in places if place.get(name) is not None), None)
+
+
+def group_query(engine: Engine, run_id: str, key: str) -> str:
+    """The query for the rollouts that an export compares with this one. It reads only likely members."""
+    ((instance, session, opening),) = engine.rows(_PLACE, [run_id, key])
+    near = "instance IS NULL" if instance is None else f"instance = {literal(instance)}"
+    if instance is None and session is None and type(words := values.from_json(opening or "null")) is str:
+        plain = max(_NEVER_ESCAPED.findall(words), key=len, default="")
+        near += f" AND (session IS NOT NULL OR contains(coalesce(readable, item), {literal(plain)}))"
+    in_run = f"run_id = {literal(run_id)}"
+    # Sessions are read differently in a run where any rollout completes one, so one such rollout is read too.
+    ((completing,),) = engine.rows(f"SELECT min(key) FROM internal.rollout_items WHERE {in_run} AND completes")
+    near = near if completing is None else f"({near} OR key = {literal(completing)})"
+    chosen = f"outcome.cohort = (SELECT outcome.cohort FROM judged WHERE key = {literal(key)})"
+    return sql_file("samples", __file__).format(
+        runs=f"{in_run} AND {near}", chosen=chosen, unit="group", group_size="NULL"
+    )

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trajstore import values
 from trajstore.errors import NotFoundError
-from trajstore.projection.database import among
+from trajstore.projection.database import among, literal
 from trajstore.query.database import Database, sql_file
 from trajstore.query.runs import Run, select_runs
 
 HIT_COLUMNS = ("run", "uid", "position", "role", "excerpt", "run_id", "kind", "retracted")
 _LISTED = 20
+_WORD = re.compile("[A-Za-z0-9]+")
+_MOST_WORDS = 4
+_FEW = 5000
 _MARGIN = 40  # The characters on each side of a phrase in its excerpt.
 
 
@@ -75,13 +79,43 @@ def search(
     database: Database, phrase: str, runs: Sequence[Run], roles: Sequence[str], limit: int | None, *, retracted: bool
 ) -> Hits:
     """The turns whose text, thoughts or tool calls hold the phrase, in any case and either Unicode spelling."""
-    phrase = unicodedata.normalize("NFC", values.storable(phrase))
     chosen = f"run_id IN {among([run.run_id for run in runs if run.kind in ('rollouts', 'episodes')])}"
     if roles:
         chosen += f" AND lower(role) IN {among([values.storable(role).lower() for role in roles])}"
+    return _hits(database, phrase, chosen, limit, retracted=retracted)
+
+
+def holding(database: Database, phrase: str, run_id: str) -> list[str]:
+    """The keys of the run's rollouts in which `search` finds the phrase."""
+    chosen = f"run_id = {literal(run_id)}"
+    # Plain words stand in the JSON as they do in the text, and looking for them there is far faster than parsing it.
+    if words := sorted(_WORD.findall(_normal(phrase)), key=len)[-_MOST_WORDS:]:
+        likely = "".join(f" AND regexp_matches(coalesce(readable, item), '(?i){word}')" for word in reversed(words))
+        keys = database.rows(f"SELECT key FROM internal.rollout_items WHERE {chosen}{likely} LIMIT {_FEW + 1}")
+        chosen += f" AND key IN ({', '.join(literal(key) for (key,) in keys) or 'NULL'})" * (len(keys) <= _FEW)
+    text = "nfc_normalize(concat_ws(chr(10), reasoning, nullif(content, ''), calls))"
+    query = f"SELECT DISTINCT key FROM internal.rollout_turns WHERE {chosen} AND regexp_matches({text}, ?)"
+    return [key for (key,) in database.rows(query, [_pattern(phrase)])]
+
+
+def excerpts(database: Database, phrase: str, run_id: str, uids: Sequence[str]) -> dict[str, str]:
+    """The text around the phrase's first occurrence in each of these rollouts."""
+    hits = _hits(database, phrase, f"run_id = {literal(run_id)} AND uid IN {among(uids)}", None, retracted=True)
+    return {row["uid"]: row["excerpt"] for row in reversed(hits.rows)}
+
+
+def _normal(phrase: str) -> str:
+    return unicodedata.normalize("NFC", values.storable(phrase))
+
+
+def _pattern(phrase: str) -> str:
+    return "(?i)" + "".join(f"\\x{{{ord(char):x}}}" for char in _normal(phrase))
+
+
+def _hits(database: Database, phrase: str, chosen: str, limit: int | None, *, retracted: bool) -> Hits:
     parameters = {
-        "pattern": "(?i)" + "".join(f"\\x{{{ord(char):x}}}" for char in phrase),
-        "phrase": phrase,
+        "pattern": _pattern(phrase),
+        "phrase": _normal(phrase),
         "margin": _MARGIN,
         "with_retracted": retracted,
         "most": 1 if limit == 0 else limit,  # The counts come with a row.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from trajstore.export.text_formats import inert
-from trajstore.report import agents, curves
+from trajstore.report import agents, curves, episodes
 from trajstore.report.layout import evenly, heading, labelled, table
 from trajstore.report.question import Record
 from trajstore.report.wording import labels, members, number
@@ -28,7 +28,7 @@ def lines(experiment: Record) -> Iterator[str]:
 
 
 def _facts(found: Record) -> Iterator[tuple[str, str]]:
-    endings = [f"{found[name]:,} {name}" for name in ("terminated", "truncated", "unfinished")]
+    endings = episodes.endings(found)
     endings += [f"{found['left_out']:,} left out for a reward that is not finite"] if found["left_out"] else []
     if found["runs"] != [found["experiment"]]:
         yield "Runs", members(found["runs"])

@@ -10,7 +10,7 @@ from trajstore.report.question import Record
 from trajstore.report.wording import retracted_rollouts
 
 _SHOWN_VERSIONS = 12
-_VERSIONS = "FROM rollout_versions WHERE list_contains($runs, run_id) ORDER BY weight_version NULLS FIRST"
+VERSIONS = "FROM rollout_versions WHERE list_contains($runs, run_id) ORDER BY weight_version NULLS FIRST"
 _GROUPS = """
     SELECT
         run_id,
@@ -30,7 +30,7 @@ _VERSION_COLUMNS = ("weight_version", "items", "mean_reward", "reward_stddev", "
 
 def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
     found: dict[str, Record] = {run["run_id"]: {**run, "versions": [], "outcomes": []} for run in chosen}
-    for name, query in (("versions", _VERSIONS), ("outcomes", _GROUPS)) if found else ():
+    for name, query in (("versions", VERSIONS), ("outcomes", _GROUPS)) if found else ():
         for row in engine.records(query, {"runs": list(found)}):
             found[row.pop("run_id")][name].append(row)
     for buffer in found.values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from trajstore.engine import Engine
 from trajstore.report import curves
 from trajstore.report.layout import evenly
 from trajstore.report.question import Record
+from trajstore.ui.answers.queries import spelled
 
 _MOST_CHARTS = 48
 _MOST_LINES = 24
@@ -44,7 +46,7 @@ def add(engine: Engine, subjects: Sequence[Record]) -> None:
     }
     found: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
     for line in engine.records(_LINES, parameters):
-        line["y"] = [float(f"{value:.6g}") for value in line["y"]]
+        line["y"] = _shortened(line["y"])
         found[line.pop("experiment"), line.pop("name")].append(line)
     for subject, trials in drawn:
         charts = [
@@ -55,7 +57,30 @@ def add(engine: Engine, subjects: Sequence[Record]) -> None:
             "title": curves.title(subject),
             "notes": list(curves.cautions(subject["curves"])),
             "lines": charts,
+            "query": spelled(_LINES, parameters | _own(subject, charts)),
         }
+
+
+def _own(subject: Record, charts: Sequence[Sequence[Record]]) -> Record:
+    """The parameters with which the query gives only this subject's lines."""
+    shown = subject["curves"][:_MOST_CHARTS]
+    lines = [line for lines in charts for line in lines]
+    runs = {line["run_id"] for line in lines}
+    runs |= {run_id for curve in shown if curve["run_id"] is None for run_id in curve["run_ids"]}
+    return {
+        "runs": ",".join(sorted(runs)),
+        "names": [curve["name"] for curve in shown],
+        "trials": sorted({f"{line['run_id']} {line['trial']}" for line in lines if line["trial"] is not None}),
+    }
+
+
+def _shortened(values: Sequence[float]) -> list[float]:
+    """Fewer digits make the page smaller. Six are kept beyond those that all the values share."""
+    spread, largest = max(values) - min(values), max(map(abs, values))
+    if not 0 < spread < math.inf:
+        return list(values)
+    digits = min(6 + max(math.ceil(math.log10(largest / spread)), 0), 17)
+    return [float(f"{value:.{digits}g}") for value in values]
 
 
 def _trials(subject: Record) -> list[tuple[str, int]]:

@@ -9,7 +9,7 @@ function curveChart(curve, lines, large) {
     return {
       x: line.x, y: line.y, name, mode: line.x.length > 1 ? "lines" : "markers", marker: { color },
       line: { color, width: line.is_best ? 2.6 : line.is_best == null ? 1.5 : 1 },
-      text: name, hovertemplate: "%{text}<br>step %{x:,}: %{y}<extra></extra>", zorder: line.is_best ? 1 : 0,
+      text: name, hovertemplate: "%{text}<br>step %{x:,}: %{y:.12~g}<extra></extra>", zorder: line.is_best ? 1 : 0,
     };
   });
   if (large) {
@@ -17,7 +17,7 @@ function curveChart(curve, lines, large) {
     return chart(320, traces, { showlegend, xaxis: axis("step"), yaxis: axis(curve.name) });
   }
   return chart(160, traces, {
-    font: { family: "system-ui, sans-serif", size: 10.5, color: "#3b4554" },
+    font: { size: 10.5 },
     margin: { l: 2, r: 6, t: 6, b: 6 },
     xaxis: axis("", { nticks: 5 }),
     yaxis: axis("", { nticks: 5 }),
@@ -27,7 +27,7 @@ function curveChart(curve, lines, large) {
 function curvesSection({ curves, charts }) {
   if (!charts) return null;
   const [main, ...others] = charts.lines.map((lines, index) => curveChart(curves[index], lines, index === 0));
-  const panels = others.map((drawn, index) => element("div", {}, element("h3", { title: curves[index + 1].name }, curves[index + 1].name), drawn));
+  const panels = others.map((drawn, index) => element("div", { key: curves[index + 1].name }, element("h3", { title: curves[index + 1].name }, curves[index + 1].name), drawn));
   const first = charts.lines[0];
   const about = [
     first.some((line) => line.is_best === false) && `It is green, and ${first.length - 1} other trials are grey.`,
@@ -42,6 +42,6 @@ function curvesSection({ curves, charts }) {
     overSeeds && ownColumn("95% low", "ci_low"), overSeeds && ownColumn("95% high", "ci_high"), ownColumn("best"), ownColumn("at step", "best_step"),
     { name: "goal", value: (curve) => (curve.direction ?? "").slice(0, 3) + (curve.assumed ? "?" : "") },
   ];
-  return card(charts.title, "curves", about.filter(Boolean).join(" "), main, element("div", { className: "multiples" }, panels),
-    table(columns.filter(Boolean), curves, { searchable: curves.length > 12 }));
+  return card(charts.title, "curves", about.filter(Boolean).join(" "), main, element("div", { className: "multiples" }, panels), queryOf(charts.query),
+    table(columns.filter(Boolean), curves, { id: "curves", searchable: curves.length > 12 }));
 }

@@ -1,6 +1,7 @@
 -- The episodes of each experiment, by how they ended, with the joint rewards of the finished ones. Experiments are
 -- as in the view runs. `left_out` are finished episodes whose reward is not finite. `retracted_episodes` were withdrawn,
--- on their own or with their run, and are in no other figure.
+-- on their own or with their run, and are in no other figure. `unknown_ending` have finished, but nothing says how, as
+-- in a monitor file of Stable Baselines3.
 CREATE MACRO episode_counts(pattern) AS TABLE
 WITH
     chosen AS MATERIALIZED (FROM internal.chosen_runs(pattern) WHERE run_kind = 'episodes' OR NOT pooled),
@@ -22,7 +23,8 @@ SELECT
     avg(joint_reward) FILTER (finished AND isfinite(joint_reward)) AS mean_reward,
     max(joint_reward) FILTER (finished AND isfinite(joint_reward)) AS best_reward,
     arg_max(episode_id, (joint_reward, -position, run_id)) FILTER (finished AND isfinite(joint_reward)) AS best_episode,
-    coalesce(any_value(n), 0) AS retracted_episodes
+    coalesce(any_value(n), 0) AS retracted_episodes,
+    count(*) FILTER (finished AND terminated IS NOT TRUE AND truncated IS NOT TRUE) AS unknown_ending
 FROM chosen
 LEFT JOIN (FROM played WHERE NOT retracted) USING (run_id)
 LEFT JOIN withdrawn USING (experiment)
