@@ -51,11 +51,11 @@ def chat(question, answer):
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("screens")
-    (folder / "sb3.monitor.csv").write_text('#{"t_start": 1, "env_id": "E"}\nr,l,t\n1,5,1\n2,7,2\n')
+    (folder / "0.monitor.csv").write_text('#{"t_start": 1, "env_id": "E"}\nr,l,t\n1,5,1\n2,7,2\n')
     (folder / "trajectory.json").write_text(json.dumps(TRAJECTORY))
     (folder / "agent.yaml").write_text(MANIFEST)
     with Store(folder / "store") as store:
-        store.ingest(folder / "sb3.monitor.csv")
+        store.ingest(folder / "0.monitor.csv")
         store.ingest(folder / "trajectory.json")
         store.components.register(folder / "agent.yaml")
         for number in range(30):
@@ -73,7 +73,8 @@ def filled(tmp_path_factory):
                 {"role": "tool", "tool_call_id": "c1", "content": "done"},
             ]
             store.rollouts("talk").add(messages, number, f"g{number // 4 % 2}", uid=f"u{number:02}", step=number // 8)
-        cli("--store", store.path, "retract", "talk", "--query", "SELECT uid FROM rollouts WHERE uid = 'u07'")
+        query = "SELECT uid FROM rollouts WHERE uid = 'u07'"
+        cli("--store", store.path, "retract", "talk", "--query", query, "--reason", "a leak")
         yield store
 
 
@@ -113,7 +114,7 @@ def test_episodes_are_sorted_and_paged_as_in_sql(tab, filled):
 
 
 def test_an_unknown_ending_is_not_counted_as_none(filled):
-    assert "2: 2 of unknown ending" in cli("--store", filled.path, "report", "sb3*").stdout
+    assert "2: 2 of unknown ending" in cli("--store", filled.path, "report", "*monitor*").stdout
 
 
 def test_a_timeline_has_credit_rejections_images_and_pages(tab, filled):
