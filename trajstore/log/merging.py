@@ -26,7 +26,7 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
     """Copy what this store lacks, or has only in a damaged copy. The other stores are only read, and may be in use."""
     carrier = _Carrier(layout, others, disk)
     carrier.contents.remove_leftovers()
-    frames = packs.merge(layout, others, carrier)
+    frames = packs.merge(layout, others, disk, carrier.carry_for)
     try:
         carrier.carry()  # An earlier merge may have brought the events without their content.
     except OSError as error:
@@ -44,7 +44,7 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
     return Merged(frames.events, carrier.copied, [*frames.damage, *lacking, *map(str, failed.values())])
 
 
-class _Carrier(Disk):
+class _Carrier:
     """Copies content just before each pack is published.
 
     The pack's frames have been read by then, so all that they name is found, even if a store is still being written.
@@ -56,16 +56,14 @@ class _Carrier(Disk):
         self.present: set[str] = set()
         self.failed: dict[str, ContentError] = {}
         self.copied = 0
-        self._disk = disk
         self._others = [Contents(other, disk) for other in others]
         self._tried: set[Path] = set()
 
-    def publish(self, draft: Path, target: Path, *, replace: bool = True) -> None:
-        for frame in read_segment(draft):
+    def carry_for(self, pack: Path) -> None:
+        for frame in read_segment(pack):
             if isinstance(frame, Frame):
                 self.references.note(frame.events())
         self.carry()
-        self._disk.publish(draft, target, replace=replace)
 
     def carry(self) -> None:
         for other in self._others:

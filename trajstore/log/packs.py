@@ -10,7 +10,7 @@ import contextlib
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -51,8 +51,13 @@ class Compacted:
     damage: list[str] = field(default_factory=list)
 
 
-def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
-    """Copy the frames that this log lacks. The other stores are only read, and may be in use."""
+def merge(
+    layout: Layout, others: list[Layout], disk: Disk, before_publishing: Callable[[Path], None] | None = None
+) -> Merged:
+    """Copy the frames that this log lacks. The other stores are only read, and may be in use.
+
+    `before_publishing` gets the path of each complete pack while it is still a draft.
+    """
     for other in others:
         if not other.exists():
             raise NotFoundError(f"there is no store at {other.root}")
@@ -77,7 +82,7 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
             reader = LogReader(other.log, Position())
             pending = missing(reader)
             try:
-                while _write_pack(layout.log, _up_to(PACK_BYTES, pending), disk):
+                while _write_pack(layout.log, _up_to(PACK_BYTES, pending), disk, before_publishing):
                     pass
             except NewerFormatError as error:
                 raise NewerFormatError(f"{other.root}/{error}") from None
@@ -198,7 +203,9 @@ def _up_to(limit: int, pending: Iterator[Frame]) -> Iterator[Frame]:
             return
 
 
-def _write_pack(folder: Path, content: Iterable[Frame], disk: Disk) -> bool:
+def _write_pack(
+    folder: Path, content: Iterable[Frame], disk: Disk, before_publishing: Callable[[Path], None] | None = None
+) -> bool:
     """Write the frames as a new pack, and return whether a file was created.
 
     No file is created if there are no frames other than the end markers of other packs. Otherwise two stores that merge
@@ -220,6 +227,8 @@ def _write_pack(folder: Path, content: Iterable[Frame], disk: Disk) -> bool:
         finally:
             disk.close(fd)
         if count:
+            if before_publishing is not None:
+                before_publishing(draft)
             disk.publish(draft, target)
     finally:
         with contextlib.suppress(OSError):
