@@ -25,6 +25,15 @@ _LOW_MEMORY_LIMIT = "512MB"
 _LOW_MEMORY_THREADS = 4  # Each thread needs its own memory for sorting.
 _FLAT_TRIALS = re.compile(r"flat_trials\s*\(\s*('(?:[^']|'')*')\s*\)", re.IGNORECASE)
 _INTROSPECTS = re.compile(r"\b(show|describe|pragma|information_schema|duckdb_\w+|sqlite_\w+|pg_\w+)\b", re.IGNORECASE)
+_QUOTED_OR_COMMENT = re.compile(r"""("[^"]*")|'[^']*'|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_RUNS_TEXT = re.compile(r"\bquery(_table)?\s*\(", re.IGNORECASE)
+
+
+def _introspects(query: str) -> bool:
+    """Whether the query may look at the catalog. Words in its strings count only if it may run a string."""
+    if not _INTROSPECTS.search(query):
+        return False
+    return bool(_RUNS_TEXT.search(query) or _INTROSPECTS.search(_QUOTED_OR_COMMENT.sub(r" \1 ", query)))
 
 
 def open_database(**settings: str | int) -> database.Connection:
@@ -85,7 +94,7 @@ class Session:
 
     def _explained(self, query: str, ask: Callable[[database.Connection], _T]) -> _T:
         try:
-            return self._attempt(query, ask, everything=bool(_INTROSPECTS.search(query)))
+            return self._attempt(query, ask, everything=_introspects(query))
         except duckdb.CatalogException:
             if self._complete or ";" in query.strip().rstrip(";"):
                 raise
