@@ -75,7 +75,8 @@ def data(tmp_path_factory):
         add([user("a\nb"), said("3")], 0, uid="ungrouped")
         add(using_bash("c1", "done \x9b"), 1, uid="tool", extra_info={"tools": TOOLS})
         add([user([{"type": "text", "text": "see"}, IMAGE]), said("7")], 1, uid="image")
-        lines = [json.dumps(item(f"e{n}", 7, n) | {"messages": [*Q, said(str(n))]}) + "\n" for n in range(4)]
+        slimes = {"extra_info": {"rollout_index": 1}}
+        lines = [json.dumps(item(f"e{n}", 7, n) | slimes | {"messages": [*Q, said(str(n))]}) + "\n" for n in range(4)]
         store.ingest(write(store.path.parent / "epochs.jsonl", "".join(lines)))
         store.log("training", {"loss": 0.5}, step=1)
         yield store
@@ -113,7 +114,9 @@ def test_epochs_runs_and_sessions_are_kept_apart(data):
 
 
 def test_a_group_size_tells_apart_the_epochs_of_a_dump(data):
-    assert pairs(exported(data, "dpo", "epochs", "--with-ids", "--group-size", 2)[0]) == [("e1", "e0"), ("e3", "e2")]
+    rows, notes = exported(data, "dpo", "epochs", "--with-ids", "--group-size", 2)
+    assert (pairs(rows), notes) == ([("e1", "e0"), ("e3", "e2")], "")
+    assert "up to 4, were one group; if they are of several epochs" in exported(data, "dpo", "epochs")[1]
 
 
 def test_sft_takes_each_session_once_and_by_its_final_reward(data):

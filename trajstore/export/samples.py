@@ -42,13 +42,14 @@ class Sample(NamedTuple):
     messages: list[chats.Message]
     tools: list[Any] | None
     item: dict[str, Any]
+    state: str
 
 
 class Samples:
     """The rollouts of `runs`, or those of them that a query selects. `left_out` counts rollouts by their reason."""
 
     def __init__(self, engine: Engine, runs: Sequence[Run], query: str | None, group_size: int | None) -> None:
-        self._engine, self._runs, self._group_size = engine, of_runs(runs), group_size or "NULL"
+        self._engine, self._runs, self._group_size = engine, of_runs(runs), group_size
         self.count = 0
         self.left_out: Counter[str] = Counter()
         self._unknown_uids = self._unreadable_tools = 0
@@ -80,6 +81,12 @@ class Samples:
             notes.append(f"the tools of {count} are no list of objects, and were not written")
         return notes
 
+    def may_span_epochs(self, group: list[Sample]) -> bool:
+        """Whether these are items from a file of slime's, which are known by their `rollout_index`. It is always 1."""
+        first = group[0]
+        is_slimes = first.state == "recorded" and field(first.item, "rollout_index") is not None
+        return is_slimes and self._group_size is None and field(first.item, "epoch", "step", "weight_version") is None
+
     def by_group(self) -> Iterator[list[Sample]]:
         return self._units("group")
 
@@ -89,7 +96,7 @@ class Samples:
 
     def _units(self, unit: str) -> Iterator[list[Sample]]:
         query = sql_file("samples", __file__).format(
-            runs=self._runs, chosen=self._chosen, unit=unit, group_size=self._group_size
+            runs=self._runs, chosen=self._chosen, unit=unit, group_size=self._group_size or "NULL"
         )
         batches = self._engine.batches(query, _BATCH_ROWS)
         rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
@@ -98,14 +105,14 @@ class Samples:
                 yield samples
 
     def _sample(self, row: tuple[Any, ...]) -> Sample | None:
-        _, thread, run, uid, reward, left_out, text = row
+        _, thread, run, uid, reward, state, left_out, text = row
         self.count += 1
         item = {} if left_out else values.from_json(text)
         if (messages := chats.cleaned(item.get("messages"))) is None:
             self.left_out[left_out or "without messages that all have a role"] += 1
             return None
         reward = reward if reward is not None and math.isfinite(reward) else None
-        return Sample(run, uid, thread, reward, messages, self._tools(item), item)
+        return Sample(run, uid, thread, reward, messages, self._tools(item), item, state)
 
     def _tools(self, item: dict[str, Any]) -> list[Any] | None:
         tools = field(item, "tools")

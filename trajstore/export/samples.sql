@@ -67,7 +67,7 @@ ordered AS (
     WHERE {chosen}
 )
 SELECT
-    unit, o.thread, o.run, o.uid, outcome.reward AS reward,
+    unit, o.thread, o.run, o.uid, outcome.reward AS reward, o.state,
     CASE
         WHEN retracted THEN 'retracted'
         WHEN tainted THEN 'of a session with a retracted step'

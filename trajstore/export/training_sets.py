@@ -29,6 +29,7 @@ class TrainingSet:
         self._samples, self._min_reward, self._with_ids = samples, min_reward, with_ids
         self._left_out = samples.left_out
         self._disputed: set[bytes] = set()
+        self._largest_undivided = 0
 
     def notes(self) -> list[str]:
         notes = list(self._samples.notes())
@@ -37,6 +38,11 @@ class TrainingSet:
             notes.append(f"left out {left_out.total():,} of {plural(self._samples.count, 'rollout')}: {reasons}")
         if self._disputed:
             notes.append(f"the ground truths of {plural(len(self._disputed), 'prompt')} disagree; the first is kept")
+        if self._largest_undivided > 2:
+            notes.append(
+                "slime's items do not say where an epoch ends, so all answers to a prompt, up to "
+                f"{self._largest_undivided:,}, were one group; if they are of several epochs, give --group-size"
+            )
         return notes
 
     def sft(self) -> Iterator[Row]:
@@ -50,6 +56,8 @@ class TrainingSet:
     def dpo(self) -> Iterator[Row]:
         """One pair for each group, or for each of its prompts if it has several."""
         for group in self._samples.by_group():
+            if self._samples.may_span_epochs(group):
+                self._largest_undivided = max(self._largest_undivided, len(group))
             by_opening: dict[bytes, list[list[_Answer]]] = defaultdict(list)
             for sample in self._whole(group):
                 exchanges = [found for found in chats.exchanges(sample.messages, sample.tools) if found.answer]
