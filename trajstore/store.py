@@ -52,6 +52,7 @@ class Store:
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         self._declarations = Declarations(self._engine)
         self._curves = Curves(self._engine)
+        self._rollouts: dict[str, Rollouts] = {}
 
     @property
     def path(self) -> Path:
@@ -211,7 +212,9 @@ class Store:
         """Start or resume the run of this name, to `add` conversations to it without a server."""
         from trajstore.record.rollouts.recorder import Rollouts
 
-        return Rollouts(self._engine, label(run, "the run's name"))
+        if (name := label(run, "the run's name")) not in self._rollouts:
+            self._rollouts[name] = Rollouts(self._engine, name)
+        return self._rollouts[name]
 
     def save(self, run: str, path: PathLike, step: int | None = None, *, name: str | None = None) -> str:
         """Keep a copy of a file or folder, such as a checkpoint, with the run of this name, and return its hash.

@@ -57,6 +57,10 @@ def test_torch_scalars(tmp_path):
     ],
 )
 def test_bad_input_is_refused_and_stores_nothing(tmp_path, given, message):
-    with Store(tmp_path) as store, pytest.raises(TrajstoreError, match=message):
-        store.rollouts("r").add(**{"messages": CHAT} | given)
-    assert not list(tmp_path.glob("log/*.seg"))
+    with Store(tmp_path) as store:
+        run = store.rollouts("r")
+        (segment,) = tmp_path.glob("log/*.seg")
+        before = segment.read_bytes()
+        with pytest.raises(TrajstoreError, match=message):
+            run.add(**{"messages": CHAT} | given)
+        assert segment.read_bytes() == before

@@ -89,7 +89,10 @@ def show(
             timeline.show_run(engine, facts, limit, form)
             return
         if facts["kind"] == "rollouts":
-            return transcript.show_run(engine, facts, limit, form)
+            transcript.show_run(engine, facts, limit, form)
+            if form is Format.table and engine.rows("SELECT 1 FROM curves WHERE run_id = ? LIMIT 1", key):
+                _list_curves(engine, facts["run_id"], limit)
+            return
         facts |= {"objectives": worded(facts["objectives"]), "tags": None if facts["tags"] == "{}" else facts["tags"]}
         if facts["kind"] == "curve":
             has_rows = engine.rows("SELECT 1 FROM trials WHERE run_id = ? LIMIT 1", key)
@@ -115,8 +118,6 @@ def show(
 
 
 def _show_curves(engine: Engine, facts: dict[str, Any], limit: int | None, form: Format) -> None:
-    from trajstore.query.database import sql_file
-
     key = [facts["run_id"]]
     if form is not Format.table:
         return print_result(
@@ -125,10 +126,16 @@ def _show_curves(engine: Engine, facts: dict[str, Any], limit: int | None, form:
     print_record(
         {name: facts[name] for name in ("run", "run_id", "kind", "source", "experiment", "tags", "note")}, form
     )
-    curves, shown = engine.sql(sql_file("run_curves"), key), SHOWN_ROWS if limit is None else limit
+    _list_curves(engine, facts["run_id"], limit)
+
+
+def _list_curves(engine: Engine, run_id: str, limit: int | None) -> None:
+    from trajstore.query.database import sql_file
+
+    curves, shown = engine.sql(sql_file("run_curves"), [run_id]), SHOWN_ROWS if limit is None else limit
     rows = [list(map(rounded, row)) for row in curves.fetchall()]
     print()
-    print_rows(curves.columns, rows[:shown], form)
+    print_rows(curves.columns, rows[:shown], Format.table)
     tell_rest(shown, len(rows), "curve")
 
 

@@ -43,8 +43,8 @@ def resolve_runs(draft: Draft, rules: Rules, runs: Collection[str]) -> set[str]:
 
 
 def _namesakes(draft: Draft, rules: Rules, stored: str, chosen: str) -> set[str]:
-    """The runs that a save has started under the name of a chosen run, and all others of those names."""
-    started = f"SELECT run_id, run FROM {draft.everywhere('openings')} WHERE kind = 'curve' AND writer IS NULL"
+    """The runs that a save or a log call has started under the name of a chosen run, and all others of those names."""
+    started = f"SELECT run_id, run FROM {draft.everywhere('openings')} WHERE kind = 'curve'"
     query = f"""
         WITH started AS ({started}),
             named AS (FROM started UNION ALL SELECT run_id, run FROM staged UNION ALL SELECT run_id, run FROM {stored})

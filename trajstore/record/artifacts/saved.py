@@ -35,7 +35,7 @@ def saved_with(engine: Engine, run_ids: Collection[str]) -> list[Saved]:
 
 
 def twins(runs: Sequence[Run], name: str) -> set[str]:
-    """The two runs that one training has if it logs values under the name of its rollouts or its ingested file."""
+    """The two runs that one training has if it records under the name of its rollouts or its ingested file."""
     ids = {run.run_id for run in runs if run.run == name}
     return ids if len(ids) == 2 and identity.named_run_id(name) in ids else set()
 

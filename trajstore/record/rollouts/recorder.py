@@ -25,6 +25,7 @@ class Rollouts:
         self._run_id = identity.run_id("rollouts", run)
         self._opened_by: int | None = None
         self._last_ns = 0
+        self._append()  # So that the run can be tagged before its first rollout.
 
     def add(
         self,
@@ -65,14 +66,14 @@ class Rollouts:
         self._append(event)
         return event.uid
 
-    def _append(self, event: Event) -> None:
+    def _append(self, *events: Event) -> None:
         presence = self._engine.presence
         if self._opened_by is not None and self._opened_by == presence.id:
-            self._engine.writer.append([event])
+            self._engine.writer.append(list(events))
             return
         heartbeat = presence.begin()
         opening = rollout_items.opening(self._run_id, self._run, heartbeat.time_ns, heartbeat.writer)
-        self._engine.writer.append([heartbeat, opening, event])
+        self._engine.writer.append([heartbeat, opening, *events])
         self._opened_by = heartbeat.writer
 
 

@@ -15,9 +15,7 @@ FROM (
         min(run) AS saved_run, name AS saved_name, step, size, hash, max(time_ns) AS time_ns
     FROM internal.artifact_saves
     -- Files that were saved before their run began have only its name to go by.
-    LEFT JOIN (
-        SELECT run, first(run_id ORDER BY source IS NOT NULL, started_at, run_id) AS heir FROM internal.resolved_runs GROUP BY run
-    ) USING (run)
+    LEFT JOIN internal.heirs_by_name('internal.resolved_runs') USING (run)
     GROUP BY 1, name, step, size, hash
 )
 LEFT JOIN (SELECT run_id, run, retracted FROM internal.resolved_runs) r USING (run_id)

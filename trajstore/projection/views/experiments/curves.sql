@@ -13,6 +13,8 @@ SELECT
 FROM (
     SELECT run_id, name, step, value, time_ns, NULL::BIGINT AS trial, false AS withdrawn FROM internal.logged_values
     UNION ALL
+    SELECT heir, name, step, value, time_ns, NULL, false FROM internal.logged_values JOIN internal.heirs USING (run_id)
+    UNION ALL
     SELECT run_id, key, step, internal.curve_value(value), time_ns, NULL, retracted
     FROM (SELECT *, unnest(map_entries(TRY_CAST(point AS MAP(VARCHAR, JSON))), recursive := true) FROM internal.curve_lines)
     WHERE list_contains(tabled, key) IS NOT TRUE

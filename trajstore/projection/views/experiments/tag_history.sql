@@ -6,5 +6,5 @@ SELECT
     value,  -- Its new value; NULL if it was removed.
     author,  -- The user who made the change.
     make_timestamp(time_ns // 1000) AS time  -- When, in UTC.
-FROM internal.taggings
+FROM (SELECT t.* REPLACE (coalesce(heir, run_id) AS run_id) FROM internal.taggings t LEFT JOIN internal.heirs USING (run_id))
 LEFT JOIN (SELECT run_id, run FROM internal.resolved_runs) USING (run_id)

@@ -1,74 +1,21 @@
--- What the events say about each run. `given` is the experiment that its format gave, and `declared` its setting.
-SELECT
-    run_id,
-    coalesce(r.run, i.run, l.run) AS run,
-    coalesce(r.kind, i.kind, 'curve') AS kind,
-    coalesce(r.scope, i.scope, 'run:' || run_id) AS scope,
-    CASE
-        WHEN coalesce(r.kind, i.kind, 'curve') = 'curve' THEN NULL
-        WHEN r.scope IS NULL AND i.run_id IS NULL
-            THEN 'an earlier trajstore recorded it without the settings of its jobs; ingest its folder'
-        WHEN r.scope IS NULL THEN i.scope_note
-        WHEN r.scope = 'run:' || run_id AND r.kind = 'sweep' THEN 'it was recorded without a scope'
-    END AS scope_note,
-    if(r.kind = 'episodes', NULL, i.path) AS source,
-    coalesce(r.direction, c.direction, internal.assumed_direction(c.reward_name)) AS direction,
-    coalesce(r.started_at, i.started_at, l.started_at) AS started_at,
-    w.alive_until,
-    w.last_state,
-    run_id IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL AND NOT cache_only) AS retracted,
-    i.workload,
-    coalesce(c.system, i.system) AS system,
-    i.metric_names,
-    i.settings,
-    c.space,
-    c.space_size,
-    c.gpus_per_node,
-    coalesce(c.objectives, to_json([{
-        name: coalesce(c.reward_name, 'reward'),
-        direction: coalesce(r.direction, c.direction, internal.assumed_direction(c.reward_name)),
-        assumed: coalesce(r.direction, c.direction) IS NULL AND c.reward_name <> 'reward' IS TRUE
-    }])) AS objectives,
-    coalesce(t.tags, '{}'::JSON) AS tags,
-    t.note,
-    t.moved_to,
-    coalesce(i.traits, '') AS traits,
-    r.run IS NOT NULL OR i.run IS NULL AS is_recorded,
-    i.experiment AS given,
-    nullif(concat(
-        i.setting,
-        d.setup,
-        nullif(coalesce(r.scope, i.scope), 'run:' || run_id),
-        if(i.experiment IS NULL, coalesce(r.direction, c.direction, 'maximize') || coalesce(c.reward_name, ''), NULL)
-    ), '') AS declared
-FROM internal.ingested_runs i
-FULL JOIN (
-    SELECT * REPLACE (if(run_id IN (SELECT run_id FROM internal.recordings WHERE outdated), NULL, scope) AS scope)
-    FROM internal.recorded_runs
-) r USING (run_id)
-FULL JOIN (
-    SELECT run_id, any_value(run) AS run, min(time_ns) AS started_at, bool_and(writer IS NULL) AS only_saved
-    FROM internal.openings WHERE kind = 'curve' GROUP BY run_id
-) l USING (run_id)
-LEFT JOIN internal.run_tags t USING (run_id)
-LEFT JOIN (
-    SELECT
-        run_id,
-        arg_max(concat(agent_id, list_sort(list_filter(
-            map_entries(hyperparameters::MAP(VARCHAR, VARCHAR)), lambda entry: NOT regexp_matches(entry.key, '(?i)(^|[^a-z])seed$')
-        ))::VARCHAR), time_ns) AS setup
-    FROM internal.declarations
-    GROUP BY run_id
-) d USING (run_id)
-LEFT JOIN (
-    SELECT
-        run_id,
-        max(alive_until) FILTER (NOT finished) AS alive_until,
-        CASE WHEN arg_max(finished, opened_at) THEN 'finished' ELSE 'presumed dead' END AS last_state
-    FROM internal.run_writers
-    GROUP BY run_id
-) w USING (run_id)
-LEFT JOIN (SELECT *, read_options ->> 0 AS reward_name FROM internal.run_configs) c USING (run_id)
--- A run that has only saved files gives way to one of its name with another id, as runs of rollouts and ingested runs have.
-QUALIFY l.only_saved IS NOT TRUE OR coalesce(r.run_id, i.run_id, t.run_id) IS NOT NULL OR retracted
-    OR count(*) OVER (PARTITION BY coalesce(r.run, i.run, l.run)) = 1
+-- The facts and tags of each run. Rollouts and ingested files have other ids than what is logged or saved under their
+-- run's name. So an id that has only files gives way to any run of its name, and one with values to the one that has
+-- rollouts, unless it is retracted. See internal.heirs.
+WITH
+    own AS MATERIALIZED (
+        SELECT
+            *,
+            NOT retracted AND CASE has_only
+                WHEN 'files' THEN count(*) OVER namesakes > 1
+                WHEN 'values' THEN count(*) FILTER (kind = 'rollouts') OVER namesakes = 1
+                    OR bool_or(kind = 'rollouts' AND source IS NULL) OVER namesakes
+                ELSE false
+            END AS gives_way
+        FROM internal.own_run_facts
+        WINDOW namesakes AS (PARTITION BY run)
+    ),
+    kept AS (SELECT * EXCLUDE (has_only, gives_way) FROM own WHERE NOT gives_way),
+    yielded AS (SELECT run_id, heir FROM own JOIN internal.heirs_by_name('kept') USING (run) WHERE gives_way)
+SELECT kept.*, coalesce(t.tags, '{}'::JSON) AS tags, t.note, t.moved_to
+FROM kept
+LEFT JOIN internal.run_tags('yielded') t USING (run_id)
