@@ -59,3 +59,23 @@ def test_values_join_a_dump_only_if_it_is_clear_which(tmp_path):
         assert store.sql(owners).fetchall() == [("rollouts", False)]
         store.ingest(dump("second"))
         assert store.sql(owners).fetchall() == [("curve", False)]
+
+
+def test_the_name_of_a_trainers_folder_means_its_rollouts(tmp_path):
+    state = {"global_step": 1, "max_steps": 1, "log_history": [{"loss": 0.5, "step": 1}]}
+    write(tmp_path / "out/checkpoint-1/trainer_state.json", json.dumps(state))
+    write(tmp_path / "out/1.jsonl", json.dumps({"input": "q", "output": "a", "score": 1, "step": 1}) + "\n")
+    with Store(tmp_path / "store") as store:
+        store.ingest(tmp_path / "out")
+        assert store.sql("SELECT run, kind FROM runs ORDER BY kind").fetchall() == [
+            ("out", "curve"),
+            ("out", "rollouts"),
+        ]
+        store.save("out", write(tmp_path / "model.pt", "weights"))
+        assert store.sql("SELECT kind FROM artifacts JOIN runs USING (run_id)").fetchall() == [("rollouts",)]
+        shown = command(store, "show", "out")[0]
+        assert "mean reward" in shown
+        assert "\nloss " in shown
+        rows, notes = command(store, "export", "out", "--format", "jsonl")
+        assert json.loads(rows)["reward"] == 1
+        assert "curves are not rollouts and were left out" in notes

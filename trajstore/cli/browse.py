@@ -61,7 +61,7 @@ def show(
     from trajstore.query import conversations
     from trajstore.query.database import sql_file
     from trajstore.query.episodes import find_episode
-    from trajstore.query.runs import UNTYPED_TRIALS, only_run, select_runs
+    from trajstore.query.runs import UNTYPED_TRIALS, beside_its_curves, only_run, select_runs
 
     with opened(context, store) as engine:
         if messages:
@@ -72,7 +72,7 @@ def show(
         try:
             found = select_runs(engine, [run], tag or ())
             is_run = True
-            if len(found) > 1 and {one.experiment for one in found} == {run}:
+            if len(found) > 1 and {one.experiment for one in found} == {run} and not beside_its_curves(found):
                 return _show_experiment(engine, found, limit, form)
             key = [only_run(found, run).run_id]
         except NotFoundError as error:
@@ -90,8 +90,9 @@ def show(
             return
         if facts["kind"] == "rollouts":
             transcript.show_run(engine, facts, limit, form)
-            if form is Format.table and engine.rows("SELECT 1 FROM curves WHERE run_id = ? LIMIT 1", key):
-                _list_curves(engine, facts["run_id"], limit)
+            for one in found if form is Format.table else ():
+                if engine.rows("SELECT 1 FROM curves WHERE run_id = ? LIMIT 1", [one.run_id]):
+                    _list_curves(engine, one.run_id, limit)
             return
         facts |= {"objectives": worded(facts["objectives"]), "tags": None if facts["tags"] == "{}" else facts["tags"]}
         if facts["kind"] == "curve":

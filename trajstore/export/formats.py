@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -92,14 +92,19 @@ def export(request: Request) -> Outcome:
         return _WRITERS[form](request)
     view = "rollouts" if form.is_for_training else "trials"
     if view in found:
-        outcome = _WRITERS[form](request)
-        others = (f"{name} are not {view} and were left out; {_ADVICE[name]}" for name in found if name != view)
-        return replace(outcome, notes=[*outcome.notes, *others])
+        return _noting_others(_WRITERS[form](request), view, found)
+    if form.is_tabular and found.keys() == {"rollouts", "curves"}:
+        return _noting_others(_other_rows(replace(request, runs=found["rollouts"]), "rollouts"), "rollouts", found)
     if form.is_tabular and len(found) == 1:
         return _other_rows(request, next(iter(found)))
     advice = "".join(f"\n  for {name}, {_ADVICE[name]}" for name in found)
     wanted = "one table holds one kind" if form.is_tabular else f"{form} holds {view}"
     raise NotFoundError(f"nothing to export: the chosen runs hold only {' and '.join(found)}, but {wanted}{advice}")
+
+
+def _noting_others(outcome: Outcome, view: str, found: Iterable[str]) -> Outcome:
+    others = (f"{name} are not {view} and were left out; {_ADVICE[name]}" for name in found if name != view)
+    return replace(outcome, notes=[*outcome.notes, *others])
 
 
 def _other_rows(request: Request, view: str) -> Outcome:

@@ -69,12 +69,21 @@ def find_run(database: Database, name: str, *, exact: bool = False, tags: Sequen
 
 
 def only_run(matches: Sequence[Run], name: str) -> Run:
-    """Raises NotFoundError, with the ids to choose from, if `name` has matched several runs."""
+    """Raises NotFoundError, with the ids to choose from, if `name` has matched the runs of several jobs."""
+    if rollouts := beside_its_curves(matches):
+        return rollouts
     if len(matches) > 1:
         listed = "".join(f"\n  {run.run_id}  {run.run}  {run.source or ''}" for run in matches[:_LISTED])
         more = f"\n  and {len(matches) - _LISTED} more" if len(matches) > _LISTED else ""
         raise NotFoundError(f"{name!r} matches {len(matches)} runs; give one of these ids:{listed}{more}")
     return matches[0]
+
+
+def beside_its_curves(runs: Sequence[Run]) -> Run | None:
+    """The run of rollouts, if the only other is a run of curves with its name, as in the output folder of TRL."""
+    if sorted(run.kind for run in runs) == ["curve", "rollouts"] and runs[0].run == runs[1].run:
+        return next(run for run in runs if run.kind == "rollouts")
+    return None
 
 
 def select_runs(

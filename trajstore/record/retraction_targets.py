@@ -71,7 +71,7 @@ def named_runs(engine: Engine, name: str, tags: Sequence[str]) -> list[Run]:
 
 def whole(runs: Sequence[Run], name: str) -> list[Target]:
     """Runs that merely share a name are not withdrawn together, unless they are the rollouts and curves of one job."""
-    if all(run.run == name for run in runs) and sorted(run.kind for run in runs) != ["curve", "rollouts"]:
+    if all(run.run == name for run in runs):
         only_run(runs, name)
     return [Target(run.run_id, "run") for run in runs]
 
