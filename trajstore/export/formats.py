@@ -86,6 +86,7 @@ class Outcome:
 def export(request: Request) -> Outcome:
     """Write the export. A tabular format holds the runs' trials or, if they have none, whatever else they have."""
     from trajstore.export.selection import contents
+    from trajstore.query.runs import beside_its_curves
 
     form, found = request.form, contents(request.engine, request.runs)
     if request.query is not None or form is ExportFormat.minari or not found:
@@ -93,8 +94,8 @@ def export(request: Request) -> Outcome:
     view = "rollouts" if form.is_for_training else "trials"
     if view in found:
         return _noting_others(_WRITERS[form](request), view, found)
-    if form.is_tabular and found.keys() == {"rollouts", "curves"}:
-        return _noting_others(_other_rows(replace(request, runs=found["rollouts"]), "rollouts"), "rollouts", found)
+    if form.is_tabular and (rollouts := beside_its_curves(request.runs)):
+        return _noting_others(_other_rows(replace(request, runs=[rollouts]), "rollouts"), "rollouts", found)
     if form.is_tabular and len(found) == 1:
         return _other_rows(request, next(iter(found)))
     advice = "".join(f"\n  for {name}, {_ADVICE[name]}" for name in found)
