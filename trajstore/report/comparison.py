@@ -18,12 +18,11 @@ COLUMNS = (
     *("verdict", "first", "second", "change", "relative_change"),
     *("first_trials", "second_trials", "action", "env_params", "identity"),
 )
-MATCHES = f"FROM compare_runs($baseline, $runs, {RANKING})"
 _LISTED = f"""
 SELECT *, count(*) OVER (PARTITION BY verdict) AS total, row_number() OVER (
     PARTITION BY verdict ORDER BY abs(change) DESC NULLS FIRST, $sign * coalesce(second, first) DESC, identity
 ) AS place
-{MATCHES}
+FROM compare_runs($baseline, $runs, {RANKING})
 QUALIFY place <= coalesce($limit::BIGINT, place)
 ORDER BY list_position({list(VERDICTS)}, verdict), place
 """
@@ -35,7 +34,7 @@ FROM internal.all_trials WHERE reward_function IS NOT NULL AND list_contains(?, 
 """
 _CONTENTS = {"sweep": "trials", "episodes": "episodes", "curve": "curves", "rollouts": "rollouts"}
 
-# From the parameters of `MATCHES`, it gives a side's `counts` of the verdicts, and whatever else is wanted of them.
+# From the parameters of compare_runs, it gives a side's `counts` of the verdicts, and whatever else is wanted of them.
 Matcher = Callable[[Record], Record]
 
 
@@ -147,8 +146,11 @@ def sweeps(engine: Engine, question: Question, sides: Sequence[Sequence[Record]]
             )
     direction = baseline["direction"]
     leading = f"SELECT {NAMES}, value, {TRIAL} FROM top_trials($runs, k := 1, {RANKING})"
-    for run in runs:  # One at a time, because two sides may be parts of one experiment.
-        run["best"] = next(iter(draft.fetch(leading, [run], goal=direction)[key(run)]), None)
+    # Sides that are parts of one experiment need a query each.
+    for batch in [runs] if len(set(map(key, runs))) == len(runs) else [[run] for run in runs]:
+        leaders = draft.fetch(leading, batch, goal=direction)
+        for run in batch:
+            run["best"] = next(iter(leaders[key(run)]), None)
     rewards = dict(engine.rows(_REWARDS, [ids(runs).split(",")]))
     for run in others:
         asked = {"metric": question.metric, "goal": direction, "conditions": list(question.conditions)}

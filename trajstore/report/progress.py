@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from trajstore.engine import Engine
@@ -15,8 +16,8 @@ from trajstore.report.wording import interval, labels, number, plural
 RETURN = "return"
 _PARTS = 4  # The sides are also compared at this many evenly spaced points, up to the final one.
 _RESULTS = "FROM seed_results($runs, metric := $curve::VARCHAR, axis := $by, marks := $marks::BIGINT[])"
-_NAMES = "SELECT DISTINCT name FROM curves SEMI JOIN internal.chosen_runs(?) USING (run_id) WHERE trial IS NULL"
-_RETRACTED = "SELECT count(*) FROM episodes WHERE retracted AND list_contains(?::VARCHAR[], run_id)"
+_NAMES = "SELECT DISTINCT run_id, name FROM curves SEMI JOIN internal.chosen_runs(?) USING (run_id) WHERE trial IS NULL"
+_RETRACTED = "SELECT run_id, count(*) FROM episodes WHERE retracted AND list_contains(?::VARCHAR[], run_id) GROUP BY 1"
 _GOALS = """
     SELECT DISTINCT own.direction, own.assumed
     FROM (SELECT internal.goal($curve, objectives, run_direction) AS own FROM internal.chosen_runs($runs))
@@ -40,22 +41,21 @@ def compare(
     if assumed:
         remarks.append(notes.assumption(str(curve), direction))
 
-    def results(name: str, marks: Sequence[int | None]) -> list[Record]:
-        return engine.records(_RESULTS, {"runs": ids(live[name]), "curve": curve, "by": by, "marks": list(marks)})
-
-    ends = {name: results(name, [None]) for name in live}
+    ends = _results(engine, live, {"curve": curve, "by": by, "marks": [None]})
     for name, seeds in ends.items():
         if not seeds:
             raise NotFoundError(f"{name!r} has no finished episode with a finite reward that is not retracted")
     lengths = [seed["length"] for seeds in ends.values() for seed in seeds]
     final = min(lengths) if at is None else at
     marks = sorted({-(-final * part // _PARTS) for part in range(1, _PARTS + 1)})
+    reached = _results(engine, live, {"curve": curve, "by": by, "marks": marks})
     baseline, *others = (
-        _side(name, sides[name], "episodes" if curve is None else "curve", ends[name], results(name, marks), marks)
+        _side(name, sides[name], "episodes" if curve is None else "curve", ends[name], reached[name], marks)
         for name in live
     )
+    retracted = dict(engine.rows(_RETRACTED, [_run_ids(sides)]))
     for side in (baseline, *others):
-        ((side["retracted_episodes"],),) = engine.rows(_RETRACTED, [ids(sides[side["run"]]).split(",")])
+        side["retracted_episodes"] = sum(retracted.get(run["run_id"], 0) for run in sides[side["run"]])
     for side in others:
         side["difference"] = intervals.difference(baseline["values"], side["values"])
         side["verdict"] = _verdict(side["difference"], direction)
@@ -78,13 +78,34 @@ def compare(
     }
 
 
+def _run_ids(sides: Mapping[str, Sequence[Record]]) -> list[str]:
+    return [run["run_id"] for runs in sides.values() for run in runs]
+
+
+def _results(engine: Engine, sides: Mapping[str, Sequence[Record]], parameters: Record) -> dict[str, list[Record]]:
+    """The seeds of each side. One query serves all, unless some sides are parts of one experiment."""
+    owners = {runs[0]["experiment"]: name for name, runs in sides.items()}
+    if len(owners) < len(sides):
+        return {name: engine.records(_RESULTS, parameters | {"runs": ids(runs)}) for name, runs in sides.items()}
+    rows = engine.records(_RESULTS, parameters | {"runs": ",".join(_run_ids(sides))})
+    return {name: [row for row in rows if row["experiment"] == experiment] for experiment, name in owners.items()}
+
+
+def curve_names(engine: Engine, sides: Mapping[str, Sequence[Record]]) -> dict[str, set[str]]:
+    """The curves that each side has."""
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    for run_id, curve in engine.rows(_NAMES, [",".join(_run_ids(sides))]):
+        found[run_id].add(curve)
+    return {name: {curve for run in runs for curve in found[run["run_id"]]} for name, runs in sides.items()}
+
+
 def _curve(engine: Engine, question: Question, sides: Mapping[str, Sequence[Record]]) -> tuple[str | None, list[str]]:
     """The curve to compare, or None for the returns of episodes, with a remark if it was not asked for."""
     asked = question.metric
     has_episodes = {name: bool(selection.of_kind(runs, "episodes")) for name, runs in sides.items()}
     if asked in ("reward", RETURN) and all(has_episodes.values()):
         return None, []
-    names = {name: {curve for (curve,) in engine.rows(_NAMES, [ids(runs)])} for name, runs in sides.items()}
+    names = curve_names(engine, sides)
     common = set.intersection(*names.values())
     if asked in common:
         return asked, []

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from trajstore.engine import Engine
-from trajstore.report import curves
 from trajstore.report.question import Record
 from trajstore.ui.answers.queries import spelled
 
 _POINTS = 100
-_MOST_NAMES = 500
 
 # The seeds are those of the macro seed_results, which gives the comparison's figures.
 _RETURNS = """SELECT {side} AS side, (member, series)::VARCHAR AS seed, {x} AS x, joint_reward AS y
@@ -37,11 +35,6 @@ ASOF JOIN own USING (side, seed, stretch)
 GROUP BY side, m.x
 ORDER BY side, m.x
 """
-_NAMES = """
-    SELECT name, list(DISTINCT run_id) FROM curves
-    WHERE trial IS NULL AND NOT retracted AND run_id IN (SELECT unnest(?::VARCHAR[]))
-    GROUP BY name
-"""
 
 
 def bands(engine: Engine, comparison: Record, run_ids: list[list[str]]) -> Record:
@@ -53,11 +46,3 @@ def bands(engine: Engine, comparison: Record, run_ids: list[list[str]]) -> Recor
     query = spelled(_BANDS.format(points=points, count=_POINTS), parameters)
     rows = engine.records(query)
     return {"bands": [[row for row in rows if row["side"] == side] for side in range(len(run_ids))], "query": query}
-
-
-def shared_names(engine: Engine, run_ids: list[list[str]]) -> list[str]:
-    """The curves that every side has."""
-    found = engine.rows(_NAMES, [[run_id for own in run_ids for run_id in own]])
-    return curves.in_order(name for name, having in found if all(set(own) & set(having) for own in run_ids))[
-        :_MOST_NAMES
-    ]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from string import ascii_uppercase
-from textwrap import dedent, indent
+from textwrap import dedent
 
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
 from trajstore.export.text_formats import inert
 from trajstore.report import wording
-from trajstore.report.comparison import COLUMNS, MATCHES, VERDICTS
+from trajstore.report.comparison import VERDICTS
 from trajstore.report.question import Record
 from trajstore.ui.answers.queries import spelled
 
@@ -29,22 +29,20 @@ _ORDERS = {
     "%": "relative_change",
 }
 
+_MATCHES = "FROM internal.matched_jobs($baseline, $runs, $metric, $goal, $conditions)"
+_JUDGED = f"""SELECT verdict, first, second, relative_change, action, env_params, hash(trial) AS lot
+    FROM (FROM matched WHERE verdict IN ('gain', 'regression', 'same') ORDER BY hash(trial) LIMIT {_MOST_JUDGED})
+    JOIN internal.all_trials USING (trial)"""
 _COUNTS = "SELECT verdict, count(*) AS jobs FROM matched GROUP BY verdict"
-# An identity is a hash, so the first ones are an even sample, and the same one each time.
 _POINTS = f"""
-    SELECT verdict, first, second, action, env_params FROM matched
+    SELECT verdict, first, second, action, env_params FROM judged
     WHERE isfinite(first) AND isfinite(second)
-    ORDER BY identity LIMIT {_MOST_POINTS}
+    ORDER BY lot LIMIT {_MOST_POINTS}
 """
 # A job's outcome is 1, 0 or -1. `explained` is the share of its variance that a parameter's levels account for, less
 # what as many levels would by chance (epsilon squared).
 _LEVELS = f"""
     WITH
-        judged AS (
-            SELECT *, (verdict = 'gain')::INTEGER - (verdict = 'regression')::INTEGER AS outcome FROM matched
-            WHERE verdict IN ('gain', 'regression', 'same')
-            ORDER BY identity LIMIT {_MOST_JUDGED}
-        ),
         settings AS (
             SELECT outcome, relative_change, name, value::VARCHAR AS value, TRY_CAST(value::VARCHAR AS DOUBLE) AS number
             FROM (
@@ -52,8 +50,9 @@ _LEVELS = f"""
                 FROM (
                     SELECT *, unnest(map_entries(TRY_CAST(part AS MAP(VARCHAR, JSON))), recursive := true)
                     FROM (
-                        SELECT outcome, relative_change, unnest([action, env_params]) AS part,
-                            unnest(['', ' (env)']) AS suffix
+                        SELECT
+                            (verdict = 'gain')::INTEGER - (verdict = 'regression')::INTEGER AS outcome, relative_change,
+                            unnest([action, env_params]) AS part, unnest(['', ' (env)']) AS suffix
                         FROM judged
                     )
                 )
@@ -99,8 +98,11 @@ _LEVELS = f"""
     SELECT * FROM levels JOIN parameters USING (name)
     ORDER BY explained DESC NULLS LAST, name, is_rest, place, lowest::VARCHAR
 """
-_JOBS = f"SELECT {', '.join(COLUMNS)}"
-_LARGEST_FIRST = "abs(change) DESC NULLS FIRST, $sign * coalesce(second, first) DESC, identity"
+_JOBS = """SELECT page.* EXCLUDE (trial), action, env_params, internal.trial_id(trial) AS trial_id, run_id
+FROM (FROM matched {choice}) page
+JOIN internal.all_trials USING (trial)
+ORDER BY {order}"""
+_LARGEST_FIRST = "abs(change) DESC NULLS FIRST, $sign * coalesce(second, first) DESC, trial"
 
 
 def counts(engine: Engine, parameters: Record) -> Record:
@@ -112,7 +114,9 @@ def details(engine: Engine, parameters: Record, view: Mapping[str, str] | None, 
     parameters = parameters | {"sign": 1 if parameters["goal"] == "maximize" else -1}
     parts = {"counts": _COUNTS, "points": _POINTS, "levels": _LEVELS, "jobs": _jobs(view, page)}
     lists = ", ".join(f"(SELECT to_json(list(part)) FROM ({query}) part) AS {name}" for name, query in parts.items())
-    query = spelled(f"WITH matched AS MATERIALIZED ({MATCHES}) SELECT {lists}", parameters)
+    query = spelled(
+        f"WITH matched AS MATERIALIZED ({_MATCHES}), judged AS MATERIALIZED ({_JUDGED}) SELECT {lists}", parameters
+    )
     found = {name: rows or [] for name, rows in engine.records(query, decoded=True)[0].items()}
     return {
         "counts": dict.fromkeys(VERDICTS, 0) | {row["verdict"]: row["jobs"] for row in found["counts"]},
@@ -129,21 +133,23 @@ def details(engine: Engine, parameters: Record, view: Mapping[str, str] | None, 
 def _alone(part: str, parameters: Record) -> str:
     part = dedent(part).strip()
     rest = f",{part.removeprefix('WITH')}" if part.startswith("WITH") else f"\n{part}"
-    return spelled(f"WITH matched AS (\n{indent(MATCHES, '    ')}\n){rest}", parameters)
+    judged = f",\njudged AS (\n    {_JUDGED}\n)" if "FROM judged" in part else ""
+    return spelled(f"WITH matched AS (\n    {_MATCHES}\n){judged}{rest}", parameters)
 
 
 def _jobs(view: Mapping[str, str] | None, page: int) -> str:
     usual = f"{_ORDERS['verdict']}, {_LARGEST_FIRST}"
     if view is None:
         place = f"row_number() OVER (PARTITION BY verdict ORDER BY {_LARGEST_FIRST})"
-        return f"{_JOBS}\nFROM matched\nQUALIFY {place} <= {2 * PAGE_ROWS}\nORDER BY {usual}"
+        return _JOBS.format(choice=f"QUALIFY {place} <= {2 * PAGE_ROWS}", order=usual)
     if (verdict := view.get("verdict")) and verdict not in VERDICTS:
         raise InvalidValueError(f"the verdict must be one of {', '.join(VERDICTS)}, not {verdict!r}")
     if (sort := view.get("sort")) and sort not in _ORDERS:
         raise InvalidValueError(f"the table of jobs has no column {sort!r} to sort by")
-    where = f"\nWHERE verdict = '{verdict}'" if verdict else ""
+    where = f"WHERE verdict = '{verdict}' " if verdict else ""
     order = f"{_ORDERS[sort]} {'DESC' if view.get('order') else 'ASC'} NULLS LAST, {_LARGEST_FIRST}" if sort else usual
-    return f"{_JOBS}\nFROM matched{where}\nORDER BY {order}\nLIMIT {PAGE_ROWS} OFFSET {min(page, 10**12) * PAGE_ROWS}"
+    choice = f"{where}ORDER BY {order} LIMIT {PAGE_ROWS} OFFSET {min(page, 10**12) * PAGE_ROWS}"
+    return _JOBS.format(choice=choice, order=order)
 
 
 def _text(value: object) -> str:

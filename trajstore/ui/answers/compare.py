@@ -11,7 +11,7 @@ from itertools import count
 
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, TrajstoreError
-from trajstore.report import LARGE_RUN, comparison, model, progress, selection, wording
+from trajstore.report import LARGE_RUN, comparison, curves, model, progress, selection, wording
 from trajstore.report.draft import key
 from trajstore.report.question import CONDITION, Question, Record, ids
 from trajstore.ui import compared_curves, compared_jobs
@@ -20,7 +20,8 @@ from trajstore.ui.answers.overview import texts
 
 _MOST_SIDES = 10
 _MOST_SEEDS = 200
-_FILED_PAIRS = 4
+_MOST_NAMES = 500
+_FILED_PAIRS = 3
 _FILED_OVERLAYS = 2
 _FILED_SIDES = 6
 _FILED_POINTS = 200_000  # Larger trainings would slow the report down.
@@ -84,7 +85,10 @@ def _compared(engine: Engine, question: Question, asked: Asked | None) -> Record
             f"that makes {len(sides):,} runs to compare, and the page shows up to {_MOST_SIDES}; choose fewer, or use "
             "`trajstore compare`"
         )
-    found = _sweeps(engine, question, sides, asked) if of_trials else _trainings(engine, question, sides, by, at)
+    if of_trials:
+        found = _sweeps(engine, question, sides, asked)
+    else:
+        found = _trainings(engine, question, sides, by, at) | {"metrics": _measures(engine, sides) if asked else []}
     shown = [found.pop("baseline"), *found.pop("runs")]
     for side, runs in zip(shown, sides, strict=True):
         side["id"] = key(side) if runs[0]["pooled"] or of_trials else runs[0]["run_id"]
@@ -135,9 +139,14 @@ def _trainings(
         side["seed_count"], side["ends"] = len(side["ends"]), side["ends"][:_MOST_SEEDS]
         for end in side["ends"]:  # JavaScript would round a large seed.
             end["seed"] = None if end["seed"] is None else str(end["seed"])
+    return found | compared_curves.bands(engine, found, run_ids)
+
+
+def _measures(engine: Engine, sides: Sequence[Sequence[Record]]) -> list[str]:
+    """What these trainings can be compared by."""
+    names = progress.curve_names(engine, {str(place): selection.live(side) for place, side in enumerate(sides)})
     returns = [progress.RETURN] * all(selection.of_kind(side, "episodes") for side in sides)
-    names = dict.fromkeys([*returns, *compared_curves.shared_names(engine, run_ids)])
-    return found | compared_curves.bands(engine, found, run_ids) | {"metrics": list(names)}
+    return list(dict.fromkeys([*returns, *curves.in_order(set.intersection(*names.values()))]))[:_MOST_NAMES]
 
 
 @in_file

@@ -13,7 +13,7 @@ from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.export.text_formats import inert
 from trajstore.query.database import sql_file
 from trajstore.query.runs import PREFIX, suggestion
-from trajstore.report import wording
+from trajstore.report import curves, wording
 from trajstore.report.question import Record
 from trajstore.ui import activity
 from trajstore.ui.answers import Asked, answer
@@ -109,6 +109,10 @@ _SAVED = """
     JOIN internal.all_trials o ON o.trial = hit.copy_of
     JOIN runs ON runs.run_id = hit.run_id
 """
+_CURVE_RUNS = """
+    SELECT run_id, experiment, objectives FROM runs WHERE experiment IN (SELECT unnest(?::VARCHAR[])) AND NOT retracted
+"""
+_CURVES = "SELECT experiment, name, best, direction, assumed FROM curve_summary(?) WHERE run_id IS NULL"
 _NAMES = "SELECT run_id, run FROM runs WHERE run_id IN (SELECT unnest(?::VARCHAR[]))"
 
 
@@ -180,6 +184,21 @@ def _objectives(row: Record) -> list[Record] | None:
     if found and row.get("direction", found[0]["direction"]) != found[0]["direction"]:
         return [{"name": "reward", "direction": row["direction"]}]
     return found
+
+
+@answer
+def overview_curves(engine: Engine, asked: Asked) -> dict[str, Record]:
+    """The best value of the main curve of each of the `experiments`. The list does not wait for it."""
+    runs = engine.records(_CURVE_RUNS, [texts(asked, "experiments")], decoded=True)
+    summaries: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+    for row in engine.records(_CURVES, [",".join(run["run_id"] for run in runs)]) if runs else ():
+        summaries[row["experiment"]][row["name"]] = row
+    objectives = {run["experiment"]: run["objectives"][0]["name"] for run in runs}
+    mains = [own[curves.in_order(own, objectives[name])[0]] for name, own in summaries.items()]
+    return {
+        PREFIX + main["experiment"]: {"best": main["best"], "objectives": [main] if main["direction"] else None}
+        for main in mains
+    }
 
 
 @answer

@@ -95,9 +95,10 @@ function compareJobs({ jobs, counts, index, page_rows, queries }, view) {
       const value = (job) => job.settings.find(([own]) => own === name)?.[1];
       return { name, value, sortable: false };
     }),
+    ...(isLive ? [{ name: "", sortable: false, value: () => "link", show: (job) => link("trial", { id: job.trial_id, run: job.run_id }, `trial in ${job.first_trials ? "A" : letter}`) }] : []),
   ];
   const tab = (verdict, text, number) => overviewChip(`${text} ${count(number)}`, "", () => setView({ verdict, "jobs.page": null }), { key: text, ariaPressed: (view.verdict ?? null) === verdict });
-  const options = { id: "jobs", pageRows: page_rows, rowKey: (job) => job.identity };
+  const options = { id: "jobs", pageRows: page_rows, rowKey: (job) => job.trial_id };
   return card("Jobs", "compare-jobs", `The largest changes come first.${!isLive && rows.length < total ? ` The file holds ${count(rows.length)} of these ${count(total)}.` : ""}`,
     element("p", {}, tab(null, "all", compareSum(counts)), Object.keys(titles).filter((verdict) => counts[verdict]).map((verdict) => tab(verdict, titles[verdict], counts[verdict]))),
     isLive ? pagedTable("jobs", columns, rows, total, options) : table(columns, rows, options), queryOf(queries.jobs));

@@ -29,7 +29,7 @@ function overviewSelect(title, value, options, onchoose) {
 const overviewChip = (text, title, onclick, more) => element("button", { className: "overview-chip", key: text, title, onclick, ...more }, text);
 
 function overviewGoal(row) {
-  if (row.kind === "curve" && row.best == null) return "";
+  if (row.kind === "curve" && row.best == null && row.objectives) return "";
   if (!row.objectives) return "its runs disagree on the direction";
   const [{ name, direction, assumed }, ...others] = row.objectives;
   const more = others.map((other) => `${other.direction} ${other.name}`).join(", ");
@@ -84,11 +84,27 @@ async function overviewSelection() {
     ]);
 }
 
+// The best value of a curve takes a pass over its points. So the list shows the last known ones, and is drawn again.
+const overviewCurveBests = {};
+
+function overviewWithCurves(rows) {
+  const wanted = rows.filter((row) => row.kind === "curve" && row.id.startsWith("experiment:") && !row.retracted);
+  const keep = (found) => {
+    const before = JSON.stringify(overviewCurveBests);
+    for (const { id } of wanted) overviewCurveBests[id] = found[id];
+    if (JSON.stringify(overviewCurveBests) !== before && document.querySelector(".overview-list")) redraw({ isUpdate: true });
+  };
+  // The pause lets the screen's other requests go first.
+  if (wanted.length) setTimeout(() => ask("overview_curves", { experiments: JSON.stringify(wanted.map((row) => row.name)) }).then(keep, () => {}), 50);
+  return rows.map((row) => (wanted.includes(row) ? { ...row, ...overviewCurveBests[row.id] } : row));
+}
+
 async function overviewList(view) {
   const { of, experiment, kind, state } = view;
   const tags = overviewListOf("tags");
   const [found, selection] = await Promise.all([ask("overview_list", { of, experiment, kind, state, tags: view.tags, ...tableView("list") }), overviewSelection()]);
   if (found.page !== (Number(tableView("list").page) || 0)) setView({ "list.page": null });
+  const rows = overviewWithCurves(found.rows);
   const isRuns = of === "runs" || Boolean(experiment);
   const chosen = overviewListOf("chosen");
   const tab = (text, wanted) => element("button", {
@@ -106,7 +122,7 @@ async function overviewList(view) {
       experiment && overviewChip(`experiment: ${experiment} ×`, "Remove this filter", () => overviewFilter({ experiment: null }), { ariaPressed: true }),
       tags.map((tag) => overviewChip(`${tag} ×`, "Remove this filter", () => overviewFilter({ tags: overviewToggled(tags, tag) }), { ariaPressed: true }))),
     found.total
-      ? pagedTable("list", overviewColumns(view, found.rows, isRuns), found.rows, found.total,
+      ? pagedTable("list", overviewColumns(view, rows, isRuns), rows, found.total,
         { pageRows: found.page_rows, rowKey: (row) => row.id, rowClass: (row) => (chosen.includes(row.id) ? "chosen" : "") })
       : element("p", { className: "overview-none", key: "none" }, "Nothing matches. ", element("button", { onclick: unfilter }, "Clear the filters")),
     selection);
