@@ -42,7 +42,7 @@ def filled(tmp_path_factory):
                 for size in range(first, first + 16):
                     reward = 100 + size + first * (20 if tp == 8 else -10)
                     run.append(action={"tp": tp, MARKUP: HUGE + size}, reward=reward, observation=[], elapsed_s=90)
-        store.retract("old", step=1)
+        store.retract("old", step=1, reason="a bad node")
         store.tag("new", driver=570, note=MARKUP)
         for name, slope in (("ppo", 2), ("a2c", 1)):
             for seed in range(3):
@@ -169,7 +169,7 @@ def test_a_seed_whose_episodes_have_no_steps_gives_no_result(store, tmp_path):
 def test_the_file_holds_comparisons_and_says_what_it_left_out(browser, filled, tmp_path):
     (tmp_path / "report.html").write_text(file.render(filled._engine, Question())[1], encoding="utf-8")
     with opened(browser, (tmp_path / "report.html").as_uri() + "#/compare") as tab:
-        assert cells(tab, "main") == [["new against old", "15 gains, 15 regressions"], ["ppo against a2c", "curves"]]
+        assert cells(tab, "main") == [["new against old", "15 gains, 15 regressions"], ["a2c against ppo", "curves"]]
         assert "Other pairs of the 3 sweeps" in tab.inner_text("main")
         tab.get_by_text("new against old").click()
         drawn(tab)

@@ -26,6 +26,7 @@ _FILED_OVERLAYS = 2
 _FILED_SIDES = 6
 _FILED_POINTS = 200_000  # Larger trainings would slow the report down.
 _OPTION = re.compile(r"(?<!\S)--(at|by|metric|direction|where)\b(?: (?:N|NAME|minimize|maximize|steps)\b)?")
+_BY_AGE = "SELECT run_id FROM runs ORDER BY started_at, run, run_id"
 # Each sweep is paired with the first that ran one of its jobs, and with the last before it.
 _PAIRS = """
     WITH tried AS (
@@ -158,7 +159,7 @@ def _comparisons(engine: Engine, question: Question, report: Record) -> Iterator
         return
     left_out: list[str] = []
     listed = []
-    groups = [*_pairs(engine, question, sweeps, left_out), *_overlays(question, trainings, left_out)]
+    groups = [*_pairs(engine, question, sweeps, left_out), *_overlays(engine, question, trainings, left_out)]
     for group in groups:
         runs, names = list(map(key, group)), [subject["run"] for subject in group]
         try:
@@ -172,14 +173,20 @@ def _comparisons(engine: Engine, question: Question, report: Record) -> Iterator
     yield Filed("compare", {}, {"comparisons": listed, "left_out": left_out})
 
 
-def _in_order(question: Question, subjects: Sequence[Record]) -> list[Record]:
-    """Those that the report's arguments name come first, in that order, since the first is the baseline."""
-    places = {name: place for place, name in enumerate(question.runs)}
-    return sorted(subjects, key=lambda subject: places.get(subject["run"], places.get(key(subject), len(places))))
+def _in_order(engine: Engine, question: Question, subjects: Sequence[Record]) -> list[Record]:
+    """The first is a baseline. So they are in the order of the report's arguments, and else the oldest first."""
+    given = {name: place for place, name in enumerate(question.runs)}
+    turns = {run_id: turn for turn, (run_id,) in enumerate(engine.rows(_BY_AGE))}
+
+    def place(subject: Record) -> tuple[int, int]:
+        named = given.get(subject["run"], given.get(key(subject), len(given)))
+        return named, min(turns.get(run_id, len(turns)) for run_id in ids([subject]).split(","))
+
+    return sorted(subjects, key=place)
 
 
 def _pairs(engine: Engine, question: Question, sweeps: Sequence[Record], left_out: list[str]) -> list[list[Record]]:
-    small = _in_order(question, [run for run in sweeps if run["trials"] <= LARGE_RUN])
+    small = _in_order(engine, question, [run for run in sweeps if run["trials"] <= LARGE_RUN])
     if len(sweeps) > max(len(small), 1):
         left_out.append(f"{wording.plural(len(sweeps) - len(small), 'sweep')} of more than {LARGE_RUN:,} trials.")
     if len(small) < 3:
@@ -198,7 +205,9 @@ def _size(training: Record) -> int:
     return int(training["episodes"] if training["kind"] == "episodes" else training["curves"][0]["points"])
 
 
-def _overlays(question: Question, trainings: Sequence[Record], left_out: list[str]) -> list[list[Record]]:
+def _overlays(
+    engine: Engine, question: Question, trainings: Sequence[Record], left_out: list[str]
+) -> list[list[Record]]:
     alike: defaultdict[str | None, list[Record]] = defaultdict(list)
     for entry in trainings:
         has_returns = entry["kind"] == "episodes" and entry.get("mean_reward") is not None and entry["mean_steps"]
@@ -211,4 +220,4 @@ def _overlays(question: Question, trainings: Sequence[Record], left_out: list[st
             f"{missing:,} of the {len(trainings):,} trainings. The file overlays the {_FILED_SIDES} largest that have "
             f"episodes or the same main curve, up to {_FILED_POINTS:,} episodes or points each."
         )
-    return [_in_order(question, sorted(group, key=lambda entry: entry["run"])) for group in groups]
+    return [_in_order(engine, question, group) for group in groups]
