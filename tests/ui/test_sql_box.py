@@ -72,7 +72,7 @@ def test_views_macros_and_other_ways_of_reading_work(box):
 
 
 def test_nothing_is_written_and_no_file_or_server_is_reached(box, root):
-    box("SELECT 1")
+    assert box("SELECT current_setting('python_enable_replacements')")["rows"] == [["false"]]
     secret = root.parent / "secret.csv"
     secret.write_text("hidden\n")
     (root / "link.csv").symlink_to(secret)
@@ -96,7 +96,6 @@ def test_nothing_is_written_and_no_file_or_server_is_reached(box, root):
             "only reads": statements,
             "reaches no file": reaching,
             "locked": [f"FROM enable_logging(storage = 'file', storage_path = '{root}/new')"],
-            "cursor does not exist": ["FROM cursor"],  # A variable of the Python function that runs the query.
             "read-only": ["CREATE TABLE t AS PIVOT (SELECT 1 AS x) ON x"],
             "getenv does not exist": ["SELECT getenv('HOME')"],
         }.items():
