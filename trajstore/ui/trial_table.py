@@ -45,12 +45,14 @@ _EXAMPLE = "Write conditions like tp = 8, status = failed or reward > 0.5, with 
 class Column(NamedTuple):
     part: str | None  # None for a column that every trial has.
     name: str
+    inner: tuple[str, ...] = ()  # The way to a member of a nested value.
 
     @property
     def json(self) -> str:
         if self.part is None:
             return f"to_json({self.name})"
-        return f"json_extract({_PARTS[self.part]}, internal.pointer({literal(self.name)}))"
+        path = " || ".join(f"internal.pointer({literal(name)})" for name in (self.name, *self.inner))
+        return f"json_extract({_PARTS[self.part]}, {path})"
 
     def order(self, way: str) -> str:
         """Numbers come first, then text, and then NaN and missing values."""
@@ -77,17 +79,24 @@ class _Columns:
             Column(part, name) for place, part in enumerate(_PARTS) for shape in shapes for name in shape[place] or ()
         )
 
+    def _read_nested(self) -> None:
+        parts = ", ".join(f"{source} AS {part}" for part, source in _PARTS.items())
+        rows = self._engine.records(f"SELECT {parts} FROM {_TRIALS} LIMIT {_FIRST_TRIALS}", self._scope, decoded=True)
+        self.add(Column(part, path[0], path[1:]) for part in _PARTS for row in rows for path in _paths(row[part]))
+
     def add(self, columns: Iterable[Column]) -> None:
         known = set(self.labelled.values())
         for column in dict.fromkeys(columns):
             if column not in known:
-                label = inert(column.name)
+                label = inert(".".join((column.name, *column.inner)))
                 while not label or label in self.labelled:
                     label = f"{column.part}.{label}"
                 self.labelled[label] = column
 
     def find(self, name: str) -> str:
         """The label that is `name`, or the only one that ends with it."""
+        if not self._matches(name):
+            self._read_nested()
         if not self._matches(name):
             self._read("")
         matches = self._matches(name)
@@ -104,6 +113,11 @@ class _Columns:
             if found := [label for label in self.labelled if label.endswith(tuple(mark + name for mark in before))]:
                 return found
         return []
+
+
+def _paths(value: object) -> Iterator[tuple[str, ...]]:
+    for name, member in value.items() if isinstance(value, dict) else ():
+        yield from ((name, *path) for path in ((), *_paths(member)))
 
 
 def _conditions(text: str) -> Iterator[tuple[str, str, str]]:
@@ -166,14 +180,15 @@ def page(engine: Engine, run: Record, *, where: str, sort: str | None, descendin
     )
     rows = _rows(engine, keys)
     columns.add(Column(part, name) for part in _PARTS for row in rows for name in row[part] or ())
-    shown = _shown(run, columns, rows)
+    whole = {label: column for label, column in columns.labelled.items() if not column.inner}
+    shown = _shown(run, whole, rows)
     return {
         "total": total,
         "page": number,
         "conditions": understood,
         "columns": list(shown),
-        "left_out": max(len(columns.labelled) - len(_OWN) - sum(bool(one.part) for one in shown.values()), 0),
-        "metrics": [column.name for column in columns.labelled.values() if column.part == "metrics"][:500],
+        "left_out": len(whole.keys() - shown.keys() - set(_OWN)),
+        "metrics": [column.name for column in whole.values() if column.part == "metrics"][:500],
         "rows": [
             {name: row[name] for name in ("trial_id", "run_id", "status", "cached", "retracted")}
             | {"cells": [_cell(row, column) for column in shown.values()]}
@@ -195,17 +210,17 @@ def _rows(engine: Engine, keys: list[tuple[str, int, int]]) -> list[Record]:
     return [found[key[:2]] for key in keys if key[:2] in found]
 
 
-def _shown(run: Record, columns: _Columns, rows: list[Record]) -> dict[str, Column]:
+def _shown(run: Record, columns: dict[str, Column], rows: list[Record]) -> dict[str, Column]:
     labels = ["run"] * (run["run_id"] is None) + ["attempt"] * any(row["attempt"] > 1 for row in rows)
-    labels += ["step", "status", *[label for label in [inert(run["metric"])] if label in columns.labelled], "reward"]
+    labels += ["step", "status", *[label for label in [inert(run["metric"])] if label in columns], "reward"]
     for part in ("action", "env_params", "metrics", "extra"):
-        labels += [label for label, column in columns.labelled.items() if column.part == part][:_MOST_COLUMNS]
+        labels += [label for label, column in columns.items() if column.part == part][:_MOST_COLUMNS]
         if part == "metrics":
             labels += ["elapsed_s"] * (
                 run["savings"]["observed_runtime_sec"] is not None and not run.get("runs_are_trials")
             )
             labels += ["error"] * bool(run["counts"]["failed"])
-    return {label: columns.labelled[label] for label in labels}
+    return {label: columns[label] for label in labels}
 
 
 def _cell(row: Record, column: Column) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from trajstore.engine import Engine
@@ -53,7 +54,11 @@ def sweep_points(engine: Engine, asked: Asked) -> dict[str, Record]:
 
 @answer
 def sweep_analysis(engine: Engine, asked: Asked) -> dict[str, Record]:
+    """With `against`, the Pareto front is that of this metric and the one that ranks."""
     draft = _draft(engine, asked)
+    if (against := asked.get("against")) and len(draft.ranked()) == len(draft.runs):
+        suffix = f":{way[:3]}" if (way := draft.question.direction) else ""
+        draft.question = replace(draft.question, pareto=(against, draft.question.metric + suffix))
     sweeps.add_analysis(draft)
     drawn_sweeps.finish_analysis(draft)
     drawn_sweeps.add_wording(draft.runs)

@@ -185,6 +185,8 @@ def _facts(row: Record, *, whole: bool = True) -> Record:
         values = row[part] or {}
         values = list(_flat(values) if part in ("config", "node_info") else values.items())
         facts[part] = [(inert(name), trial_cells.cell(value, _LONGEST_VALUE)) for name, value in values[:_MOST_VALUES]]
+        if part == "node_info":  # These are all text, so a version needs no quotes.
+            facts[part] = [(name, text.strip('"')) for name, text in facts[part] if text != "{}"]
         if len(values) > _MOST_VALUES:
             facts[part].append(("…", f"and {len(values) - _MOST_VALUES:,} more"))
     return facts

@@ -59,7 +59,7 @@ function bestSection(run) {
   const choices = run.text.choices.map(([title, text]) => {
     const [bar, code] = copyable(title, text);
     const lines = text.split(/(?<=\n)/);
-    if (lines.length < 500) code.replaceChildren(...lines.map((line) => element("span", {}, line.split(/(?<=": )/).map(breakable))));
+    if (lines.length < 500) code.replaceChildren(...lines.map((line) => element("span", {}, breakable(line))));
     return element("div", { className: "choice", key: title.slice(0, 10) }, bar, code);
   });
   return card(run.over_time ? "Configuration" : "Best configuration", "third", choices.length ? "" : "There is none.", choices, element("dl", {}, facts));
@@ -102,10 +102,24 @@ function configurationsSection(run, report) {
     sentence(report.methods.configurations), configurationChart(run), sweepQueries(run, "configurations"), table(columns, run.configurations, { id: run.tableId("configurations") }));
 }
 
+// In the live page, the user can set any metric against the one that ranks.
+function frontChoice(run) {
+  const { against = "" } = route().view;
+  const names = (run.metrics ?? []).filter((name) => name !== run.text.metric);
+  const own = run.objectives?.length > 1 ? "its other objectives" : run.pareto && !against ? run.pareto.objectives[0].name : "(default)";
+  return names.length > 0 && run.isAlone && run.direction && element("label", { className: "ranking", key: "against" },
+    element("span", { className: "muted" }, `${run.text.metric} against`),
+    element("select", { value: against, onchange: ({ target }) => setView({ against: target.value }) },
+      ["", ...names].map((name) => element("option", { value: name, key: name, selected: name === against }, name || own))));
+}
+
 function paretoSection(run) {
-  if (!run.pareto?.front.length) return null;
+  const choice = !run.over_time && frontChoice(run);
+  if (!run.pareto?.front.length) {
+    return choice && card("Pareto front", "front", run.pareto ? "No ranked trial has a number for every objective." : "Choose a second objective.", choice);
+  }
   const { size, front, objectives } = run.pareto;
-  const about = `No other trial is better in every objective: ${count(size)} of ${count(run.trials)}. --pareto chooses the objectives.`
+  const about = `No other trial is better in every objective: ${count(size)} of ${count(run.trials)}.${isLive ? "" : " --pareto chooses the objectives."}`
     + (front.length < size ? ` ${front.length} of them are shown.` : "")
     + (objectives.length > 2 ? ` The first two of ${objectives.length} objectives are drawn.` : "") + sampleNote(run);
   const rows = front.map((trial, index) => ({ ...trial, tried: run.text.front[index] }));
@@ -114,7 +128,7 @@ function paretoSection(run) {
     ...objectives.map((goal, axis) => ({ name: `${goal.name} (${goal.direction.slice(0, 3)})`, value: (row) => row.objectives[axis] })),
     { ...ownColumn("configuration", "tried"), wraps: true },
   ];
-  return card("Pareto front", "front", about, element("div", { className: "beside" },
+  return card("Pareto front", "front", about, choice, element("div", { className: "beside" },
     element("div", {}, paretoChart(run), sweepQueries(run, "front", "trials")),
     element("div", {}, table(columns, rows, { id: run.tableId("front"), rowKey: (row) => row.trial_id }))));
 }
@@ -170,7 +184,7 @@ function plotted(found) {
 
 function rankingBar(run, report, metrics) {
   const choice = (name, ariaLabel, value, options) =>
-    element("select", { ariaLabel, value, onchange: ({ target }) => setView({ direction: null, [name]: target.value }) },
+    element("select", { ariaLabel, value, onchange: ({ target }) => setView({ direction: null, against: null, [name]: target.value }) },
       options.map(([own, text]) => element("option", { value: own, key: own, selected: own === value }, text)));
   const first = run.objectives?.[0].name ?? "reward";
   const names = new Set([...metrics.filter((name) => name !== first), ...(run.savings.observed_runtime_sec == null ? [] : ["elapsed_s"]), run.metric]);
@@ -210,8 +224,8 @@ async function liveSweep(head, report) {
   const trials = await askTrials(head, asked);
   const points = async () => ({ ...plotted((await ask("sweep_points", asked))[head.key]), tableId: head.tableId });
   const whole = async () => {
-    const [first, found] = [await points(), (await ask("sweep_analysis", asked))[head.key]];
-    return { ...first, ...found, curves: first.curves, queries: { ...first.queries, ...found.queries } };
+    const [first, found] = [await points(), (await ask("sweep_analysis", { ...asked, against: route().view.against }))[head.key]];
+    return { ...first, ...found, metrics: trials.metrics, isAlone: report.runs.length === 1, queries: { ...first.queries, ...found.queries } };
   };
   const part = (name, source, sections, meanwhile) => later(`${name} ${asked.metric} ${asked.direction}`,
     () => source().then((run) => sections.map((section) => section(run, report))), meanwhile);

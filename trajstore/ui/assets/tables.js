@@ -25,8 +25,8 @@ function filterBox(id, placeholder) {
   return element("input", { type: "search", placeholder, ariaLabel: placeholder, value: tableView(id).filter ?? "", oninput });
 }
 
-// Text that breaks after a dot or a slash rather than within a word.
-const breakable = (text) => text.split(/(?<=[./])(?=\D)/).flatMap((piece, index) => (index ? [element("wbr", {}), piece] : piece));
+// Text that breaks after a dot, a slash or an underscore rather than within a word.
+const breakable = (text) => text.split(/(?<=[./_])(?=\D)/).flatMap((piece, index) => (index ? [element("wbr", {}), piece] : piece));
 
 // A long dotted name takes two lines: its last part, below the rest.
 function columnHeading(name) {

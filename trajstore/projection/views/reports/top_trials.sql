@@ -3,7 +3,7 @@
 CREATE MACRO top_trials(pattern, k := 5, metric := 'reward', goal := NULL, conditions := []) AS TABLE
 WITH
     candidates AS MATERIALIZED (
-        SELECT subject, turn, run_id, trial, value, badness, order_ns, order_within
+        SELECT subject, turn, run_id, trial, position, value, badness, order_ns, order_within
         FROM internal.scored(pattern, metric, goal, conditions)
         WHERE ranked AND NOT repeat
     ),
@@ -11,7 +11,7 @@ WITH
     cutoffs AS (SELECT subject, list_max(min(badness, k)) AS cutoff FROM candidates GROUP BY subject),
     best AS (
         SELECT
-            subject, run_id, trial, value,
+            subject, run_id, trial, position, value,
             row_number() OVER (PARTITION BY subject ORDER BY badness, turn, order_ns, order_within, trial) AS rank
         FROM candidates JOIN cutoffs USING (subject)
         WHERE badness <= cutoff
@@ -22,5 +22,6 @@ SELECT
     value,
     -- include trial_columns
     -- include typed_columns
-FROM internal.typed_records JOIN best USING (run_id, trial)
+-- Positions rise through a file, so joining on them lets the scan skip most row groups.
+FROM internal.typed_records JOIN best USING (position, run_id, trial)
 ORDER BY subject, rank
