@@ -337,6 +337,7 @@ def test_the_page_draws_every_kind_of_run_in_a_browser(browser, rendered, runs, 
                 for _ in range(2 * (run["run"] == "noisy")):
                     tab.locator(".trials").get_by_role("button", name="reward", exact=True).click()
                     drawn(tab)
+                tab.wait_for_function("() => !document.querySelector('.chart:not(:has(svg))')")
                 seen[run["run"]] = tab.evaluate(PROBE)
     assert [name for name, one in seen.items() if one["undrawn"] or one["injected"]] == []
     noisy, best = seen["noisy"], runs["noisy"]["best"]

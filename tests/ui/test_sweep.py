@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 from browsing import drawn, go, opened, served
-from helpers import HEADER, write
+from cloudai_trees import Sweep
+from helpers import write
 
 from trajstore import Store
 from trajstore.engine import Engine
@@ -40,10 +41,11 @@ def folder(tmp_path_factory):
         once = store.trajectory("once", cache=False)
         for x, reward in [(1, 9.0), (1, 1.0), (2, 6.0)]:
             once.append(action={"x": x}, reward=reward, observation=[])
-        rows = "".join(f"{n},\"{{'x': {n}}}\",{n},[{n}]\n" for n in (1, 2))
-        for step in "12":
-            write(folder / "jobs_2026-01-01_00-00-00/case/0" / step / "test-run.toml", "")
-        store.ingest(write(folder / "jobs_2026-01-01_00-00-00/case/0/trajectory.csv", HEADER + rows))
+        jobs = Sweep(folder / "results", scenario="jobs").add({"x": 1}, 1.0).add({"x": 2}, -1.0, state="TIMEOUT")
+        jobs.add({"x": 1}, 1.0, cached=True)
+        study = write(folder / "study.csv", "number,value,params_x,state\n0,1,1,COMPLETE\n1,,2,RUNNING\n")
+        store.ingest(jobs.root, study)
+        store.retract(jobs.run, 1, reason="bad node")
     return folder
 
 
@@ -109,8 +111,9 @@ def test_pages_follow_the_ranking_or_the_chosen_column(engine, steps):
 
 
 def test_logs_are_the_ends_of_the_jobs_own_files(engine, folder):
-    job = folder / "jobs_2026-01-01_00-00-00/case/0"
+    job = Sweep(folder / "results", scenario="jobs").folder
     write(job / "1/stdout.txt", "".join(f"line {n}\n" for n in range(20_000)) + "\x1b[31mred\x1b[0m\x07")
+    (job / "1/stderr.txt").unlink(missing_ok=True)
     (job / "1/stderr.txt").symlink_to(write(folder / "private.txt", "secret"))
     (job / "1/stderr.txt.gz").write_bytes(gzip.compress(b"packed\n"))
     ids = dict(engine.rows("SELECT step, trial_id FROM trials WHERE starts_with(run, 'jobs')"))
@@ -119,10 +122,24 @@ def test_logs_are_the_ends_of_the_jobs_own_files(engine, folder):
     assert len(out["text"]) < 40_000
     assert re.fullmatch(r"(line \d+\n)+red\\x07", out["text"])
     assert ("text" in link, packed["text"]) == (False, "packed\n")
-    assert ask(engine, "trial_logs", id=ids[2])["files"] == []
+    assert ask(engine, "trial_logs", id=ids[3])["files"] == [out, link, packed]
     for unknown in ({"id": "nothing"}, {"id": "0" * 16}, {"id": ids[1], "run": "another"}):
         with pytest.raises(NotFoundError):
             ask(engine, "trial", **unknown)
+
+
+def test_a_trial_has_its_jobs_state_its_original_and_its_retraction(engine):
+    ids = dict(engine.rows("SELECT step, trial_id FROM trials WHERE starts_with(run, 'jobs')"))
+    failed, hit = (ask(engine, "trial", id=ids[step]) for step in (2, 3))
+    assert (failed["cause"], failed["retractions"]) == ("the job ended as TIMEOUT", [])
+    assert (hit["original"]["trial_id"], hit["retracted"]) == (ids[1], True)
+    assert [(one["reason"], one["of_original"]) for one in hit["retractions"]] == [("bad node", True)]
+
+
+def test_running_trials_are_counted(engine):
+    (run,) = ask(engine, "run", id="study")["runs"]
+    assert (run["trials"], run["counts"]["running"]) == (2, 1)
+    assert "1 running" in run["text"]["counts"]
 
 
 def test_a_single_sample_is_not_offered_as_the_best_on_average(engine):
@@ -153,6 +170,7 @@ def test_the_live_page_goes_from_a_sweep_to_its_trials(browser, engine, folder):
     ((run_id, best, step),) = engine.rows("SELECT run_id, trial_id, step FROM top_trials('grid', k := 1)")
     with served(folder / "store") as url, opened(browser, f"{url}#/run?id={run_id}") as tab:
         assert {TP, VP} <= set(texts(tab, ".shares .name"))
+        tab.wait_for_function("() => !document.querySelector('.chart:not(:has(.xtick))')")
         assert tab.evaluate(REPEATED_TICKS) == []
         assert tab.locator(".choice pre").evaluate("(code) => code.scrollWidth <= code.clientWidth")
         assert texts(tab, ".failures td:first-child") == ["7", "3"]

@@ -186,8 +186,8 @@ def _pareto(run: Record) -> Iterator[str]:
         shown = f", {len(front):,} shown" if len(front) < pareto["size"] else ""
         yield f"Pareto front ({pareto['size']:,} of {run['trials']:,} trials{shown})"
         names = [f">{goal['name']} ({goal['direction'][:3]})" for goal in pareto["objectives"]]
-        shown = wording.telling(value for row in front for value in row["objectives"])
-        yield from _trials([">step", *names], front, lambda row: [str(row["step"]), *map(shown, row["objectives"])])
+        exact = wording.telling(value for row in front for value in row["objectives"])
+        yield from _trials([">step", *names], front, lambda row: [str(row["step"]), *map(exact, row["objectives"])])
 
 
 def _notes(run: Record) -> Iterator[str]:

@@ -35,7 +35,8 @@ _TRIALS = """
     SELECT
         internal.trial_id(trial) AS trial_id, run_id, t.run, t.experiment, attempt, step, status, reward, error, cached,
         internal.trial_id(copy_of) AS copy_of, copy_of_run, t.retracted, kept_from_cache, settled, interim,
-        action, env_params, config, extra, node_info, internal.named_observation(observation, t.metric_names) AS metrics,
+        action, env_params, config, extra, node_info,
+        internal.named_observation(observation, t.metric_names) AS metrics,
         job_id, job_state, nodes, gpu, path, elapsed_s, t.scope, job_key,
         strftime(make_timestamp(ended_at // 1000), '%Y-%m-%d %H:%M:%S UTC') AS ended_at, r.traits, r.objectives
     FROM internal.all_trials t JOIN internal.resolved_runs r USING (run_id)
@@ -56,10 +57,13 @@ _CURVES = """
         GROUP BY ALL
     )
     SELECT run_id, trial, name, avg(step) AS step, avg(value) AS value, count(*) AS points
-    FROM (SELECT *, ntile($size) OVER (PARTITION BY run_id, trial, name ORDER BY step) AS part FROM points WHERE isfinite(value))
+    FROM (
+        SELECT *, ntile($size) OVER (PARTITION BY run_id, trial, name ORDER BY step) AS part
+        FROM points WHERE isfinite(value)
+    )
     GROUP BY run_id, trial, name, part
     ORDER BY run_id, trial, name, step
-"""  # noqa: E501
+"""
 
 
 @answer

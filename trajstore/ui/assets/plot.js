@@ -104,10 +104,22 @@ function followClicks(place) {
   place.on("plotly_unhover", () => place.classList.remove("leads"));
 }
 
-// Those in view come first, and the page answers the user between two charts. A sweep's charts are costly, so one that
-// is out of view gets new data only when it comes into view.
+// Draw the charts that were out of view and are still blank, one at a time, so that printing the page shows them all.
+let blankTimer;
+function drawBlankCharts(pause = 300) {
+  clearTimeout(blankTimer);
+  blankTimer = setTimeout(async () => {
+    const place = [...document.querySelectorAll(".sweep .chart")].find((one) => !one.drawn);
+    if (place) await drawChart(place).finally(() => drawBlankCharts(30));
+  }, pause);
+}
+
+// Those in view come first, and the page answers the user between two charts. A sweep's charts are costly, so those out
+// of view are not waited for, and get new data only when they come into view.
 async function drawPresentCharts() {
-  if (!document.querySelector(".chart") && !drawnCharts.size) return;
+  if (!document.querySelector(".chart, .awaited") && !drawnCharts.size) return;
+  // Running the library blocks the page for a moment, so what is there is painted first.
+  if (!window.Plotly && !document.hidden) await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
   await loadLibrary();
   for (const old of drawnCharts) {
     if (old.isConnected) continue;
@@ -119,12 +131,13 @@ async function drawPresentCharts() {
   const seen = new Set(places.filter(isInView));
   let rested = performance.now();
   for (const place of new Set([...seen, ...places])) {
-    if (place.drawn && !seen.has(place) && place.closest(".sweep")) outdatedCharts.observe(place);
+    if (!seen.has(place) && place.closest(".sweep")) outdatedCharts.observe(place);
     else await drawChart(place);
     if (performance.now() - rested < 50 || document.hidden) continue;
     await new Promise((resolve) => setTimeout(resolve));
     rested = performance.now();
   }
+  drawBlankCharts();
 }
 
 async function drawCharts() {

@@ -73,7 +73,7 @@ function importanceSection(run, report) {
 
 function estimateNote(run) {
   const samples = run.importance.reduce((most, row) => Math.max(most, row.samples), 0);
-  return (run.effects_sampled ? ` Estimated from ${count(samples)} of ${count(run.trials)} trials; --details uses all.` : "")
+  return (run.effects_sampled ? ` Estimated from ${count(samples)} of ${count(run.trials)} trials${isLive ? "" : "; --details uses all"}.` : "")
     + (run.importance.length > MOST_PARAMETERS ? ` The first ${MOST_PARAMETERS} of ${run.importance.length} parameters.` : "");
 }
 
@@ -106,7 +106,7 @@ function configurationsSection(run, report) {
 function frontChoice(run) {
   const { against = "" } = route().view;
   const names = (run.metrics ?? []).filter((name) => name !== run.text.metric);
-  const own = run.objectives?.length > 1 ? "its other objectives" : run.pareto && !against ? run.pareto.objectives[0].name : "(default)";
+  const own = run.objectives?.length > 1 ? "its other objectives" : run.pareto && !against ? run.pareto.objectives[0].name : against ? "the default" : "choose…";
   return names.length > 0 && run.isAlone && run.direction && element("label", { className: "ranking", key: "against" },
     element("span", { className: "muted" }, `${run.text.metric} against`),
     element("select", { value: against, onchange: ({ target }) => setView({ against: target.value }) },
@@ -218,18 +218,23 @@ function fileSweep(run, report) {
   return [sweepHead(run, report), run.notes.map(note), element("div", { className: "grid" }, sections.map((section) => section(run, report)))];
 }
 
-// The head and the table come first, then the progress, and last the statistics, which read the most.
+// The notes are worded for the command, and name its options.
+const forLivePage = (text) => text.replace(/; --direction( \w+imize)?/, "; the direction above").replace(/(;|, and) --metric/, "$1 the metric above")
+  .replace(/need --details\.$/, "need `trajstore report --details`.");
+
+// The head and the table come first. The charts follow, since they read more and need the library.
 async function liveSweep(head, report) {
   const asked = { ...report.asked, stamp: report.stamp };
+  const { against } = route().view;
   const trials = await askTrials(head, asked);
   const points = async () => ({ ...plotted((await ask("sweep_points", asked))[head.key]), tableId: head.tableId });
   const whole = async () => {
-    const [first, found] = [await points(), (await ask("sweep_analysis", { ...asked, against: route().view.against }))[head.key]];
+    const [first, { [head.key]: found }] = await Promise.all([points(), ask("sweep_analysis", { ...asked, against })]);
     return { ...first, ...found, metrics: trials.metrics, isAlone: report.runs.length === 1, queries: { ...first.queries, ...found.queries } };
   };
   const part = (name, source, sections, meanwhile) => later(`${name} ${asked.metric} ${asked.direction}`,
     () => source().then((run) => sections.map((section) => section(run, report))), meanwhile);
-  const notes = (run) => run.notes.map(note);
+  const notes = (run) => run.notes.map((text) => note(forLivePage(text)));
   return [
     sweepHead(head, report, trials.metrics),
     await part("notes", whole, [notes], notes(head)),
