@@ -134,6 +134,7 @@ class History:
 
     def log_and_tag(self):
         self.store.log(self.random.choice(["a", "ppo/seed0", "ppo/seed1"]), {"loss": self.step}, step=self.step)
+        self.store.log("buffer", {"loss": self.step}, step=self.step)  # It joins the rollouts, once there are any.
         self.store.trajectory(f"search-seed{self.step % 2}").append(action=self.action(), reward=1.0, observation=[])
         run_id = self.random.choice(self.store.sql("SELECT run_id FROM runs ORDER BY ALL").fetchall())[0]
         self.store.tag(run_id, experiment=self.random.choice(["a", "joined", None]), driver=self.step)
