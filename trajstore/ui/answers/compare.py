@@ -73,7 +73,9 @@ def compared(engine: Engine, asked: Asked) -> Record:
 
 def _for_page(text: str) -> str:
     """The command's options are fields of the page."""
-    return _OPTION.sub(lambda match: f"the field “{match[1].capitalize()}”", text)
+    return _OPTION.sub(lambda match: f"the field “{match[1].capitalize()}”", text).replace(
+        "that reach N.", "that reach its value."
+    )
 
 
 def _compared(engine: Engine, question: Question, asked: Asked | None) -> Record:
