@@ -61,6 +61,7 @@ def filled(tmp_path_factory):
         for number in range(30):
             episode = store.episode("solo", 0, seed=2**60 + number, agent="agent")
             episode.step(action=1, reward=math.nan if number == 3 else 1e6 + number / 1000, terminated=True)
+            store.log("solo", {"loss": 1 + number / 1e9}, step=number)
         store.save("solo", folder / "agent.yaml", step=7)
         team = store.episode("team", {"camera": FRAME}, roles=ROLES)
         for number in range(60):
@@ -108,8 +109,10 @@ def test_episodes_are_sorted_and_paged_as_in_sql(tab, filled):
     go(tab, "#/run?id=solo&episodes.sort=joint+reward&episodes.order=desc&episodes.page=1")
     assert listed(tab) == values(filled, best_first)[25:]
     assert all(text in tab.inner_text("main") for text in (str(2**60 + 3), "agent.yaml", "26 to 30 of 30"))
-    ticks = tab.locator(".chart").first.locator(".ytick").all_text_contents()
-    assert len(set(ticks)) == len(ticks) > 2
+    for chart in (tab.locator(".chart").first, tab.locator(".curves .chart")):
+        ticks = chart.locator(".ytick").all_text_contents()
+        assert len(set(ticks)) == len(ticks) > 2
+    assert len(set(tab.evaluate("document.querySelector('.curves .chart').data[0].y"))) == 30
     check_queries(tab, filled)
 
 
@@ -207,3 +210,12 @@ GREY = FRAME[..., 0]
 def test_images_have_the_pixels_of_their_arrays(observation, frames):
     found = [pixels(url) for picture in pictures(observation) for url in picture["frames"]]
     assert [frame.tolist() for frame in found] == [frame.tolist() for frame in frames]
+
+
+def test_uids_that_look_alike_keep_their_own_calls_in_order(store):
+    for uid, tools in ((1, "zab"), ("1", "y")):
+        calls = [{"id": tool, "function": {"name": tool, "arguments": "{}"}} for tool in tools]
+        store.rollouts("twins").add([{"role": "assistant", "tool_calls": calls}], 0, uid=uid)
+    with closing(Engine(store.path)) as engine:
+        turns = [conversation(engine, Asked(id="1", twin=twin))["turns"][0] for twin in "01"]
+    assert {"".join(call["function_name"] for call in turn["calls"]) for turn in turns} == {"zab", "y"}

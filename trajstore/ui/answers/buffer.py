@@ -16,6 +16,7 @@ from trajstore.ui.answers import Asked, Filed, answer, in_file
 from trajstore.ui.answers.conversation import LAST_WORDS, transcript
 from trajstore.ui.answers.queries import spelled
 
+_MOST_CHARTED = 100
 _BY_STEP = """
     WITH rewarded AS (
         SELECT step, reward FROM rollouts
@@ -106,5 +107,6 @@ def _buffers(engine: Engine, question: Question, report: Record) -> Iterator[Fil
         return Filed("conversation", {"id": row["uid"], "run": row["run_id"]}, found)
 
     buffers = sorted(report["buffers"], key=lambda buffer: -buffer["items"])
-    yield from (Filed("rollout_charts", {"id": one["run_id"]}, _charts(engine, one["run_id"])) for one in buffers)
+    for buffer in buffers[:_MOST_CHARTED]:
+        yield Filed("rollout_charts", {"id": buffer["run_id"]}, _charts(engine, buffer["run_id"]))
     yield from samples.filed("rollout_table", [(buffer["run_id"], buffer) for buffer in buffers], chosen, opened)

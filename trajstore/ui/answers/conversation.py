@@ -28,7 +28,8 @@ _CALLS = f"""
         position, tool_call_id, function_name, arguments,
         if(result IS NULL, NULL, internal.content_text(result)) AS result
     FROM internal.rollout_calls
-    WHERE run_id = $run_id AND uid = $uid AND position >= $first AND position < $first + {_PAGE_TURNS}
+    WHERE run_id = $run_id AND key = $key AND position >= $first AND position < $first + {_PAGE_TURNS}
+    ORDER BY position, place
 """
 _GROUP = f"""
     SELECT * EXCLUDE (item, chat, place), {LAST_WORDS} AS text
@@ -69,7 +70,7 @@ def transcript(engine: Engine, rollout: Rollout, asked: Asked, longest: int) -> 
     extra = item["extra_info"] if type(item.get("extra_info")) is dict else {}
     extra = {name: value for name, value in extra.items() if name not in ("messages", "prompt", "weight_version")}
     said = engine.records(_TURNS, key | {"first": first})
-    calls = engine.records(_CALLS, {"run_id": rollout.run_id, "uid": rollout.uid, "first": first})
+    calls = engine.records(_CALLS, key | {"first": first})
     members = samples.group_query(engine, rollout.run_id, rollout.key)
     return facts | {
         "written_at": facts["written_at"] and f"{facts['written_at']:%Y-%m-%d %H:%M:%S}",

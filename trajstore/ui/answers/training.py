@@ -81,7 +81,12 @@ def _trainings(engine: Engine, question: Question, report: Record) -> Iterator[F
 
 @in_file
 def _newest_files(engine: Engine, question: Question, report: Record) -> Iterator[Filed]:
-    owners = {_id(entry): entry["run_ids"] for entry in report["experiments"] if entry["kind"] != "sweep"}
+    owners = {
+        _id(entry): list({run_id for part in (entry, *entry["curves"]) for run_id in part["run_ids"]})
+        for entry in report["experiments"]
+        if entry["kind"] in ("episodes", "curve")
+    }
+    owners |= {buffer["run_id"]: [buffer["run_id"]] for buffer in report["buffers"]}
     saving = {run_id for (run_id,) in engine.rows("SELECT DISTINCT run_id FROM artifacts")} if owners else set()
     for key, run_ids in owners.items():
         if saving.intersection(run_ids):

@@ -2,6 +2,7 @@
 
 const AGENT_BOX = { width: 224, height: 84, across: 104, down: 16, margin: 14 };
 const AGENT_RUNS_SHOWN = 10;
+const AGENT_SMALL = 30;
 
 function agentsSection({ agents }) {
   if (!agents?.length) return null;
@@ -24,27 +25,21 @@ function agentShape(tag, attributes, ...children) {
   return made;
 }
 
-// A component stands to the right of all that depend on it, and as level with them as there is room for.
-// The edges that close a cycle cannot point to the right, and are returned as `cyclic`.
+// The edges that point to the right are chosen one by one, those nearest to the root first. One that would close a cycle
+// is returned as `cyclic`. A large graph would get too wide, so there only the first edge to each component counts.
+// A component stands as level with those that depend on it as there is room for.
 function agentLayout({ nodes, edges }) {
-  const leaving = (id) => edges.filter((edge) => edge.from === id);
-  const [open, finished, cyclic] = [new Set(), new Set(), new Set()];
-  function visit(id) {
-    if (finished.has(id)) return;
-    open.add(id);
-    for (const edge of leaving(id)) open.has(edge.to) ? cyclic.add(edge) : visit(edge.to);
-    open.delete(id);
-    finished.add(id);
-  }
-  for (const node of nodes) visit(node.id);
   const places = new Map(nodes.map((node) => [node.id, { column: 0, parents: [] }]));
-  for (const id of [...finished].reverse()) {
-    for (const edge of leaving(id).filter((one) => !cyclic.has(one))) {
-      const place = places.get(edge.to);
-      place.column = Math.max(place.column, places.get(id).column + 1);
-      place.parents.push(places.get(id));
-    }
+  const cyclic = new Set();
+  for (const edge of edges) {
+    const [from, to] = [places.get(edge.from), places.get(edge.to)];
+    const ancestors = new Set([from]);
+    for (const place of ancestors) for (const parent of place.parents) ancestors.add(parent);
+    if (ancestors.has(to)) cyclic.add(edge);
+    else if (nodes.length <= AGENT_SMALL || !to.parents.length) to.parents.push(from);
   }
+  const columnOf = (place) => (place.column ||= Math.max(-1, ...place.parents.map(columnOf)) + 1);
+  places.forEach(columnOf);
   const { width, height, across, down, margin } = AGENT_BOX;
   for (let column = 0, own; (own = [...places.values()].filter((place) => place.column === column)).length; column++) {
     for (const place of own) place.row = place.parents.length ? Math.min(...place.parents.map((parent) => parent.row)) : 0;
@@ -59,11 +54,11 @@ function agentLayout({ nodes, edges }) {
 }
 
 // An edge that passes other columns runs in the gap below its target's row, so that no box hides it.
-function agentPath(from, to, isCyclic) {
+function agentPath(from, to) {
   const { width, height, across, down } = AGENT_BOX;
   const bend = (x1, y1, x2, y2) => `C${(x1 + x2) / 2},${y1} ${(x1 + x2) / 2},${y2} ${x2},${y2}`;
   const [x, y, end, gap] = [from.x + width, from.y + height / 2, to.y + height / 2, to.y + height + down / 2];
-  if (isCyclic) return `M${x},${y + 16}H${x + 12}V${gap + 3}H${to.x - 12}V${end + 16}H${to.x}`;
+  if (to.column <= from.column) return `M${x},${y + 16}H${x + 12}V${gap + 3}H${to.x - 12}V${end + 16}H${to.x}`;
   if (to.column === from.column + 1) return `M${x},${y}${bend(x, y, to.x, end)}`;
   return `M${x},${y}${bend(x, y, x + across, gap)}H${to.x - across}${bend(to.x - across, gap, to.x, end)}`;
 }
@@ -76,10 +71,10 @@ function agentGraph(graph, chosen) {
   function line(edge) {
     const [from, to] = [places.get(edge.from), places.get(edge.to)];
     const isNear = chosen && [edge.from, edge.to].includes(chosen);
-    const isLabelled = !cyclic.has(edge) && to.parents.length === 1 && edge.attribute.split(".").at(-1) !== names.get(edge.to);
+    const isLabelled = !cyclic.has(edge) && to.parents.length === 1 && to.parents[0] === from && edge.attribute.split(".").at(-1) !== names.get(edge.to);
     return agentShape("g", { class: `ep-edge ${cyclic.has(edge) ? "cyclic" : ""} ${isNear ? "near" : ""}` },
       agentShape("title", {}, `${names.get(edge.from)}.${edge.attribute} = ${names.get(edge.to)}`),
-      agentShape("path", { d: agentPath(from, to, cyclic.has(edge)), "marker-end": "url(#ep-arrow)" }),
+      agentShape("path", { d: agentPath(from, to), "marker-end": "url(#ep-arrow)" }),
       isLabelled && agentShape("text", { x: to.x - 8, y: to.y + height / 2 - 7 }, fit(edge.attribute.split(".").at(-1), 15)));
   }
   function box(node) {
@@ -112,14 +107,19 @@ function agentGraph(graph, chosen) {
 }
 
 function agentComponent(graph, node) {
-  const nameOf = (id) => graph.nodes.find((other) => other.id === id).name;
+  async function onclick(id) {
+    await setView({ node: id });
+    document.querySelector(".ep-node[aria-pressed=true]")?.focus();
+  }
+  const nameOf = (id) => element("button", { onclick: () => onclick(id) }, graph.nodes.find((other) => other.id === id).name);
   const facts = [
     ["name", node.name], ["class", node.class], ["version", node.version], ["id", node.id], ["source", node.source],
     ["package", node.package && `${node.package}${node.unresolved ? " (in no registered registry)" : ""}`],
   ];
   const part = (title, fields) => fields.length > 0 && [element("h3", {}, title), fieldList(fields)];
-  return card("Component", "half ep-component", "", fieldList(facts.filter(([, text]) => text)), part("Parameters", node.parameters),
+  return card("Component", "third ep-component", "", fieldList(facts.filter(([, text]) => text)), part("Parameters", node.parameters.filter(([name]) => !graph.edges.some((edge) => edge.from === node.id && edge.attribute === name))),
     part("Depends on", graph.edges.filter((edge) => edge.from === node.id).map((edge) => [edge.attribute, nameOf(edge.to)])),
+    part("Used by", graph.edges.filter((edge) => edge.to === node.id).map((edge) => [`as ${edge.attribute}`, nameOf(edge.from)])),
     node !== graph.nodes[0] && canAsk("agent", { id: node.id }) && element("div", { className: "bar" }, link("agent", { id: node.id }, "Its own graph and runs")));
 }
 
@@ -130,7 +130,7 @@ screens.agent = async ({ id, node }) => {
   const versions = graph.other_versions.filter((other) => canAsk("agent", { id: other }));
   const columns = [
     { ...ownColumn("run"), show: (row) => (isLive ? link("run", { id: row.run_id }, row.run) : row.run) }, ownColumn("purpose"),
-    ownColumn("episodes"), ownColumn("steps"), exactColumn("mean reward", "mean_reward"),
+    ownColumn("episodes"), ownColumn("steps"), exactColumn(users.rows, "mean reward", "mean_reward"),
     { ...ownColumn("parent", "parent_run"), sortable: false }, { ...ownColumn("hyperparameters"), sortable: false, wraps: true },
   ];
   const about = isLive ? "Retracted runs are left out." : `${count(users.rows.length)} of the ${count(users.total)} in this report.`;
@@ -141,7 +141,7 @@ screens.agent = async ({ id, node }) => {
       element("p", { className: "muted ep-versions" }, `Version ${root.id.slice(0, 12)}`, versions.length > 0 && ". Other versions, newest first:",
         versions.map((other) => [" ", link("agent", { id: other }, other.slice(0, 12))])),
       element("div", { className: "grid ep-columns" }, agentGraph(graph, node), agentComponent(graph, graph.nodes.find((one) => one.id === node) ?? root),
-        card("Runs that used it", "half", users.total ? about : "No run names this version.", users.total > 0 && listingTable("runs", columns, users, (row) => row.run_id))),
+        card("Runs that used it", "most", users.total ? about : "No run names this version.", users.total > 0 && listingTable("runs", columns, users, (row) => row.run_id))),
     ],
   };
 };

@@ -36,7 +36,7 @@ async function bufferRollouts(buffer) {
   const ifAny = (column) => (sort === column.name || listed.rows.some((row) => column.value(row) != null)) && column;
   const columns = [
     { ...ownColumn("uid"), show: (row) => linkIfThere("conversation", viewOf(row), element("code", {}, row.uid)) },
-    ifAny(ownColumn("group", "instance")), ifAny(ownColumn("session")), ifAny(ownColumn("step")), ifAny(ownColumn("version", "weight_version")), exactColumn("reward"),
+    ifAny(ownColumn("group", "instance")), ifAny(ownColumn("session")), ifAny(ownColumn("step")), ifAny(ownColumn("version", "weight_version")), exactColumn(listed.rows, "reward"),
     { ...ownColumn("state"), show: (row) => [chip(row.reason ? `${row.state}: ${row.reason}` : row.state, { served: "blue", dropped: "amber" }[row.state]), row.retracted && chip("retracted", "bad")] },
     { ...ownColumn("turns"), sortable: false },
     { ...ownColumn(filter ? "match" : "last answer", "text"), sortable: false, wraps: true, show: (row) => element("span", { className: "ep-excerpt" }, row.text) },
@@ -49,23 +49,24 @@ async function bufferRollouts(buffer) {
 
 async function bufferContent(buffer) {
   const id = buffer.run_id;
-  const [charts, rollouts, files] = await Promise.all([ask("rollout_charts", { id }), bufferRollouts(buffer), savedFilesSection(id, true)]);
+  const [charts, rollouts, files] = await Promise.all([canAsk("rollout_charts", { id }) && ask("rollout_charts", { id }), bufferRollouts(buffer), savedFilesSection(id)]);
   const listed = (name, rows) => table(Object.keys(rows[0]).map((key) => ownColumn(key.replaceAll("_", " "), key)), rows, { id: name });
-  const rewarded = charts.rewards.reduce((sum, bin) => sum + bin.rollouts, 0);
-  const mean = charts.rewards.reduce((sum, bin) => sum + (bin.mean * bin.rollouts) / rewarded, 0);
+  const bins = charts ? charts.rewards : [];
+  const rewarded = bins.reduce((sum, bin) => sum + bin.rollouts, 0);
+  const mean = bins.reduce((sum, bin) => sum + (bin.mean * bin.rollouts) / rewarded, 0);
   const isBuffer = buffer.served + buffer.dropped + buffer.backlog > 0; // Rollouts from dumps are none of these.
   return [
     headingBar(buffer.run),
     element("div", { className: "tiles" },
       tile("Rollouts", count(buffer.items), "that can be trained on"),
-      tile("Mean reward", rewarded ? figure(mean) : "none", `of ${count(rewarded)} finite rewards`),
+      charts && tile("Mean reward", rewarded ? figure(mean) : "none", `of ${count(rewarded)} finite rewards`),
       isBuffer && [
         tile("Served", count(buffer.served), "reached the trainer"), tile("Dropped", count(buffer.dropped), "kept with their reason"),
         tile("Backlog", count(buffer.backlog), "pending or unacknowledged"),
       ],
       buffer.retracted_rollouts > 0
         && tile("Retracted", count(buffer.retracted_rollouts), `left out; ${count(buffer.retracted_served)} had been served`)),
-    element("div", { className: "grid" }, bufferCharts(buffer, charts), rollouts,
+    element("div", { className: "grid" }, charts && bufferCharts(buffer, charts), rollouts,
       buffer.outcomes.length > 0 && card("Groups by outcome", "", "A group without variance teaches nothing.", listed("outcomes", buffer.outcomes)),
       buffer.versions.some((row) => row.weight_version != null) && card("Weight versions", "", "", listed("versions", buffer.versions)), files),
   ];

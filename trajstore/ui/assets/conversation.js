@@ -36,6 +36,7 @@ function talkGroup(found, other) {
   const [{ total, mean } = { total: 0 }] = found.group;
   const rewards = found.group.map((member) => member.reward).filter(finite);
   const [low, high] = [Math.min(0, ...rewards), Math.max(0, ...rewards)];
+  const rewardText = tellingFigures(rewards);
   const page = Number(route().view["group.page"]) || 0;
   function member({ uid, reward, left_out: leftOut, text }, index) {
     const [view, isOwn, isBeside] = [{ id: uid, run: found.run_id }, uid === found.uid, uid === other?.uid];
@@ -44,7 +45,7 @@ function talkGroup(found, other) {
     const onclick = () => setView({ with: isBeside ? null : uid, "with.from": null });
     return element("li", { className: `${isOwn ? "chosen" : ""} ${leftOut ? "ep-retracted" : ""}`, key: `${uid} ${index}`, ariaCurrent: isOwn ? "true" : null },
       element("div", { className: "ep-line" }, isOwn ? element("code", {}, uid) : linkIfThere("conversation", view, element("code", {}, uid)),
-        element("b", { title: reward ?? "" }, figure(reward) === "" ? "no reward" : figure(reward))),
+        element("b", { title: reward ?? "" }, reward == null ? "no reward" : rewardText(reward))),
       element("div", { className: "ep-share" }, bar), leftOut && chip(leftOut, "bad"), element("p", { className: "muted" }, text),
       !isOwn && canAsk("conversation", view) && element("button", { onclick, ariaPressed: String(isBeside) }, isBeside ? "Close" : "Side by side"));
   }

@@ -3,8 +3,9 @@
 const SEED_COLORS = [BLUE, AMBER, GREEN, "#7c3aed", "#0e7490", RED, "#be185d", "#4d7c0f"];
 
 function curveChart(curve, lines, large) {
+  const names = distinctLabels(lines.map((line) => (line.trial == null ? line.run : `step ${line.trial}`)), 48);
   const traces = lines.map((line, index) => {
-    const name = label(line.trial == null ? line.run : `step ${line.trial}`, 48);
+    const name = names[index];
     const color = line.is_best == null ? SEED_COLORS[index % SEED_COLORS.length] : line.is_best ? GREEN : GREY;
     return {
       x: line.x, y: line.y, name, mode: line.x.length > 1 ? "lines" : "markers", marker: { color },

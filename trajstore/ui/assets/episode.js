@@ -1,7 +1,12 @@
 // The screen of one episode: its calls as a timeline, with their images or messages.
 
 const episodeSigned = (value) => (value == null ? "" : `${value > 0 ? "+" : ""}${figure(value)}`);
-const episodeColor = ({ roles }, agent) => ROLE_COLORS[roles.findIndex((role) => role.agent === agent) % ROLE_COLORS.length] ?? GREY;
+
+// A role that never acted keeps its colour too, so that the others have theirs from the experiment's charts.
+function episodeColor({ roles, declared_roles: declared }, agent) {
+  const names = [...new Set([...roles.map((role) => role.agent), ...(declared ?? [])])].sort();
+  return ROLE_COLORS[names.indexOf(agent) % ROLE_COLORS.length] ?? GREY;
+}
 
 function episodeValues(title, fields) {
   const field = ([name, text]) => element("span", { className: "ep-value" }, name && element("i", {}, `${name}=`), text);
@@ -50,7 +55,7 @@ function episodeRoles({ roles, declared_roles: declared }) {
   if (!roles.some((role) => role.agent != null)) return null;
   const isAll = roles.length === roles[0].roles;
   const idle = (isAll ? declared ?? [] : []).filter((agent) => !roles.some((role) => role.agent === agent));
-  const columns = [ownColumn("role", "agent"), ownColumn("steps"), ownColumn("rejected"), exactColumn("credit")];
+  const columns = [ownColumn("role", "agent"), ownColumn("steps"), ownColumn("rejected"), exactColumn(roles, "credit")];
   return card("Roles", "", isAll ? "" : `The first ${roles.length} of ${count(roles[0].roles)}.`,
     table(columns, [...roles, ...idle.map((agent) => ({ agent, steps: 0, rejected: 0, credit: 0 }))], { id: "roles" }));
 }

@@ -7,7 +7,12 @@ const linkIfThere = (screen, view, ...content) => (canAsk(screen, view) ? link(s
 const chip = (text, tone = "") => element("span", { className: `ep-chip ${tone}` }, text);
 const endingChip = (ending) => chip(ending, { terminated: "blue", truncated: "amber" }[ending]);
 const headingBar = (title, ...links) => element("div", { className: "ep-heading" }, element("h1", {}, title), element("span", {}, links));
-const exactColumn = (name, key = name) => ({ ...ownColumn(name, key), show: (row) => element("span", { title: row[key] ?? "" }, figure(row[key])) });
+
+// A column of numbers in which different ones never look alike.
+function exactColumn(rows, name, key = name) {
+  const text = tellingFigures(rows.map((row) => row[key]));
+  return { ...ownColumn(name, key), show: (row) => element("span", { title: row[key] ?? "" }, text(row[key])) };
+}
 
 // Names and texts, as `listings.fields` gives them.
 const fieldList = (fields) =>

@@ -52,7 +52,7 @@ function lengthsSection(found, queries) {
 // Rows are positioned by index and not by label, because two roles may have actions with the same name.
 function rowChart(title, rows, name, trace) {
   const y = rows.map((_, index) => index);
-  const yaxis = axis("", { tickvals: y, ticktext: rows.map((row) => `${label(name(row), 36)} `), autorange: "reversed", showgrid: false });
+  const yaxis = axis("", { tickvals: y, ticktext: distinctLabels(rows.map(name), innerWidth < 600 ? 21 : 36).map((text) => `${text} `), autorange: "reversed", showgrid: false });
   return chart(70 + 26 * rows.length, [{ type: "bar", orientation: "h", y, ...trace }], { xaxis: axis(title, { zeroline: true }), yaxis });
 }
 
@@ -124,19 +124,19 @@ async function episodesSection(found) {
     { ...ownColumn("id", "episode_id"), show: (row) => linkIfThere("episode", { id: row.episode_id }, element("code", {}, row.episode_id)) },
     found.runs.length > 1 && { ...ownColumn("run"), show: (row) => (isLive ? link("run", { id: row.run_id }, row.run) : row.run) },
     ownColumn("episode", "position"), ownColumn("steps"),
-    exactColumn("joint reward", "joint_reward"), exactColumn("total reward", "total_reward"),
+    exactColumn(listed.rows, "joint reward", "joint_reward"), exactColumn(listed.rows, "total reward", "total_reward"),
     { ...ownColumn("ending"), show: (row) => [endingChip(row.ending), row.retracted && chip("retracted", "bad")] },
     (tableView("episodes").sort === "seed" || listed.rows.some((row) => row.seed != null)) && { ...ownColumn("seed"), show: (row) => String(row.seed ?? "") },
   ];
-  const about = isLive ? `All ${count(listed.total)}. Open one to see it step by step.` : sampleText(listed, "episode", "joint reward", (row) => ({ id: row.episode_id }));
+  const about = isLive ? `All ${count(listed.total)}${found.retracted_episodes ? ", with the retracted ones" : ""}. Open one to see it step by step.` : sampleText(listed, "episode", "joint reward", (row) => ({ id: row.episode_id }));
   return card("Episodes", "", about, listingTable("episodes", columns, listed, (row) => row.episode_id));
 }
 
-async function savedFilesSection(id, isOneRun) {
+async function savedFilesSection(id) {
   const listed = await listingOf("saved_files", "files", id);
   if (!listed?.total) return null;
   const columns = [
-    !isOneRun && ownColumn("run"), { ...ownColumn("name"), show: (row) => [row.name, row.is_folder && "/", row.retracted && chip("retracted", "bad")] },
+    ownColumn("run"), { ...ownColumn("name"), show: (row) => [row.name, row.is_folder && "/", row.retracted && chip("retracted", "bad")] },
     ownColumn("step"), { ...ownColumn("size"), show: (row) => `${count(row.size)} bytes` },
     { ...ownColumn("hash"), show: (row) => element("code", { title: row.hash }, row.hash.slice(0, 12)) }, ownColumn("saved (UTC)", "saved"),
   ];
@@ -147,15 +147,16 @@ async function savedFilesSection(id, isOneRun) {
 
 async function trainingContent(found) {
   const [hasEpisodes, id] = [found.kind === "episodes", trainingId(found)];
+  const whole = isLive ? route().view.id : id; // An experiment can have runs of curves beside those of episodes.
   const [queries, episodes, files] = await Promise.all([
     hasEpisodes && ask("training", { id }), hasEpisodes && episodesSection(found),
-    found.kind !== "rollouts" && savedFilesSection(id, found.runs.length === 1),
+    found.kind !== "rollouts" && savedFilesSection(whole),
   ]);
   const charts = hasEpisodes ? [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection] : [];
   const isPart = isLive && route().view.id !== found.key && found.runs.length === 1 && found.runs[0] !== found.experiment;
   const runs = `${found.runs.slice(0, 20).join(", ")}${found.runs.length > 20 ? `, and ${count(found.runs.length - 20)} more` : ""}`;
   return [
-    headingBar(isPart ? found.runs[0] : found.experiment, isLive && link("compare", { runs: JSON.stringify([id]) }, "Compare with others")),
+    headingBar(isPart ? found.runs[0] : found.experiment, isLive && link("compare", { runs: JSON.stringify([whole]) }, "Compare with others")),
     muted(isPart ? ["A run of the experiment ", link("run", { id: found.key }, found.experiment)] : `${hasEpisodes ? "Episodes" : "Curves"} of ${runs}`),
     labelLines(found.labels),
     element("div", { className: "tiles" }, hasEpisodes ? episodeTiles(found) : curveTiles(found)),

@@ -37,7 +37,7 @@ answered AS (
     FROM ranked
 )
 SELECT
-    run_id, run, uid, step, retracted, position,
+    run_id, run, uid, key, step, retracted, position, place,
     id AS tool_call_id, tool AS function_name, value AS arguments, coalesce(by_id, by_order) AS result
 FROM answered
 WHERE is_call
