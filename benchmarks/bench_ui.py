@@ -33,7 +33,7 @@ PATIENCE_MS = 120_000
 OURS_DRAWN = "document.body.dataset.shown === location.hash && document.body.ariaBusy === 'false'"
 # Its history chart has all the trials. That comes before its other charts, which are not waited for.
 THEIRS_DRAWN = """[...document.querySelectorAll('.js-plotly-plot')].some((plot) =>
-    plot._fullLayout && plot.querySelector('.legend') && plot.data.some((trace) => trace.x?.length >= TRIALS))"""
+    plot._fullData?.some((trace) => trace.x?.length >= TRIALS))"""
 # The page's own clock is read after the next frame, so neither starting a tab nor talking to it is counted.
 TIMED = """() => new Promise((resolve) => {
     const stop = () => setTimeout(() => resolve(performance.now()));
