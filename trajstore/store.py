@@ -339,7 +339,7 @@ class Store:
         self.flush()
         tables = self._engine.projection.refresh().versions.tables
         connection = open_database()
-        connection.execute("SET python_enable_replacements = true")
+        connection.execute("SET GLOBAL python_enable_replacements = true")
         catalog.create_all(connection, catalog.live(tables))
         return connection
 

@@ -20,7 +20,7 @@ def connect(**settings: str | int) -> Connection:
     """An in-memory database that never downloads an extension or looks at Python variables."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
     leak_on_fork(connection)
-    connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false")
+    connection.execute("SET GLOBAL python_enable_replacements = false; SET enable_progress_bar = false")
     return connection
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
@@ -14,6 +15,7 @@ import duckdb
 from trajstore.errors import QueryError
 from trajstore.projection import catalog, database, scans, slots
 from trajstore.projection.projection import Tables
+from trajstore.projection.versions import Version
 from trajstore.query.result import Result, query_errors
 
 Parameters = Sequence[object] | Mapping[str, object]
@@ -131,16 +133,19 @@ class Session:
             if self._tables is not None and (self._tables.version is version or self._tables.time_ns > time_ns):
                 return
             self._tables = None
-            wanted = version.slots if len(version.slots) <= _MOST_ATTACHED and not self._low_memory else []
-            self._attached.keep_only(wanted)
-            for slot in wanted:
-                self._attached.add(versions.folder, slot)
-            for table in catalog.base_tables():
-                source = f"SELECT {scans.select_list(table, version.columns)} FROM ({slots.union(wanted, table)})"
-                source = source if wanted else catalog.live(versions.tables)(table)
-                if self._sources.get(table) != source:
-                    self._connection.execute(
-                        f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}"
-                    )
-                    self._sources[table] = source
+            attaches = len(version.slots) <= _MOST_ATTACHED and not self._low_memory
+            self._read(versions.folder, version, None if attaches else catalog.live(versions.tables))
             self._tables = tables
+
+    def _read(self, folder: Path, version: Version, live: Callable[[str], str] | None) -> None:
+        """Let the tables be those of this version's slots, attached; or else those of the `live` queries."""
+        wanted = [] if live else version.slots
+        self._attached.keep_only(wanted)
+        for slot in wanted:
+            self._attached.add(folder, slot)
+        for table in catalog.base_tables():
+            source = f"SELECT {scans.select_list(table, version.columns)} FROM ({slots.union(wanted, table)})"
+            source = live(table) if live else source
+            if self._sources.get(table) != source:
+                self._connection.execute(f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}")
+                self._sources[table] = source

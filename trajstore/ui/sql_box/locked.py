@@ -19,13 +19,12 @@ import duckdb
 
 from trajstore.errors import QueryError
 from trajstore.export.text_formats import as_text, write_csv
-from trajstore.projection import catalog, database, scans, slots
+from trajstore.projection import database
 from trajstore.query.session import Session
 from trajstore.ui.sql_box.protocol import Job, Limits
 
 _THREADS = min(os.cpu_count() or 1, 4)  # A login node is shared.
 _LOCK = """
-    SET GLOBAL python_enable_replacements = false;
     SET autoload_known_extensions = false; SET allow_persistent_secrets = false; SET temp_directory = '';
     SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem'; SET lock_configuration = true
 """
@@ -41,12 +40,7 @@ class LockedSession(Session):
         super().__init__()
         self._job = job
         self._connection.execute(f"SET memory_limit = '{job.limits.megabytes}MB'; SET threads = {_THREADS}")
-        for slot in job.version.slots:  # All of them, however many: none can be opened later.
-            self._attached.add(Path(job.folder), slot)
-        for table in catalog.base_tables():
-            source = f"SELECT {scans.select_list(table, job.version.columns)} FROM "
-            self._sources[table] = source = f"{source}({slots.union(job.version.slots, table)})"
-            self._connection.execute(f"CREATE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}")
+        self._read(Path(job.folder), job.version, None)  # All slots, however many: none can be opened later.
         self._connection.execute(_LOCK)
 
     def answer(self) -> dict[str, Any]:
