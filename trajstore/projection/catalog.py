@@ -82,10 +82,10 @@ def create(connection: Connection, names: Iterable[str], existing: set[str]) -> 
         connection.execute(code if code.startswith("CREATE") else f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {code}")
 
 
-def create_all(connection: Connection, source: Callable[[str], str] | None) -> None:
+def create_all(connection: Connection, source: Callable[[str], str]) -> None:
     """Create all views and macros, with their comments.
 
-    `source` returns the query that reads a given table from the slots. Without it, the tables remain placeholders.
+    `source` returns the query that reads a given table from the slots.
 
     Creating a view or macro makes DuckDB bind everything that it depends on, which would take seconds in total. So each
     internal view starts as a placeholder with the right columns, and gets its real definition only after everything
@@ -93,15 +93,13 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
     """
 
     def stand_in(name: str, columns: Iterable[Sequence[str]]) -> None:
-        nulls = ", ".join(f"NULL::{kind} AS {database.identifier(column)}" for column, kind, *_ in columns)
-        connection.execute(f"CREATE OR REPLACE VIEW {name} AS SELECT {nulls}")
+        connection.execute(f"CREATE OR REPLACE VIEW {name} AS {nulls(columns)}")
 
     connection.execute("CREATE SCHEMA IF NOT EXISTS internal")
     real = {}
     for table, columns in base_tables().items():
         stand_in(f"internal.{table}", columns.items())
-        if source:
-            real[f"internal.{table}"] = source(table)
+        real[f"internal.{table}"] = source(table)
     for name in _in_order(definitions(), set()):
         code = _portable(_code(name))
         if code.startswith("CREATE"):
@@ -114,6 +112,11 @@ def create_all(connection: Connection, source: Callable[[str], str] | None) -> N
     _add_comments(connection, definitions())
     for name, code in reversed(real.items()):
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {code}")
+
+
+def nulls(columns: Iterable[Sequence[str]]) -> str:
+    """A query for one row of NULLs, with these names and types."""
+    return "SELECT " + ", ".join(f"NULL::{kind} AS {database.identifier(name)}" for name, kind, *_ in columns)
 
 
 def _portable(code: str) -> str:

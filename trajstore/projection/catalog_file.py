@@ -1,6 +1,6 @@
 """`store.duckdb`, the file that holds the views and macros for the DuckDB shell.
 
-The catalogs of two stores differ only in the views that read the slots, and creating the rest takes half a second.
+The catalogs of two stores differ only in the macro that finds the slots, and creating the rest takes half a second.
 So a template is generated from `views/` when the package is built, or by `make catalog`. An outdated template is
 ignored.
 """
@@ -40,7 +40,7 @@ def _stamp(tables: Path, file: Path) -> bytes:
 
 @cache
 def _fingerprint(tables: Path) -> bytes:
-    parts = scans.scan(tables, "records"), catalog.definitions(), migrations.script()
+    parts = scans.query_text(tables, "pattern", "name"), catalog.definitions(), migrations.script()
     return blake2b(repr(parts).encode()).hexdigest().encode()
 
 
@@ -54,18 +54,16 @@ def template() -> bytes | None:
 
 
 def write(layout: Layout, disk: Disk) -> None:
-    draft, source = draft_for(layout.tables / "catalog"), catalog.live(layout.tables)
+    draft = draft_for(layout.tables / "catalog")
     try:
         if content := template():
             draft.write_bytes(content)
         with database.connect(threads=1) as connection:
             database.attach_for_writing(connection, draft, "store")
             connection.execute("USE store")
-            if content:
-                for table in catalog.base_tables():
-                    connection.execute(f"CREATE OR REPLACE VIEW internal.{table} AS {source(table)}")
-            else:
-                catalog.create_all(connection, source)
+            if not content:
+                _create_views(connection)
+            _define_reading(connection, scans.query_text(layout.tables, "pattern", "name"))
             catalog.inline_trials(connection, layout.tables)
             database.finish_writing(connection, "store")
         stamp = _stamp(layout.tables, draft)
@@ -76,12 +74,31 @@ def write(layout: Layout, disk: Disk) -> None:
         disk.remove(draft)
 
 
+def _create_views(connection: database.Connection) -> None:
+    """Create everything over empty tables. They become a store's when the macro that reads them is defined again."""
+
+    def arguments(table: str) -> str:
+        return f"({', '.join(scans.arguments(table))})"
+
+    cases = (
+        f"WHEN (pattern, name) = {arguments(table)} THEN {database.literal(catalog.nulls(columns.items()))}"
+        for table, columns in catalog.base_tables().items()
+    )
+    connection.execute("CREATE SCHEMA internal")
+    _define_reading(connection, f"CASE {' '.join(cases)} END")
+    catalog.create_all(connection, lambda table: f"FROM query(internal.reading{arguments(table)})")
+
+
+def _define_reading(connection: database.Connection, text: str) -> None:
+    connection.execute(f"CREATE OR REPLACE MACRO internal.reading(pattern, name) AS {text}")
+
+
 def generate_template() -> None:
     with tempfile.TemporaryDirectory() as folder, database.connect() as connection:
         path = Path(folder, "catalog")
         database.attach_for_writing(connection, path, "store")
         connection.execute("USE store")
-        catalog.create_all(connection, None)
+        _create_views(connection)
         database.finish_writing(connection, "store")
         TEMPLATE.write_bytes(_fingerprint(Path()) + zlib.compress(path.read_bytes(), 9))
 

@@ -51,7 +51,7 @@ def queries(files: dict[str, list[list[str]]], present: list[str]) -> bytes:
 
     With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Slots that
     differ in their columns are read apart: with `union_by_name`, DuckDB 1.5 and 2.0 lose rows when a
-    filter is on a column that some file lacks. Each query ends in a comment: see `scan`.
+    filter is on a column that some file lacks. Each query ends in a comment: see `query_text`.
     """
     texts = []
     for section in _SECTIONS:
@@ -64,15 +64,24 @@ def queries(files: dict[str, list[list[str]]], present: list[str]) -> bytes:
 
 
 def scan(tables: Path, table: str) -> str:
-    """A table function that reads a table from whichever version is current when the query is bound.
+    """A table function that reads a table from whichever version is current when the query is bound."""
+    return f"query({query_text(tables, *arguments(table))})"
+
+
+def arguments(table: str) -> tuple[str, str]:
+    """As SQL: the pattern that finds a table's query in `QUERIES`, and the table's name in the slots."""
+    section = _SECTIONS.index(table if table in _SECTIONS else migrations.kind_of(table))
+    return f"'@{section}(\\w+)'", literal("records" if table == migrations.TYPED else table)
+
+
+def query_text(tables: Path, pattern: str, name: str) -> str:
+    """An expression for the text of the query that reads a table now. See `arguments`.
 
     The brackets make DuckDB list the link's folder. An NFS client then asks the server, and does not use a cached link.
     If the file cannot be read, no comment hides the end of the text, which tries again and so reports the cause.
     """
     root = glob.escape(str(tables))
     read = f"FROM read_json({literal(f'{root}/{CURRENT[:-1]}[{CURRENT[-1]}]/{QUERIES}')}, hive_partitioning = false)"
-    section = _SECTIONS.index(table if table in _SECTIONS else migrations.kind_of(table))
-    text = f"decode(unhex(regexp_extract(json_serialize_plan({literal(f'DESCRIBE {read}')}), '@{section}(\\w+)', 1)))"
+    text = f"decode(unhex(regexp_extract(json_serialize_plan({literal(f'DESCRIBE {read}')}), {pattern}, 1)))"
     text = f"replace({text}, '{_FOLDER}', {literal(literal(f'{root}/versions/')[1:-1])})"
-    text = f"replace({text}, '{_TABLE}', '{'records' if table == migrations.TYPED else table}')"
-    return f"query({text} || {literal(f'SELECT unreadable_tables {read}')})"
+    return f"replace({text}, '{_TABLE}', {name}) || {literal(f'SELECT unreadable_tables {read}')}"
