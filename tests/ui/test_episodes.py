@@ -9,12 +9,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 from browsing import drawn, go, opened, served
-from helpers import cli
 from PIL import Image
 from step_files import ROLES
 
 from trajstore import Store
 from trajstore.engine import Engine
+from trajstore.report import episode_text, model
+from trajstore.report.question import Question
+from trajstore.ui import file
 from trajstore.ui.answers import Asked
 from trajstore.ui.answers.buffer import rollout_table
 from trajstore.ui.answers.conversation import conversation
@@ -74,8 +76,7 @@ def filled(tmp_path_factory):
                 {"role": "tool", "tool_call_id": "c1", "content": "done"},
             ]
             store.rollouts("talk").add(messages, number, f"g{number // 4 % 2}", uid=f"u{number:02}", step=number // 8)
-        query = "SELECT uid FROM rollouts WHERE uid = 'u07'"
-        cli("--store", store.path, "retract", "talk", "--query", query, "--reason", "a leak")
+        store.retract("talk", uids=["u07"], reason="a leak")
         yield store
 
 
@@ -117,7 +118,10 @@ def test_episodes_are_sorted_and_paged_as_in_sql(tab, filled):
 
 
 def test_an_unknown_ending_is_not_counted_as_none(filled):
-    assert "2: 2 of unknown ending" in cli("--store", filled.path, "report", "*monitor*").stdout
+    with closing(Engine(filled.path)) as engine:
+        (found,) = model.build(engine, Question(["*monitor*"]))["experiments"]
+    assert "2: 2 of unknown ending" in "\n".join(episode_text.lines(found))
+    assert sum(row["unknown_ending"] for row in found["lengths"]) == 2
 
 
 def test_a_timeline_has_credit_rejections_images_and_pages(tab, filled):
@@ -166,7 +170,8 @@ def test_an_unknown_id_says_so(tab, screen):
 
 
 def test_the_file_holds_a_stated_sample(browser, filled, tmp_path):
-    cli("--store", filled.path, "report", "solo", "talk", "--html", "page.html")
+    with closing(Engine(filled.path)) as engine:
+        (tmp_path / "page.html").write_text(file.render(engine, Question(["solo", "talk"]))[1], encoding="utf-8")
     with opened(browser, (tmp_path / "page.html").as_uri()) as tab:
         assert all(f"A sample: 5 of {total}," in tab.inner_text("main") for total in (30, 31))
         assert listed(tab)[0] == values(filled, "SELECT best_episode FROM episode_counts('solo')")[0]

@@ -11,7 +11,7 @@ from trajstore.ui.answers import Filed
 LONGEST_TEXT = 4000
 _MOST_SUBJECTS = 10
 _MOST_EACH = 5
-_MOST_IN_ALL = 20
+_MOST_IN_ALL = 30
 _MOST_BYTES = 5_000_000
 
 
