@@ -196,8 +196,7 @@ def against_itself(browser: Any, folder: Path, trials: int, runs: int) -> None:
             report_growth(f"Open {screen} at {trials:,} trials", large, small, f"{SMALL:,} trials", 3)
             report_growth(f"The same at {runs:,} runs", many, small, f"{SMALL:,} trials", 3)
             baselines[screen] = small
-        with Store(stores["many"][0]) as store:
-            store.tag("sweep_*", experiment="all")
+        run_process(*TRAJSTORE, "tag", "sweep_*", "experiment=all", "--store", stores["many"][0])
         pooled = pages["many"](address("run", id="experiment:all"))
         report_growth(f"Open one experiment of {runs:,} runs", pooled, baselines["a sweep"], f"{SMALL:,} trials", 3)
 
