@@ -170,14 +170,7 @@ def page(engine: Engine, run: Record, *, where: str, sort: str | None, descendin
         parameters[f"value{place}"] = value
         understood.append(f"{label} {operator} {value}")
     order = columns.labelled[columns.find(sort)].order("DESC" if descending else "ASC") if sort else _ranking(run)
-    ((total,),) = engine.rows(f"SELECT count(*) FROM {chosen}", parameters)
-    number = min(number, max(total - 1, 0) // PAGE_ROWS)
-    # Sorting only the keys, and then reading the rows of one page, is several times faster in a large sweep.
-    keys = engine.rows(
-        f"SELECT run_id, trial, position FROM {chosen}\nORDER BY {order}, turn, attempt, position, trial\n"
-        f"LIMIT {PAGE_ROWS} OFFSET {number * PAGE_ROWS}",
-        parameters,
-    )
+    total, number, keys = _keys(engine, chosen, parameters, order, number, is_filtered=bool(understood))
     rows = _rows(engine, keys)
     columns.add(Column(part, name) for part in _PARTS for row in rows for name in row[part] or ())
     whole = {label: column for label, column in columns.labelled.items() if not column.inner}
@@ -195,6 +188,23 @@ def page(engine: Engine, run: Record, *, where: str, sort: str | None, descendin
             for row in rows
         ],
     }
+
+
+def _keys(
+    engine: Engine, chosen: str, parameters: Record, order: str, number: int, *, is_filtered: bool
+) -> tuple[int, int, list[tuple[str, int, int]]]:
+    """The number of chosen trials, the number of the page, and the run, key and position of that page's trials.
+
+    Sorting only these, and then reading the rows of one page, is several times faster in a large sweep.
+    """
+    rest = f"FROM {chosen} ORDER BY {order}, turn, attempt, position, trial LIMIT {PAGE_ROWS} OFFSET"
+    if is_filtered:  # Testing the conditions takes most of the time, so one pass also counts.
+        rows = engine.rows(f"SELECT run_id, trial, position, count(*) OVER () {rest} {number * PAGE_ROWS}", parameters)
+        if rows or not number:
+            return rows[0][3] if rows else 0, number, [row[:3] for row in rows]
+    ((total,),) = engine.rows(f"SELECT count(*) FROM {chosen}", parameters)
+    number = min(number, max(total - 1, 0) // PAGE_ROWS)
+    return total, number, engine.rows(f"SELECT run_id, trial, position {rest} {number * PAGE_ROWS}", parameters)
 
 
 def _rows(engine: Engine, keys: list[tuple[str, int, int]]) -> list[Record]:
