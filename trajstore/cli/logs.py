@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,8 +11,6 @@ from trajstore.cli.app import StoreOption, TagOption, app, opened
 from trajstore.cli.output import tell
 from trajstore.errors import NotFoundError
 from trajstore.export.text_formats import inert
-
-_OUTPUTS = ("stdout.txt", "stderr.txt")
 
 
 @app.command()
@@ -26,6 +24,7 @@ def logs(
 ) -> None:
     """Print the stdout and stderr of a trial's job. For a cache hit, print those of the job that it repeats."""
     from trajstore.query.database import sql_file
+    from trajstore.query.job_output import output_files
     from trajstore.query.runs import find_run
 
     if (step is None) == (trial is None):
@@ -42,23 +41,9 @@ def logs(
         tell(f"note: {which} repeats, and this is the latest. For an earlier one, give --trial: {others}")
     if chosen["cached"] and chosen["run"] is not None:
         tell(f"{which} came from the cache; this is the output of step {chosen['step']} of {chosen['run']}")
-    for path in _output_files(chosen, f"{which} of {found.run}"):
+    for path in output_files(chosen, f"{which} of {found.run}"):
         print(inert(f"==> {path} <=="))
         _print_file(path)
-
-
-def _output_files(trial: dict[str, Any], name: str) -> list[Path]:
-    if trial["path"] is None:
-        job = "" if trial["job_id"] is None else f"; it ran in Slurm job {trial['job_id']}"
-        raise NotFoundError(f"the store knows no output folder of {name}{job}. For a CloudAI run, ingest its folder")
-    places = [Path(trial["path"]), *(Path(file).with_name(str(trial["step"])) for file in trial["files"] or ())]
-    folder = next(filter(Path.is_dir, places), None)
-    if folder is None:
-        raise NotFoundError(f"{places[0]} is not there; if the results were moved, ingest them in their new place")
-    files = [path for name in _OUTPUTS for path in (folder / name, folder / f"{name}.gz") if path.is_file()]
-    if not files:
-        raise NotFoundError(f"{folder} has no {' or '.join(_OUTPUTS)}")
-    return files
 
 
 def _print_file(path: Path) -> None:

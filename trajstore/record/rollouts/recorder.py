@@ -111,5 +111,5 @@ def _count(value: Any, name: str) -> int:
     scalar = _scalar(value, name)
     number = None if type(scalar) is str else rollout_items.whole_number(scalar)
     if number is None or number < 0:
-        raise InvalidValueError(f"{name} must be a whole number of at least 0, got {value!r:.80}")
+        raise InvalidValueError(f"{name} must be a whole number of at least 0 and below 2**61, got {value!r:.80}")
     return number
