@@ -126,3 +126,22 @@ def test_a_short_job_leaves_a_large_slot_alone_and_loads_no_scope(store, monkeyp
     run.append(action={"new": "key"}, reward=1.0, observation={"first": 1})
     assert column(store, "SELECT count(params.new) + count(params.x) FROM trials") == [30_001]
     assert slot_files(store.path, "trials")[0] == large
+
+
+def test_a_row_unlike_those_before_it_is_noticed_without_a_survey(store, monkeypatch):
+    monkeypatch.setattr(fields, "_MANY_ROWS", 3)
+    monkeypatch.setattr("trajstore.projection.resolve.trials._STAGED_BYTES", 0)
+    alike, count_alike = [], fields.Fields.count_alike
+    monkeypatch.setattr(fields.Fields, "count_alike", lambda *given: alike.append(given[2]) or count_alike(*given))
+    run, expected = store.trajectory("bulk", cache=False), []
+    usual = {"action": {"x": 1}, "observation": {"m": 0.5}, "error": None}
+    changes = [{}, {}, {"action": {"x": 1.5}}, {}, {"observation": {"m": 0.5, "n": 2}}, {}, {"error": "late"}, {}, {}]
+    for change in changes:
+        for trial in (usual, usual, usual, usual | change):
+            run.append(**trial, reward=1.0, status="failed" if trial["error"] else "ok")
+            expected.append((trial["action"]["x"], trial["observation"].get("n"), trial["error"]))
+        store.sql("SELECT 1")
+    assert alike == [4, 4, 4]  # The second and the last two.
+    assert store.sql("SELECT params.x, results.n, error FROM trials ORDER BY position").fetchall() == expected
+    counted = json.loads((store.path / "tables/shell/current/manifest.json").read_bytes())["fields"]["param"]["counts"]
+    assert counted == {"x": {"small": 35, "DOUBLE": 1}}

@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import duckdb
 from msgspec import Raw
@@ -28,6 +28,9 @@ from trajstore.projection.lock import locked
 from trajstore.projection.merging import merge_small_slots
 from trajstore.projection.resolve import rules
 from trajstore.projection.versions import ClashError, Version, Versions
+
+if TYPE_CHECKING:
+    from trajstore.projection.resolve.fields import Fields
 
 _MAX_CLASHES = 20
 _TIDY_S = 1.0
@@ -53,6 +56,7 @@ class Projector:
         self._log = layout.log
         self._disk = disk
         self._lock = lock or folder / "lock"
+        self._fields: Fields | None = None
         self._open: tuple[database.Connection, slots.Attached] | None = None
         self.close()
 
@@ -226,7 +230,7 @@ class Projector:
         from trajstore.projection.resolve.fields import Fields
         from trajstore.projection.resolve.resolver import Resolver  # Loads PyArrow, which a reader need not do.
 
-        fields = Fields(bytes(self.version.fields))
+        fields = self._fields = Fields(bytes(self.version.fields), self._fields)
         with self._drafting() as draft:
             resolver = Resolver(draft, fields, self._rules_created, self.handover)
             while batch:

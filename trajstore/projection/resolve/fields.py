@@ -57,6 +57,7 @@ class Column(NamedTuple):
 class Survey(NamedTuple):
     keys: set[tuple[str, str]]  # Each with its part.
     used: set[str]  # The watched columns that are not all NULL.
+    shapes: dict[str, str] | None  # By part, if there were many trials and all were alike.
 
 
 class _Part(msgspec.Struct):
@@ -67,9 +68,12 @@ class _Part(msgspec.Struct):
 
 
 class Fields:
-    def __init__(self, state: bytes) -> None:
+    def __init__(self, state: bytes, earlier: Fields | None = None) -> None:
+        """`earlier` are those of the last publish, whose trials the next ones probably resemble."""
         self._parts = defaultdict(_Part, msgspec.json.decode(state, type=dict[str, _Part]))
-        self._usual: dict[str, tuple[str, str]] = {}  # By part: the shape of most objects, and a pattern for it.
+        # By part: the shape of most objects, and a pattern for it.
+        self._usual: dict[str, tuple[str, str]] = earlier._usual if earlier else {}
+        self.last_added: Survey | None = earlier.last_added if earlier else None
 
     def state(self) -> bytes:
         return msgspec.json.encode(dict(self._parts))
@@ -84,14 +88,29 @@ class Fields:
             f"SELECT {selected} FROM (SELECT *, {objects} FROM {trials}) GROUP BY ALL"
         ).fetchall()
         groups.sort(key=lambda group: group[len(PARTS) + 1] or 0)  # The oldest keys are the first to get a column.
-        keys = set()
+        keys, only = set(), {}
         for index, part in enumerate(PARTS):
             found = Counter[str]()
             for group in groups:
                 found[usual[part][0] if group[index] == "usual" else group[index] or "{}"] += group[len(PARTS)]
             keys |= {(part, key) for key in self._count_shapes(part, found, sign)}
+            if len(groups) == 1 and found.total() >= _MANY_ROWS and _pattern(shape := next(iter(found))):
+                only[part] = shape
         used = {name for index, name in enumerate(watch, len(PARTS) + 2) if any(group[index] for group in groups)}
-        return Survey(keys, used)
+        return Survey(keys, used, only if only.keys() == PARTS.keys() else None)
+
+    def has_counted(self, shapes: dict[str, str]) -> bool:
+        """Whether more trials of these shapes would leave the columns as they are."""
+        return all(
+            self._parts[part].counts.get(key, {}).get(_kind_of_structure(value))
+            for part, shape in shapes.items()
+            for key, value in values.from_json(shape).items()
+        )
+
+    def count_alike(self, shapes: dict[str, str], rows: int) -> None:
+        """Count in trials that are known to have these shapes."""
+        for part, shape in shapes.items():
+            self._count_shapes(part, Counter({shape: rows}), 1)
 
     def _count_shapes(self, name: str, shapes: Counter[str], sign: int) -> set[str]:
         part, found = self._parts[name], Counter[tuple[str, str]]()
@@ -137,6 +156,14 @@ class Fields:
         return found
 
 
+def has_shapes(shapes: dict[str, str]) -> list[str]:
+    """Conditions that only a trial with the `shapes` of a survey meets."""
+    return [
+        f"regexp_full_match(coalesce({PARTS[part]}, '{{}}')::VARCHAR, {literal(str(_pattern(shape)))})"
+        for part, shape in shapes.items()
+    ]
+
+
 def with_values(trials: str, kept: Iterable[str], columns: dict[str, Column]) -> str:
     """A query for the `kept` columns of a relation, and these typed ones. Each object is parsed once."""
     parsed, picked = [], []
@@ -166,8 +193,10 @@ def _extracted(expression: str, column: Column) -> str:
 
 def _pattern(shape: str) -> str | None:
     """A regular expression that matches only objects of this shape, if it is flat and its keys are plain."""
-    members = values.from_json(shape) if shape.startswith("{") else {}
-    if not members or not all(_PLAIN_KEY.fullmatch(key) and str(kind) in _PATTERNS for key, kind in members.items()):
+    if not shape.startswith("{"):
+        return None
+    members = values.from_json(shape)
+    if not all(_PLAIN_KEY.fullmatch(key) and str(kind) in _PATTERNS for key, kind in members.items()):
         return None
     return "\\{" + ",".join(f'"{re.escape(key)}":{_PATTERNS[kind]}' for key, kind in members.items()) + "\\}"
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+import duckdb
+
 from trajstore.projection import migrations, slots
 from trajstore.projection.database import among, identifier
 from trajstore.projection.draft import Draft
-from trajstore.projection.resolve.fields import Fields, with_values
+from trajstore.projection.resolve.fields import Fields, Survey, has_shapes, with_values
 from trajstore.projection.resolve.rules import AS_LINES, LINE_COLUMNS, RESOLVED_COLUMNS, Rules
 from trajstore.projection.versions import Slot
 
@@ -19,6 +21,7 @@ _OF_RECORDED = ["chain", *list(_TYPES)[list(_TYPES).index("reward") : list(_TYPE
 _TYPED_FROM = {"trial", "env_params", "metrics"}  # The columns that decide the typed ones, and can change.
 _INGESTED = "FROM internal.judged('internal.unmirrored_trials')"
 _RECORDED = "FROM internal.judged('internal.recorded_trials')"
+_UNLIKE = "unlike the trials before"
 _SAME_ROW = "r.chain = n.chain AND r.source IS NOT DISTINCT FROM n.source AND r.tail IS NOT DISTINCT FROM n.tail"
 
 
@@ -82,12 +85,31 @@ class TrialTable:
             relation = "staged"
         slot = self._draft.last("trials", size)
         present = self._draft.columns(slot, "records").keys() | {"chain"}
-        keys, used = self._fields.count(self._draft.connection, relation, watch=sorted({*names} - present))
+        watched = sorted({*names} - present)
+        last = self._fields.last_added
+        if size >= _STAGED_BYTES and last and last.shapes and self._fields.has_counted(last.shapes):
+            self._settle_columns()
+            # The rows of a large file are alike. Checking that while they are inserted saves a pass over them.
+            alike = [*has_shapes(last.shapes), *(f"{name} IS NULL" for name in watched if name not in last.used)]
+            checked = f"(FROM {relation} WHERE if({' AND '.join(alike)}, true, error('{_UNLIKE}')))"
+            try:
+                added = self._insert(slot, checked, names, last, size)
+            except duckdb.InvalidInputException as error:  # Nothing was inserted.
+                if _UNLIKE not in str(error):
+                    raise
+            else:
+                self._fields.count_alike(last.shapes, added)
+                return slot, added
+        survey = self._fields.last_added = self._fields.count(self._draft.connection, relation, watch=watched)
         self._settle_columns()
-        typed = {name: column for name, column in self._columns.items() if column[:2] in keys}
-        kept = {name: _TYPES[name] for name in names if name in used or name in present}
+        return slot, self._insert(slot, relation, names, survey, size)
+
+    def _insert(self, slot: Slot, trials: str, names: list[str], survey: Survey, size: int) -> int:
+        wanted = self._draft.columns(slot, "records").keys() | {"chain", *survey.used}
+        typed = {name: column for name, column in self._columns.items() if column[:2] in survey.keys}
+        kept = {name: _TYPES[name] for name in names if name in wanted}
         self._draft.add_columns(slot, "records", kept | {name: column.type for name, column in typed.items()})
-        return slot, self._draft.add(slot, "records", with_values(relation, kept, typed), size)
+        return self._draft.add(slot, "records", with_values(trials, kept, typed), size)
 
     def resolve_again(self, condition: str) -> None:
         """Run the rules on the stored rows that meet a condition, and update those that come out differently.
