@@ -8,8 +8,7 @@ import traceback
 from pathlib import Path
 
 import pytest
-from helpers import write
-from in_process import cli
+from helpers import cli, write
 
 from trajstore import Store, TrajstoreError
 from trajstore.components.secrets import line_with_credential

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from chats import IMAGE, calling, command, result, said, user
+from chats import IMAGE, calling, result, said, user
 from helpers import write
+from in_process import command
 from serving import item, serving
 
 from trajstore import Store

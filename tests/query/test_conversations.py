@@ -5,8 +5,9 @@ import subprocess
 import unicodedata
 
 import pytest
-from chats import IMAGE, calling, command, result, said, user
+from chats import IMAGE, calling, result, said, user
 from helpers import PLAIN, write
+from in_process import command
 from serving import item, serving
 
 from trajstore import Store

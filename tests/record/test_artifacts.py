@@ -8,8 +8,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from helpers import HEADER, column, row, write
-from in_process import cli
+from helpers import HEADER, cli, column, row, write
 
 from trajstore import Store, TrajstoreError
 from trajstore.events import ArtifactSaved

@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from chats import command, said, user
+from chats import said, user
 from helpers import write
+from in_process import command
 
 from trajstore import Store
 

@@ -1,12 +1,6 @@
-"""Messages for tests of conversations, and the command line without a process of its own."""
+"""Messages for tests of conversations."""
 
 import json
-
-from typer.testing import CliRunner
-
-from trajstore import cli
-from trajstore.cli.app import app
-from trajstore.errors import TrajstoreError
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGVsbG8="}}
 
@@ -34,15 +28,3 @@ def as_written(arguments):
 
 def result(id, content):
     return {"role": "tool", "tool_call_id": id, "content": content}
-
-
-def command(store, *arguments, status=0):
-    """Returns stdout and stderr. An expected failure is added to stderr, as `main` does."""
-    for module in cli._COMMAND_MODULES:
-        __import__(f"trajstore.cli.{module}")
-    done = CliRunner().invoke(app, ["--store", str(store.path), *map(str, arguments)])
-    if done.exception is not None and not isinstance(done.exception, TrajstoreError | SystemExit):
-        raise done.exception
-    error = f"error: {done.exception}" if isinstance(done.exception, TrajstoreError) else ""
-    assert done.exit_code == status, done.stderr + error
-    return done.stdout, done.stderr + error

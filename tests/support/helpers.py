@@ -8,6 +8,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import forked
+
 PROJECT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "trajstore"]
 DUCKDB = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or "duckdb"
@@ -18,7 +20,9 @@ HEADER = "step,action,reward,observation\n"
 
 def cli(*arguments, status=0, **options):
     """Run the real command in a process of its own."""
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+    words = list(map(str, arguments))
+    done = None if options else forked.run(words)
+    done = done or subprocess.run([*COMMAND, *words], capture_output=True, text=True, timeout=120, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done

@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import in_process
 import pytest
 from browsing import drawn, go, opened, served
 from helpers import PROJECT, cli
@@ -85,8 +84,8 @@ def test_the_server_follows_a_store_that_is_rebuilt_compacted_removed_and_replac
     store.trajectory("sweep").append(action={"x": 1}, reward=1, observation=[])
     assert trials() == 1
     store.close()
-    in_process.cli("rebuild")
-    in_process.cli("compact")
+    cli("rebuild")
+    cli("compact")
     assert trials() == 1
     before = get(url, "/api/version?TOKEN")
     shutil.rmtree(store.path)
