@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-nfs old-shell lint schemas docs catalog
+.PHONY: demo test test-all test-nfs old-shell lint schemas docs catalog
 
 demo: $(VENV)/has-shell
 	$(BIN)/trajstore --store demo ingest examples/results --config examples/config
@@ -10,10 +10,12 @@ demo: $(VENV)/has-shell
 	$(BIN)/trajstore --store demo report
 	$(BIN)/trajstore --store demo report --html demo/report.html
 
-test: $(VENV)/has-test
+# `make test` leaves out the slowest tests, to keep CI under ten minutes.
+test: SELECTED = -m "not slow"
+test test-all: $(VENV)/has-test
 	@$(BIN)/python -m compileall -q trajstore  # Hundreds of test processes import it, perhaps with caching off.
 	@$(BIN)/python -m trajstore.projection.catalog_file
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(SELECTED)
 
 # Two real NFS clients in User Mode Linux. See tests/nfs/with-nfs for what that needs.
 test-nfs: $(VENV)/has-test catalog

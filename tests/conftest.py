@@ -60,3 +60,13 @@ def browser():
 
     with chromium() as launched:
         yield launched
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("many_cases"):
+            if item.function in seen:
+                item.add_marker("slow")
+            seen.add(item.function)
