@@ -157,6 +157,7 @@ def test_episodes_of_one_run_have_one_agent(store):
         store.episode("played", agent="player")
 
 
+@pytest.mark.slow
 def test_history_and_diff_tell_two_versions_of_the_example_apart(store, monkeypatch):
     pytest.importorskip("gymnasium")
     monkeypatch.setenv("TRAJSTORE_DIR", str(store.path))

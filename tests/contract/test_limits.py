@@ -4,6 +4,7 @@ import gzip
 import os
 import resource
 
+import pytest
 from helpers import HEADER, cli, row, write
 
 from trajstore import values
@@ -17,6 +18,7 @@ def capped():
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 
 
+@pytest.mark.slow
 def test_each_limit_is_a_clear_refusal_under_caps(store, tmp_path):
     start, end = (HEADER + row(1)).encode(), b"\n" + row(2).encode()
     with open("huge", "wb") as file:

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from cloudai_trees import Sweep
 from helpers import PROJECT, cli, column
 
@@ -32,6 +33,7 @@ def record_as_the_first_launcher(store, sweep, action):
     store._engine.writer.append([opened, recorded])
 
 
+@pytest.mark.many_cases
 def test_the_launchers_trials_are_completed_by_their_folder(store, state):
     sweep = Sweep("results", nodes=1, node_list=("n1", "n2"), job_id=40).add({"tp": 1}, 0.5)
     record_as_the_first_launcher(store, sweep, {"tp": 1})

@@ -39,6 +39,7 @@ def test_workers_do_the_parsing_and_the_views_are_the_same(results, alone, store
     assert len(parsed_here) < 10
 
 
+@pytest.mark.slow
 def test_the_lines_of_a_dead_worker_are_parsed_by_the_ingest(results, alone, store, monkeypatch):
     monkeypatch.setattr(workers, "parse_lines", lambda *_: os._exit(1))
     store.ingest(results)

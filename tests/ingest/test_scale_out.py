@@ -116,6 +116,7 @@ def test_local_jobs_survive_a_killed_worker(store, results, plain, kill):
 
 
 @pytest.mark.skipif(cores() < 2, reason="one core")
+@pytest.mark.slow
 def test_many_files_go_to_workers_unasked(store, results, kill):
     for number in range(200):
         write(f"many/sweep_2026-01-01_00-00-00/case{number}/0/trajectory.csv", HEADER + row(1) + row(number + 2))
@@ -129,6 +130,7 @@ def test_many_files_go_to_workers_unasked(store, results, kill):
         assert snapshot(store) == snapshot(alone)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_workers_at_once_and_quietly(store):
     for number in range(6):
         write(f"slow/{number}/trajectory.csv", HEADER + "".join(row(step, x=(step, 1)) for step in range(30_000)))
@@ -144,6 +146,7 @@ def test_ctrl_c_ends_the_workers_at_once_and_quietly(store):
     assert len(list(store.path.glob("log/*.seg"))) <= 4
 
 
+@pytest.mark.slow
 def test_shards_at_once_create_the_store_and_a_killed_one_is_run_again(results, plain, kill):
     def start(index):
         return subprocess.Popen([*COMMAND, "ingest", results, "--shard", f"{index}/3"], stderr=subprocess.DEVNULL)
@@ -155,6 +158,7 @@ def test_shards_at_once_create_the_store_and_a_killed_one_is_run_again(results, 
         assert snapshot(store) == plain
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_survives_a_killed_worker(store, results, plain, kill, ray_address):
     done = cli("ingest", results, "--ray", ray_address)
     assert not kill.exists()

@@ -190,6 +190,7 @@ def test_an_interrupted_job_is_no_hit(store):
     assert [take_step(env, trajectory, {"tp": 1}) for _ in range(2)] == [True, False]
 
 
+@pytest.mark.many_cases
 def test_a_job_is_found_across_swept_keys_and_reward_functions(store, state):
     fixed = {"cmd_args": {"tp": 2, "pp": 1}}
     assert jobs_run(store, Sweep("results", definition=fixed)) == [1, 2, 4]
@@ -234,6 +235,7 @@ def test_results_without_scripts_are_reused_only_with_their_configuration(store)
     assert jobs_run(store, later(4), [2]) == [2]
 
 
+@pytest.mark.slow
 def test_labels_age_samples_and_failures(store):
     days = iter(range(2, 30))
 

@@ -67,6 +67,7 @@ def segments(store):
     ("operation", "call"),
     [("rename", 1), ("rename", 2), ("rename", 3), ("rename", 4), ("write", 4), ("write", 9), ("sync", 4), ("sync", 13)],
 )
+@pytest.mark.many_cases
 def test_an_ingest_killed_at_any_point_is_finished_by_the_next(undisturbed, operation, call):
     killed = subprocess.run([sys.executable, "-c", DYING_INGEST, operation, str(call), EXAMPLE / "results"])
     assert killed.returncode == -signal.SIGKILL
@@ -92,6 +93,7 @@ def test_ingests_that_never_saw_each_other_double_nothing(store, undisturbed):
     assert snapshot(store) == undisturbed
 
 
+@pytest.mark.slow
 def test_the_log_alone_gives_equal_views(store):
     shutil.copytree(EXAMPLE / "results", "results")
     write("results/odd/trajectory.csv", HEADER + row(1) + "garbled\n" + row(2).strip())
@@ -108,6 +110,7 @@ def test_the_log_alone_gives_equal_views(store):
 
 
 @pytest.mark.parametrize(("limit", "failing"), [(20_000, "the log"), (600_000, "the tables")])
+@pytest.mark.many_cases
 def test_a_full_disk_gives_one_clear_error_and_a_store_that_reopens(store, limit, failing):
     add_rows(1, 3)
     store.ingest("sweep")
@@ -136,6 +139,7 @@ def flip_a_byte_in_the_last_frame(segment: Path):
 
 
 @pytest.mark.parametrize("harm", [flip_a_byte, flip_a_byte_in_the_last_frame, Path.unlink])
+@pytest.mark.many_cases
 def test_ingesting_again_restores_rows_that_the_log_lost(store, harm):
     add_rows(1, 3)
     store.ingest("sweep")
@@ -162,6 +166,7 @@ def test_ingesting_again_fills_a_hole_that_no_table_remembers(store):
     assert store.sql("SELECT attempt, step FROM trials ORDER BY position").fetchall() == [(1, n) for n in range(1, 7)]
 
 
+@pytest.mark.slow
 def test_verify_brings_back_the_rows_of_a_restored_segment(store):
     add_rows(1, 3)
     store.ingest("sweep")

@@ -99,6 +99,7 @@ def polled(reader):
     return sum(path.endswith(".seg") for path in opened)
 
 
+@pytest.mark.slow
 def test_a_writer_that_is_stopped_at_any_line_loses_nothing(tmp_path, monkeypatch):
     """Meanwhile a reader gives up on its segment, and in every other log a compaction takes the segment away."""
     monkeypatch.setattr(silence, "WATCHED_NS", int(DEAD_S * 1e9))

@@ -70,6 +70,7 @@ def state(root):
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in [root, *root.rglob("*")]}
 
 
+@pytest.mark.slow
 def test_a_team_writes_one_store_and_a_guest_reads_it(root):
     as_user(root, ANN, "record", "publish")
     for path in state(root):

@@ -21,6 +21,7 @@ def test_random_schedules_lose_and_double_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.many_cases
 def test_each_disk_operation_may_fail_in_turn(tmp_path, fault):
     sound = Schedule(tmp_path / "sound", SWEPT, only=(0, fault)).run()
     assert sound["segments packed"]
@@ -66,6 +67,7 @@ def test_the_simulation_catches_a_reader_that_keeps_repeats(tmp_path, monkeypatc
         run_seeds(tmp_path, range(1000), "log")
 
 
+@pytest.mark.slow
 def test_the_simulation_catches_slots_that_forget_their_position(tmp_path, monkeypatch):
     monkeypatch.setattr(Position, "restore", lambda *_: None)
     with pytest.raises(AssertionError, match="slots differ"):

@@ -1,6 +1,7 @@
 import shutil
 
 import duckdb
+import pytest
 from helpers import HEADER, row, write
 
 from trajstore import Store
@@ -25,6 +26,7 @@ def new_catalog():
         return connection.execute(CONTENT).fetchall()
 
 
+@pytest.mark.slow
 def test_the_template_gives_the_catalog_that_the_views_give(monkeypatch, tmp_path):
     monkeypatch.setattr(catalog_file, "TEMPLATE", tmp_path / "template")
     catalog_file.generate_template()

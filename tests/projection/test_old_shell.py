@@ -117,6 +117,7 @@ def rows(text):
 
 
 @pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.slow
 def test_both_shells_give_the_same_rows(both, name):
     current, old = both
     assert rows(old[name]) == rows(current[name])

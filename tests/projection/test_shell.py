@@ -28,6 +28,7 @@ def ingest_row(store, step):
 
 
 @pytest.mark.parametrize("flags", [["-readonly"], []], ids=["read-only", "read-write"])
+@pytest.mark.many_cases
 def test_an_open_shell_follows_ingests_and_blocks_none(store, flags, monkeypatch):
     monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 3)
     ingest_row(store, 1)
@@ -73,6 +74,7 @@ def test_a_copied_store_shows_its_own_rows(store):
 
 
 @pytest.mark.parametrize("name", ['it\'s a "store" -- é; {x} %20', "a*[b]", "step=7/source=8"])
+@pytest.mark.many_cases
 def test_odd_characters_in_the_path_change_nothing(name, monkeypatch):
     monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 1)
     with Store(name) as store:
@@ -123,6 +125,7 @@ def test_without_a_shell_that_is_new_enough_the_command_says_what_it_found(monke
 
 
 @pytest.mark.parametrize("lost", ["first slot", "last slot", "list"])
+@pytest.mark.many_cases
 def test_a_missing_file_is_an_error_and_never_fewer_rows(store, any_duckdb, lost, monkeypatch):
     monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 1)
     ingest_row(store, 1)
@@ -137,6 +140,7 @@ def test_a_missing_file_is_an_error_and_never_fewer_rows(store, any_duckdb, lost
 
 
 @pytest.mark.parametrize("stalled", [False, True], ids=["many slots", "one slot, stalled opens"])
+@pytest.mark.many_cases
 def test_a_live_shell_is_never_wrong(any_duckdb, stalled, tmp_path):
     """A stall lets a publish come between DuckDB's two opens of a slot."""
     command = [any_duckdb]

@@ -113,12 +113,14 @@ def empty_the_list(path):
         pytest.param(empty_the_list, id="empty list"),
     ],
 )
+@pytest.mark.many_cases
 def test_a_harmed_slot_heals_from_the_log(root, harm):
     harm(slot_files(root, "trials")[1])
     assert steps(root, EVERY_VALUE) == STEPS
     assert len(slot_files(root, "trials")) == 1
 
 
+@pytest.mark.slow
 def test_verify_repairs_a_slot_with_a_flipped_byte(root):
     damage_values(slot_files(root, "trials")[1])
     assert "is damaged" in cli("verify").stderr
@@ -202,6 +204,7 @@ def test_a_read_only_store_is_queried_up_to_the_end_of_its_log(root):
     assert slot_files(root, "events") == before
 
 
+@pytest.mark.slow
 def test_steady_publishing_keeps_the_slots_few(store, monkeypatch):
     monkeypatch.setattr("trajstore.projection.draft._BULK_BYTES", 1)
     monkeypatch.setattr("trajstore.projection.draft._SLOTS_PER_DOUBLING", 1)

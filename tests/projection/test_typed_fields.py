@@ -33,6 +33,7 @@ def typed(store, name):
     return result.types[0], [value for (value,) in result.fetchall()]
 
 
+@pytest.mark.many_cases
 def test_a_value_that_does_not_fit_its_keys_type_is_kept_apart(store, add):
     add({"real": 1, "edge": 2**53 + 1, "mixed": 1, "flag": True, "big": 2**63 - 1, "none": None})
     assert typed(store, "edge") == ("BIGINT", [2**53 + 1])
@@ -50,6 +51,7 @@ def test_a_value_that_does_not_fit_its_keys_type_is_kept_apart(store, add):
     assert column(store, "SELECT step FROM trials WHERE params.edge < 1") == [2]
 
 
+@pytest.mark.many_cases
 def test_a_stray_text_does_not_change_how_numbers_sort(store, add):
     for value in ("oom", 9.0, 100.0, "oom"):
         add({"tp": 1, "bs": 4}, env_params={"seq": 8, "bs": 2}, observation={"speed": value})
@@ -58,6 +60,7 @@ def test_a_stray_text_does_not_change_how_numbers_sort(store, add):
     assert column(store, "SELECT DISTINCT params FROM trials") == [{"bs": 4, "env_params.bs": 2, "seq": 8, "tp": 1}]
 
 
+@pytest.mark.many_cases
 def test_keys_that_differ_in_case_stay_apart(store, add):
     add({"LR": 1})
     assert typed(store, "LR") == ("BIGINT", [1])
@@ -67,6 +70,7 @@ def test_keys_that_differ_in_case_stay_apart(store, add):
     ]
 
 
+@pytest.mark.many_cases
 def test_a_key_may_hold_any_character(store, add):
     keys = ["", "a.b", "it's", 'say "x"', "a/b~0", "*", "é", "nul\0", "-- x", "\x01", "@0", "step", "_", "a\\"]
     add(*({key: str(index)} for index, key in enumerate(keys)))
@@ -87,6 +91,7 @@ def test_env_params_and_metrics_are_typed_too(store, add):
     assert column(store, "SELECT params.seq FROM best_trials") == [8]
 
 
+@pytest.mark.many_cases
 def test_keys_past_the_limit_stay_in_the_json(store, add, monkeypatch):
     monkeypatch.setattr(fields, "MOST_FIELDS", 3)
     add({"tp": 1}, dict.fromkeys("abcd", 2), {"x": 3, "tp": 4})

@@ -168,6 +168,7 @@ def test_a_stored_name_never_leads_out_of_the_destination(store):
     assert sorted(tree(".")) == ["file", "into/up"]
 
 
+@pytest.mark.slow
 def test_the_commands_carry_a_file_to_another_store(store):
     store.save("script", write("earlier", "x"))
     path, digest = write("notes.txt", "notes"), hashlib.sha256(b"notes").hexdigest()

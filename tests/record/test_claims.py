@@ -80,6 +80,7 @@ def crowd(run, count=6, succeeds=lambda turn: True, **options):
         return list(pool.map(work, range(count))), len(jobs)
 
 
+@pytest.mark.many_cases
 def test_a_waiter_gets_the_result_of_a_holder_that_runs_longer_than_the_silence_limit(store, state, worker, impatient):
     holder = worker()
     assert holder.stdout.readline() == "mine\n"

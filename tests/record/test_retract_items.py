@@ -232,6 +232,7 @@ def test_the_latest_word_holds_in_any_order_and_after_a_merge(store, tmp_path):
         assert snapshot(store, ["rollouts", "retractions"]) == snapshot(other, ["rollouts", "retractions"])
 
 
+@pytest.mark.slow
 def test_the_logs_of_a_seed_are_retracted_by_their_folder_and_stay_so_as_they_grow(store):
     for seed in range(2):
         write(f"ppo/seed{seed}/0.monitor.csv", MONITOR + "".join(f"{10 * seed + n},5,{n}\n" for n in range(8)))

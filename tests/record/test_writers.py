@@ -72,6 +72,7 @@ def authors(store):
     return sorted(column(store, "SELECT action->>'by' FROM trials"))
 
 
+@pytest.mark.slow
 def test_32_writers_of_which_a_third_are_killed_lose_and_double_nothing():
     acknowledged, in_flight = set(), set()
     with ExitStack() as stack:

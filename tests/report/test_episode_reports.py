@@ -74,6 +74,7 @@ def test_the_report_has_the_figures_of_each_experiment(read):
     assert {"Lengths", "Action mix", "Rejected calls"} <= set(read("report", "incident").splitlines())
 
 
+@pytest.mark.slow
 def test_the_page_draws_every_section(browser, read, tmp_path):
     read("report", "--html", "page.html")
     with opened(browser, (tmp_path / "page.html").as_uri()) as tab:

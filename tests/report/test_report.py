@@ -327,6 +327,7 @@ PROBE = """() => {
 }"""
 
 
+@pytest.mark.slow
 def test_the_page_draws_every_kind_of_run_in_a_browser(browser, rendered, runs, tmp_path):
     assert len(rendered[1]) < 2_500_000
     seen = {}

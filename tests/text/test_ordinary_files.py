@@ -139,6 +139,7 @@ def test_a_growing_array_adds_each_element_once(store):
     assert column(store, "SELECT reason FROM bad_lines") == []
 
 
+@pytest.mark.slow
 def test_standard_input_is_named_by_its_bytes(store):
     for content in (HEADER + row(1), HEADER + row(1), HEADER + row(1) + row(2)):
         cli("ingest", "-", input=content)
@@ -244,6 +245,7 @@ def test_the_size_of_the_pieces_changes_no_line(monkeypatch, size):
 
 
 @pytest.mark.parametrize(("encoding", "word"), [("cp1251", "узел"), ("shift_jis", "表ノード"), ("utf-16-le", "узел")])
+@pytest.mark.many_cases
 def test_a_named_encoding_is_used_and_remembered(store, encoding, word):
     path = write("results/trajectory.csv", (HEADER + row(1, x=word)).encode(encoding))
     write("results/marked/trajectory.csv", (HEADER + row(1, x=word)).encode("utf-8-sig"))

@@ -169,6 +169,7 @@ def test_an_unknown_id_says_so(tab, screen):
     assert "abcdef012345" in tab.inner_text("#failure")
 
 
+@pytest.mark.slow
 def test_the_file_holds_a_stated_sample(browser, filled, tmp_path):
     with closing(Engine(filled.path)) as engine:
         (tmp_path / "page.html").write_text(file.render(engine, Question(["solo", "talk"]))[1], encoding="utf-8")

@@ -114,6 +114,7 @@ def test_from_the_overview_to_a_comparison_of_sweeps_and_of_curves(browser, fill
         assert "no experiment is named 'nowhere'" in tab.inner_text("#failure")
 
 
+@pytest.mark.slow
 def test_an_empty_store_fills_while_a_worker_claims_a_job_and_dies(browser, store):
     with served(store.path) as url, opened(browser, url) as tab:
         assert f"--store {store.path} ingest" in tab.inner_text(".overview-empty")
@@ -166,6 +167,7 @@ def test_a_seed_whose_episodes_have_no_steps_gives_no_result(store, tmp_path):
     assert (first["at_own_end"]["value"], second["verdict"]) == (1, "no_result")
 
 
+@pytest.mark.slow
 def test_the_file_holds_comparisons_and_says_what_it_left_out(browser, filled, tmp_path):
     (tmp_path / "report.html").write_text(file.render(filled._engine, Question())[1], encoding="utf-8")
     with opened(browser, (tmp_path / "report.html").as_uri() + "#/compare") as tab:

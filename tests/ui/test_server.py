@@ -107,6 +107,7 @@ def test_no_two_files_of_the_front_end_declare_the_same_name():
     assert [name for name, times in names.items() if times > 1] == []
 
 
+@pytest.mark.slow
 def test_new_rows_appear_without_losing_the_zoom_the_scroll_position_or_the_focus(browser, store, url):
     run = store.trajectory("sweep")
     for x in range(30):
@@ -135,6 +136,7 @@ def test_new_rows_appear_without_losing_the_zoom_the_scroll_position_or_the_focu
         assert tab.evaluate("scrollY") > 0
 
 
+@pytest.mark.slow
 def test_the_frame_outlasts_the_server_and_keeps_what_the_user_holds(browser, store):
     with ExitStack() as first:
         url = first.enter_context(served(store.path))

@@ -162,6 +162,7 @@ def obey_permissions():
 
 @pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="it finds processes in /proc")
 @pytest.mark.parametrize("end", ["terminate", "kill"])
+@pytest.mark.many_cases
 def test_the_command_serves_a_read_only_store_and_no_query_outlives_it(store, end, tmp_path, monkeypatch):
     store.trajectory("sweep").append(action={"x": 1}, reward=1, observation=[])
     store.close()

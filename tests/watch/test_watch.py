@@ -32,6 +32,7 @@ def test_a_job_script_that_arrives_last_gives_the_key_that_ingest_gives():
 
 
 @pytest.mark.parametrize(("flag", "number"), [("--notify", signal.SIGINT), ("--no-notify", signal.SIGTERM)])
+@pytest.mark.many_cases
 def test_a_file_is_followed_through_its_life(flag, number):
     with Watch("results", flag) as watch, shell() as sql:
         watch.says("waiting for")
@@ -88,6 +89,7 @@ def test_rows_wait_for_their_sidecars_and_new_runs_are_configured():
         watch.stop()
 
 
+@pytest.mark.slow
 def test_two_watchers_share_a_store_inside_their_root_and_publish_api_writers():
     arguments = ["results", "--store", "results/store"]
     path = write("results/a/trajectory.csv", HEADER + row(1))

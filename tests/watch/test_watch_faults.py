@@ -30,6 +30,7 @@ def inside(watch, script):
     subprocess.run([*command, "sh", "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_read_is_named_once_and_loaded_when_it_can():
     need(*UNPRIVILEGED)
     file, hidden, fine = (write(f"results/{name}/trajectory.csv", HEADER + row(1)) for name in "abc")
@@ -47,6 +48,7 @@ def test_what_cannot_be_read_is_named_once_and_loaded_when_it_can():
         assert watch.log.count("warning") == watch.log.count("Permission denied") == 2, watch.log
 
 
+@pytest.mark.slow
 def test_the_inotify_limit_and_a_mount_that_goes_away_cost_no_row():
     path = write("server/a/trajectory.csv", HEADER + row(1))
     os.makedirs("results/mount")
@@ -64,6 +66,7 @@ def test_the_inotify_limit_and_a_mount_that_goes_away_cost_no_row():
         assert watch.log.count("notifications are off") == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_once_and_outlasted():
     path = write("results/a/trajectory.csv", HEADER + row(1))
     os.mkdir("disk")

@@ -33,6 +33,7 @@ def database(path, stage="active"):
     return path
 
 
+@pytest.mark.slow
 def test_an_experiment_from_its_start_to_another_reward(tmp_path):
     root = tmp_path / "mlruns"
     for name, loss, status in (("good", 2, 3), ("poor", 3, 3), ("failed", 0, 4), ("killed", 0, 5), ("going", 1, 1)):

@@ -47,6 +47,7 @@ def site(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_example_package_serves_ingest_dry_run_and_watch(store, site, monkeypatch):
     path = write("results/a/night.lat", LATENCIES + "tp=x -> 1\ntp=8 batch=8 -> 1")
     assert "no trajectory.csv" in cli("ingest", "results").stderr
@@ -87,6 +88,7 @@ def test_a_broken_plug_in_gives_a_warning_and_stops_nothing_else(store, monkeypa
 
 @pytest.mark.parametrize("plug_in", ["Absent", "Picky"])
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+@pytest.mark.many_cases
 def test_a_failed_plug_in_fails_strict(monkeypatch, plug_in, flags):
     install(monkeypatch, plug_in)
     write("trajectory.csv", HEADER + row(1))
@@ -94,6 +96,7 @@ def test_a_failed_plug_in_fails_strict(monkeypatch, plug_in, flags):
     assert told.count("warning: the format plug-in") == 1
 
 
+@pytest.mark.slow
 def test_the_lines_that_a_plug_in_failed_on_are_read_once_it_is_mended(store, monkeypatch):
     install(monkeypatch, "Buggy")
     write("site/broken.py", BROKEN.replace("line.reward", "Trial(None, {'n': line}, 4 / int(line))"))

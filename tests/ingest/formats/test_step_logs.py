@@ -121,6 +121,7 @@ def test_steps_are_no_trials_and_other_files_are_passed_over(loaded):
     assert set(column(loaded, "SELECT run FROM sources")) == {"sweep", *ROUNDS}
 
 
+@pytest.mark.slow
 def test_roles_given_later_score_the_raw_rewards_and_leave_dumps_alone(store):
     write("in/log.jsonl", "".join(LOG))
     write("in/only.state.json", dump(LOG))

@@ -29,6 +29,7 @@ def save(folder, rows, written):
     os.utime(write(folder / FILE, trainer_state(rows)), (written, written))
 
 
+@pytest.mark.slow
 def test_the_copies_of_a_training_are_one_run(tmp_path):
     out = tmp_path / "out"
     for name in ("copied", "resumed", "extended"):

@@ -271,6 +271,7 @@ def test_compare_matches_by_job_and_else_by_action(overlapping):
     assert verdicts("custom", "negative") == [("no_result", 0.1, None)]
 
 
+@pytest.mark.many_cases
 def test_a_retraction_from_the_cache_keeps_the_results(store, state):
     sweep = Sweep("results").add({"tp": 1}, 0.5).add({"tp": 2}, 0.75)
     store.ingest("results")

@@ -54,6 +54,7 @@ def overwrite(name):
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.many_cases
 def test_no_moment_of_a_rerun_gives_a_false_hit(store, order):
     for name, (both, change, old, new) in CHANGES.items():
         Sweep("results", scenario=name, **both).add({"x": 1}, 0.5, **old)
@@ -140,6 +141,7 @@ def test_a_further_row_of_a_copied_rerun_does_not_take_the_old_batch_job(store):
 
 @pytest.mark.parametrize("system", ["slurm", "single-sbatch"])
 @pytest.mark.parametrize("job_ids", [(None, None), (7, 7), (7, 90)])
+@pytest.mark.many_cases
 def test_a_copied_rerun_does_not_take_the_node_metadata_of_another_cluster(store, system, job_ids):
     Sweep("results", system=system, job_id=job_ids[0]).add({"x": 1}, 0.5)
     Sweep("rerun", system=system, job_id=job_ids[1], cluster="beta", ended=LATER).add({"x": 1}, 0.75)
@@ -167,6 +169,7 @@ def test_node_metadata_of_another_job_is_passed_over_even_at_first_sight(store):
 
 
 @pytest.mark.parametrize("names_steps", [True, False])
+@pytest.mark.many_cases
 def test_a_copied_rerun_does_not_take_an_old_batch_job_that_shares_no_step_with_it(store, names_steps):
     old = Sweep("results", system="single-sbatch").add({"x": 1}, 0.5)
     if not names_steps:

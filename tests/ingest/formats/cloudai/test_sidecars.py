@@ -41,6 +41,7 @@ def test_every_generation_and_system_gives_the_same_trials(store):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.many_cases
 def test_any_order_and_chunking_ends_equal_to_one_ingest(store, seed):
     every_kind("finished")
     chance = random.Random(seed)
