@@ -222,6 +222,7 @@ def _set_up_worker(parent: int, needs_numpy: bool) -> None:
         sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent.
     gc.set_threshold(100_000)
+    gc.freeze()  # Loky collects garbage every second, and would look at all imported code each time.
     with contextlib.suppress(OSError):
         os.nice(10)  # If the parent fell behind in updating the tables, it would end the ingest alone, on one core.
 
