@@ -1,9 +1,19 @@
 """An event-sourced trajectory store: one append-only log, queried with SQL."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
-from trajstore.errors import TrajstoreError
+from trajstore.errors import InstallationError, TrajstoreError
+
+if sys.platform == "win32":
+    _UNSUPPORTED = "trajstore does not support Windows; run it on Linux or macOS, or in WSL"
+    # The command imports this package before it can catch anything.
+    if sys.argv[0].removesuffix(".exe").endswith("trajstore") or sys.orig_argv[1:3] == ["-m", "trajstore"]:
+        sys.exit(f"error: {_UNSUPPORTED}")
+    raise InstallationError(_UNSUPPORTED)
+else:
+    importlib.import_module("trajstore.host").economise()
 
 if TYPE_CHECKING:
     from trajstore.record.components import EnvParamsSample, TrialResult

@@ -29,6 +29,14 @@ class InvalidTypeError(TrajstoreError, TypeError):
     """A value or a component has a type that cannot be stored."""
 
 
+class InstallationError(TrajstoreError, ImportError):
+    """trajstore cannot run on this platform, or with the packages that are installed."""
+
+
+class OutOfMemoryError(TrajstoreError, MemoryError):
+    """The process may not have the memory that the work needs."""
+
+
 def needs_extra(what: str, package: str | None, extra: str) -> TrajstoreError:
     """The error for an optional package that is not installed."""
     return TrajstoreError(f"{what} needs {package}: run `pip install '.[{extra}]'` in trajstore's source folder")

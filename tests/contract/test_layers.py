@@ -8,7 +8,7 @@ import sys
 from helpers import PROJECT
 
 ROWS = [
-    {"errors", "values", "identity", "credentials", "labels", "jobs", "objectives", "events", "upgrades"},
+    {"errors", "values", "identity", "credentials", "labels", "jobs", "objectives", "events", "upgrades", "host"},
     {"log", "text"},
     {"projection"},
     {"query"},

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import duckdb
 
+from trajstore import host
 from trajstore.log.forks import leak_on_fork
+
+host.check_libraries()  # Every query and every ingest imports this module before it loads PyArrow.
 
 Connection = duckdb.DuckDBPyConnection
 _LISTED = 20
@@ -18,7 +21,7 @@ _LISTED = 20
 
 def connect(**settings: str | int) -> Connection:
     """An in-memory database that never downloads an extension or looks at Python variables."""
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **host.duckdb_settings(settings)})
     leak_on_fork(connection)
     connection.execute("SET GLOBAL python_enable_replacements = false; SET enable_progress_bar = false")
     return connection

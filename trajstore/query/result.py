@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import duckdb
 
+from trajstore import host
 from trajstore.errors import QueryError, TrajstoreError
 from trajstore.values import from_json
 
@@ -23,7 +24,7 @@ def query_errors() -> Iterator[None]:
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
-        raise QueryError(str(error)) from None
+        raise QueryError(str(host.out_of_memory() if host.is_over_limit(error) else error)) from None
 
 
 def _from_json(cell: Any) -> Any:

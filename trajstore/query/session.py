@@ -88,7 +88,7 @@ class Session:
             with query_errors():
                 return self._explained(query, ask)
         except QueryError as error:
-            if not (self._low_memory and "Out of Memory" in str(error)):
+            if not (self._low_memory and "out of memory" in str(error).lower()):
                 raise
         with query_errors():
             self._connection.cursor().execute("RESET memory_limit")
