@@ -7,7 +7,7 @@ value that looks secret may matter, so it becomes a digest, which still tells tw
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -60,6 +60,18 @@ _NAME_THEN_VALUE = re.compile(
     re.MULTILINE,
 )
 _SCHEME = re.compile(r"\b((?:Bearer|Basic) +)([\w.+/=-]{8,})")
+_LOGINS = (_URL_LOGIN, _URL_TOKEN, _URL_SIGNATURE, _SCHEME)
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?:[\w\s+/=:,]|\\+[nr]|-(?!-))*)")
+_KEY_LINE = re.compile(r"(?:\\+[nr])*([A-Za-z0-9+/=]{16,})")
+_RANDOM = re.compile(r"(?=[A-Za-z]{0,15}\d)[A-Za-z0-9]{16}|\A(?=.*\d)[^\s/.:()\[\]<>{}$]+\Z")
+_PASSWORD = re.compile(r"(?i)(passw(or)?d|passphrase|secret(_?key)?)$")
+# Any text in which `secrets_in` finds something matches this. RE2 can run it too, so it has no lookaround.
+SUSPECT = (
+    rb"(?i)(token|key|key_id|secret|pass|passw(or)?d|passphrase|pwd|credentials?|auth|authorization|jwt|pat)"
+    rb"[_-]?(id|value|b64|base64|[0-9]+)?[\x22'\\]*[=:]"
+    rb"|--[\w.-]*(token|key|secret|pass|pwd|credential|auth|jwt|pat)|://[^\s/@]+@|(sig|signature)=|bearer |basic "
+    rb"|hf_|nvapi-|gh[pos]_|glpat-|sk-[\w-]{32}|private key-"
+)
 
 
 def may_hold_secret(text: str | bytes) -> bool:
@@ -151,17 +163,56 @@ def mask_text(text: str, known: Mapping[str, str] | None = None) -> str:
             text = re.sub(pattern, (known or {})[secret], text)
     if not may_hold_secret(text):
         return text
-    for login in (_URL_LOGIN, _URL_TOKEN, _URL_SIGNATURE, _SCHEME):
+    for login in _LOGINS:
         text = login.sub(lambda m: m[0] if _NO_SECRET.fullmatch(m[2]) else m[1] + stand_in("", m[2]), text)
     parts, done = [], 0
-    for match in _NAME_THEN_VALUE.finditer(text):
-        name, value = match["name"], match["value"]
-        is_setting = name.startswith("--") or not match[0][len(name) :].isspace()
-        if is_setting and match.start() >= done and value not in ("Bearer", "Basic") and is_secret(name, value):
-            parts += [text[done : match.start("value")], stand_in(name, value)]
+    for match in _secret_settings(text):
+        if match.start() >= done:
+            parts += [text[done : match.start("value")], stand_in(match["name"], match["value"])]
             done = match.end("value")
     # A file's name can have a token's shape by chance, so the digest must keep two of them apart.
     return _TOKEN_SHAPE.sub(lambda m: stand_in("", m[0]), "".join(parts) + text[done:])
+
+
+def _secret_settings(text: str) -> Iterator[re.Match[str]]:
+    for match in _NAME_THEN_VALUE.finditer(text):
+        name, value = match["name"], match["value"]
+        is_setting = name.startswith("--") or not match[0][len(name) :].isspace()
+        if is_setting and value not in ("Bearer", "Basic") and is_secret(name, value):
+            yield match
+
+
+def secrets_in(value: Any, name: str = "") -> Iterator[str]:
+    """The secrets in a plain value that are certain enough to be removed from any text, also from a conversation.
+
+    `mask` takes more for secret, such as the value of `OBS_KEY`, or the word after "the secret:".
+    """
+    if type(value) is dict:
+        for key, item in value.items():
+            yield from secrets_in(key)
+            yield from secrets_in(item, key if type(key) is str else "")
+    elif type(value) is list:
+        for item in value:
+            yield from secrets_in(item, name)
+    elif type(value) is str and len(value) >= _LONG:
+        if value.isprintable() and " " not in value and is_secret(name, value):
+            is_certain = (is_well_known(name) or _PASSWORD.search(name)) and name.lower() not in value.lower()
+            if _is_distinctive(value) and (is_certain or _RANDOM.search(value)):
+                yield value
+        if may_hold_secret(value):
+            found = [match[2] for login in _LOGINS for match in login.finditer(value)]
+            found += [match["value"] for match in _secret_settings(value)]
+            yield from (text for text in found if _is_distinctive(text) and _RANDOM.search(text))
+            yield from _TOKEN_SHAPE.findall(value)
+            yield from (line for key in _PRIVATE_KEY.findall(value) for line in _KEY_LINE.findall(key))
+
+
+def _is_distinctive(text: str) -> bool:
+    return len(text) >= _LONG and text.isprintable() and not is_stand_in(text) and not is_like_a_number(text)
+
+
+def is_like_a_number(text: str) -> bool:
+    return not text.strip("0123456789.eE+-")
 
 
 def mask_json(text: str) -> str:

@@ -4,10 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from cloudai_trees import Sweep
 from helpers import HEADER, cli, column, row, snapshot, write
 
-from trajstore import Store
-from trajstore.log import frames, packs
+from trajstore import Store, TrajstoreError
+from trajstore.log import frames, merging, packs
 from trajstore.log.disk import Disk
 from trajstore.log.layout import Layout
 
@@ -131,3 +132,37 @@ def test_a_missing_store_stops_the_merge_before_it_begins(store):
         record(other, "run", 1)
     assert "no store at typo" in cli("merge", "other", "typo", status=1).stderr
     assert log_files(store.path) == {}
+
+
+@pytest.mark.parametrize("theirs", [{"scope": "a100"}, {"scope": "h100", "direction": "minimize"}], ids=repr)
+def test_runs_of_one_name_and_other_settings_are_not_joined_unasked(store, theirs):
+    with Store("other") as other:
+        other.trajectory("sweep", **theirs).append(action={"x": 1}, reward=9.0, observation=[])
+    store.trajectory("sweep", scope="h100").append(action={"x": 2}, reward=1.0, observation=[])
+    before = log_files(store.path)
+    for target, others in ((store.path, ["other"]), ("empty", ["other", store.path])):
+        with pytest.raises(TrajstoreError, match=rf"nothing was merged(?s:.*)'sweep' has the {list(theirs)[-1]}"):
+            merging.merge(Layout(Path(target)), [Layout(Path(other)) for other in others], Disk())
+    assert log_files(store.path) == before
+    assert store.trajectory("sweep").find({"x": 1}) is None
+
+
+def test_runs_are_joined_on_request_and_each_trial_keeps_its_scope(store):
+    with Store("other") as other:
+        other.trajectory("sweep", scope="a100").append(action={"x": 1}, reward=9.0, observation=[])
+    store.trajectory("sweep", scope="h100").append(action={"x": 2}, reward=1.0, observation=[])
+    assert "'sweep' is now one run" in cli("merge", "other", "--join").stderr
+    assert [bool(store.trajectory("new", scope="h100").find({"x": x})) for x in (1, 2)] == [False, True]
+    assert merging.merge(Layout(store.path), [Layout(Path("other"))], Disk()).joined == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("given", [False, True])
+def test_results_of_two_clusters_at_one_path_are_not_joined(given):
+    for cluster, reward in (("alpha", 0.5), ("beta", 0.7)):
+        shutil.rmtree("results", ignore_errors=True)
+        Sweep("results", cluster=None if given else cluster).add({"tp": 1}, reward)
+        with Store(cluster) as store:
+            store.ingest("results", system=cluster if given else None)
+    message = cli("merge", "beta", "--store", "alpha", status=1).stderr
+    assert ("has the system 'alpha'" if given else "has the scope 'Trainer@alpha:") in message

@@ -6,12 +6,13 @@ import gc
 import os
 import sys
 
+from trajstore import host
 from trajstore.errors import TrajstoreError, reason
 
 # Importing each of these modules registers its commands.
 _COMMAND_MODULES = (
     *("browse", "runs", "shell", "lookup", "logs", "components", "export", "ingest"),
-    *("jobs", "report", "retract", "rollouts", "upkeep", "watch", "conversations", "artifacts", "ui"),
+    *("jobs", "report", "retract", "rollouts", "upkeep", "watch", "conversations", "artifacts", "ui", "copy"),
 )
 
 
@@ -33,15 +34,15 @@ def main() -> None:
         finally:
             gc.freeze()  # Skip the garbage collector's pass over every object at exit.
             sys.stdout.flush()
-    except TrajstoreError as error:
-        tell(f"error: {error}")
-        sys.exit(1)
-    except MemoryError:
-        tell("error: out of memory. What was stored is intact; run the command again with more")
-        sys.exit(1)
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
-            tell(f"error: {f'{error.filename}: ' if error.filename else ''}{reason(error)}")
+            tell(f"error: {host.explained(error) or (f'{error.filename}: ' if error.filename else '') + reason(error)}")
         # Discard stdout, or the interpreter's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(1)
+    except Exception as error:
+        known = host.explained(error) or error
+        if not isinstance(known, TrajstoreError):
+            raise
+        tell(f"error: {known}")
         sys.exit(1)

@@ -13,6 +13,8 @@ from trajstore.cli.output import Format, print_record, tell
 from trajstore.errors import StorageError
 from trajstore.report.wording import plural
 
+_MERGE_WAIT_S = 3600
+
 
 @app.command()
 def verify(context: typer.Context, form: FormatOption = Format.table, store: StoreOption = None) -> None:
@@ -83,15 +85,23 @@ def rebuild(context: typer.Context, store: StoreOption = None) -> None:
 def merge(
     context: typer.Context,
     others: Annotated[list[Path], typer.Argument(metavar="OTHER...", help="The folders of other stores.")],
+    join: Annotated[
+        bool, typer.Option("--join", help="Make one run of runs that have one name but different scopes or directions.")
+    ] = False,
     store: StoreOption = None,
 ) -> None:
     """Add the events and saved files of other stores. Any order and any repetition give the same result."""
     from trajstore.log import merging
     from trajstore.log.layout import Layout
+    from trajstore.projection.lock import locked
 
     with opened(context, store, create=True) as engine:
-        merged = merging.merge(engine.layout, [Layout(other) for other in others], engine.disk)
+        # What a merge adds of a copy, and whether it joins runs, depends on what earlier merges have added.
+        with locked(engine.layout.root / "merge.lock", _MERGE_WAIT_S):
+            merged = merging.merge(engine.layout, [Layout(other) for other in others], engine.disk, join=join)
         engine.projection.publish()
+    for clash in merged.joined:
+        tell(f"warning: {clash.run!r} is now one run, and ranked as one, although it had {clash.difference}")
     files = f" and {plural(merged.files, 'saved file')}" if merged.files else ""
     print(f"merged {plural(merged.events, 'new event')}{files} from {plural(len(others), 'store')}")
     _exit_on(merged.damage)

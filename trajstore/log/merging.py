@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trajstore.errors import StorageError, reason
-from trajstore.log import packs
+from trajstore.errors import InvalidValueError, StorageError, reason
+from trajstore.log import clashes, packs
 from trajstore.log.contents import ContentError, Contents
 from trajstore.log.disk import Disk
 from trajstore.log.frames import Frame
@@ -14,16 +14,26 @@ from trajstore.log.layout import Layout
 from trajstore.log.references import References
 from trajstore.log.segment import read_segment
 
+_NAMED_CLASHES = 10
+
 
 @dataclass
 class Merged:
     events: int = 0
     files: int = 0
     damage: list[str] = field(default_factory=list)
+    joined: list[clashes.Clash] = field(default_factory=list)
 
 
-def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
-    """Copy what this store lacks, or has only in a damaged copy. The other stores are only read, and may be in use."""
+def merge(layout: Layout, others: list[Layout], disk: Disk, *, join: bool = False) -> Merged:
+    """Copy what this store lacks, or has only in a damaged copy. The other stores are only read, and may be in use.
+
+    Without `join`, nothing is copied if runs with different settings would become one.
+    """
+    packs.check_stores(others)
+    joined = clashes.find(layout, others)
+    if joined and not join:
+        raise InvalidValueError(_refusal(joined))
     carrier = _Carrier(layout, others, disk)
     carrier.contents.remove_leftovers()
     frames = packs.merge(layout, others, disk, carrier.carry_for)
@@ -41,7 +51,20 @@ def merge(layout: Layout, others: list[Layout], disk: Disk) -> Merged:
         carrier.contents.open(digest).close()
 
     lacking = list(carrier.references.problems(carrier.contents, check))
-    return Merged(frames.events, carrier.copied, [*frames.damage, *lacking, *map(str, failed.values())])
+    return Merged(frames.events, carrier.copied, [*frames.damage, *lacking, *map(str, failed.values())], joined)
+
+
+def _refusal(found: list[clashes.Clash]) -> str:
+    lines = [f"  {clash.run!r} has {clash.difference}" for clash in found[:_NAMED_CLASHES]]
+    lines += [f"  and {len(found) - _NAMED_CLASHES:,} more"] * (len(found) > _NAMED_CLASHES)
+    return "\n".join(
+        [
+            "nothing was merged, because these runs would each become one run, whose results cannot be compared:",
+            *lines,
+            f"To merge the other runs, run `trajstore copy NEW --store OTHER --without {found[0].run_id}` "
+            "and merge NEW. To join them for good, give --join.",
+        ]
+    )
 
 
 class _Carrier:

@@ -1,7 +1,8 @@
 """Merging and compaction. Both copy frames into packs: segments with many writers' frames, published by a rename.
 
 A frame keeps its writer id and sequence number wherever it is copied, and readers skip duplicates. So merging and
-compacting need no lock, can be repeated, and lose nothing if they are killed.
+compacting need no lock, can be repeated, and lose nothing if they are killed. The exception is a frame that a store
+holds in part: see `excerpts`.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from typing import NamedTuple
 from trajstore.errors import NewerFormatError, NotFoundError, StorageError, reason
 from trajstore.log import frames, silence
 from trajstore.log.disk import Disk, draft_for, remove_abandoned_drafts
+from trajstore.log.excerpts import Holdings
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
@@ -58,14 +60,13 @@ def merge(
 
     `before_publishing` gets the path of each complete pack while it is still a draft.
     """
-    for other in others:
-        if not other.exists():
-            raise NotFoundError(f"there is no store at {other.root}")
-        other.check_version()
+    check_stores(others)
     merged = Merged()
     with _storage_errors("merge into", layout):
-        seen = Position()
-        holders = {frame.segment for frame in LogReader(layout.log, seen).frames()}
+        holdings, holders = Holdings(), set()
+        for frame in LogReader(layout.log, Position()).frames():
+            holdings.note(frame)
+            holders.add(frame.segment)
         for name in holders:  # A frame counts as present only once it is on disk, and `cp` does not sync.
             with contextlib.suppress(FileNotFoundError):  # A compaction has moved its frames to a synced pack.
                 disk.sync_path(layout.log / name)
@@ -73,21 +74,33 @@ def merge(
 
         def missing(reader: LogReader) -> Iterator[Frame]:
             for frame in reader.frames():
-                if seen.add_frame(frame.header.writer, frame.header.sequence):
+                for new in holdings.take(frame):
                     # Decoding raises on a newer trajstore's event, before it is copied.
-                    merged.events += len(frame.events())
-                    yield frame
+                    merged.events += len(new.events())
+                    yield new
 
         for other in others:
             reader = LogReader(other.log, Position())
-            pending = missing(reader)
             try:
-                while _write_pack(layout.log, _up_to(PACK_BYTES, pending), disk, before_publishing):
-                    pass
+                write_packs(layout.log, missing(reader), disk, before_publishing)
             except NewerFormatError as error:
                 raise NewerFormatError(f"{other.root}/{error}") from None
             merged.damage += [f"{other.root}/{place}" for place in reader.damage()]
     return merged
+
+
+def check_stores(others: list[Layout]) -> None:
+    for other in others:
+        if not other.exists():
+            raise NotFoundError(f"there is no store at {other.root}")
+        other.check_version()
+
+
+def write_packs(
+    folder: Path, content: Iterator[Frame], disk: Disk, before_publishing: Callable[[Path], None] | None = None
+) -> None:
+    while _write_pack(folder, _up_to(PACK_BYTES, content), disk, before_publishing):
+        pass
 
 
 def compact(layout: Layout, disk: Disk) -> Compacted:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 from trajstore.events import ArtifactSaved, ComponentRegistered, Event
@@ -19,13 +20,16 @@ class References:
     def note(self, events: Iterable[Event]) -> None:
         for event in events:
             if type(event) is ArtifactSaved:
-                step = "" if event.step is None else f" at step {event.step}"
-                user = f"{event.name.rstrip('/')!r} of the run {event.run!r}{step}"
-                self._users.setdefault((event.hash, event.name.endswith("/")), {})[user] = None
+                self._users.setdefault((event.hash, event.name.endswith("/")), {})[described(event)] = None
             elif type(event) is ComponentRegistered and event.sources:
                 for digest in {source.get("code") for source in json.loads(event.sources)} - {None}:
-                    user = f"the component {event.name!r} ({event.component_id[:12]})"
-                    self._users.setdefault((digest, True), {})[user] = None
+                    self._users.setdefault((digest, True), {})[described(event)] = None
+
+    def hashes(self, contents: Contents) -> set[str]:
+        """All content that is named, also in those listings that can be read."""
+        found: set[str] = set()
+        deque(self.problems(contents, found.add), maxlen=0)
+        return found
 
     def problems(self, contents: Contents, check: Callable[[str], object]) -> Iterator[str]:
         """Call `check` with each hash, also with those in listings, and describe each `ContentError`."""
@@ -48,6 +52,13 @@ class References:
                 check(digest)
             except ContentError as error:
                 yield f"{error}; it holds {_some(names)}"
+
+
+def described(event: ArtifactSaved | ComponentRegistered) -> str:
+    if isinstance(event, ComponentRegistered):
+        return f"the component {event.name!r} ({event.component_id[:12]})"
+    step = "" if event.step is None else f" at step {event.step}"
+    return f"{event.name.rstrip('/')!r} of the run {event.run!r}{step}"
 
 
 def _some(users: list[str]) -> str:

@@ -43,12 +43,17 @@ def verify_log(folder: Path, projected: Position, references: References | None 
             except OSError as error:
                 report.problems.append(f"log/{name}: {reason(error)}")
     if not report.problems:  # Damage already explains any missing frames, and gives their location.
-        report.problems += [f"frames {low} to {high} of writer {name} are missing" for name, low, high in seen.gaps()]
-        report.problems += [
-            f"the log has lost frames of writer {name} that are in the tables: its segment was cut short or deleted"
-            for name in seen.lacks(projected)
-        ]
+        report.problems += lost_frames(seen, projected)
     return report
+
+
+def lost_frames(seen: Position, projected: Position) -> list[str]:
+    """Describe the frames that a log lacks, although it has later ones or the tables were made from them."""
+    gaps = [f"frames {low} to {high} of writer {name} are missing" for name, low, high in seen.gaps()]
+    return gaps + [
+        f"the log has lost frames of writer {name} that are in the tables: its segment was cut short or deleted"
+        for name in seen.lacks(projected)
+    ]
 
 
 def verify_contents(contents: Contents, references: References, report: VerifyReport) -> None:
