@@ -34,6 +34,9 @@ def test_a_small_store_works_under_a_limit(kibibytes):
     write("trajectory.csv", HEADER + row(1))
     for command in (["ingest", "trajectory.csv"], ["report"], ["copy", "new"], ["merge", "new"], ["rebuild"]):
         cli(*command, preexec_fn=limited(kibibytes))
+    assert cli("shell", "-csv", input="SELECT 6 * 7 FROM trials;", preexec_fn=limited(kibibytes)).stdout.endswith(
+        "42\n"
+    )
     assert python("-c", QUERY, preexec_fn=limited(kibibytes)).stdout == "[(1,)]\n"
 
 

@@ -51,6 +51,7 @@ def economise() -> None:
     if "OMP_NUM_THREADS" not in os.environ and limit < _BYTES_PER_THREAD + 2 * _BLAS_BYTES * (os.cpu_count() or 1):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", str(threads))
     if "MALLOC_ARENA_MAX" not in os.environ:
+        os.environ["MALLOC_ARENA_MAX"] = str(threads)  # For the DuckDB shell. This process has read its own already.
         with contextlib.suppress(AttributeError):  # Only glibc has the call. It takes 64 MiB for each arena.
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, threads)
 
