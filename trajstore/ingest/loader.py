@@ -6,8 +6,10 @@ import gc
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
@@ -33,13 +35,14 @@ from trajstore.ingest.formats.cloudai.complete import completions
 from trajstore.ingest.formats.cloudai.config import Config
 from trajstore.ingest.formats.cloudai.configure import configure
 from trajstore.ingest.formats.protocol import File, Parser, Run, Sidecars
+from trajstore.ingest.formats.shared.memory import Memory
 from trajstore.ingest.formats.teams.roles import assign, misfits
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.ingest.resume.chains import BlockReader, FileChangedError, chain_id
 from trajstore.ingest.resume.copies import Originals
 from trajstore.ingest.resume.rollouts import RolloutReading, Tally
 from trajstore.ingest.resume.stored import Ledger
-from trajstore.ingest.resume.versions import ParseAhead, Reading
+from trajstore.ingest.resume.versions import Bookmarks, ParseAhead, Reading
 from trajstore.ingest.sources import Source
 from trajstore.ingest.summary import IngestSummary, Notice, rejections
 from trajstore.log.clock import may_change_unseen, status_of
@@ -51,14 +54,37 @@ from trajstore.values import JsonWriter
 
 EMPTY_FILE = "the file is empty, or ends within its header"
 _ATTEMPTS = 3
-_TALLIES = 16
+_GROWING_NS = 24 * 3600 * 10**9  # A file that has not changed for so long is not worth remembering.
+_WORK_FACTOR = 4
 _DELETED = "it was deleted in the tool that wrote it"
+
+
+@dataclass
+class Loaded:
+    """The new rows of a file by the name of their run, and whether the loading ended before the file did."""
+
+    new_rows: Counter[str] = field(default_factory=Counter)
+    paused: bool = False
+
+
+class _Turn:
+    """The time for one file. Finding where to go on is repeated after a pause, so it must stay a small part of it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._started = seconds, time.monotonic()
+        self._first_s: float | None = None
+
+    def is_over(self) -> bool:
+        spent = time.monotonic() - self._started
+        self._first_s = self._first_s or spent
+        return spent >= max(self._seconds, _WORK_FACTOR * self._first_s)
 
 
 class Loader:
     """After a `StorageError`, make a new loader: it reads from the store what was really written.
 
-    With `hold_tail`, a half-written last line waits until it is finished. Without `publish`, the caller publishes.
+    With `hold_tail`, files are expected to grow: a half-written last line waits until it is finished, and what was
+    decoded is remembered. Without `publish`, the caller publishes.
     With `only_new`, the caller knows that the store has nothing of these files, so no query is made.
     """
 
@@ -70,11 +96,13 @@ class Loader:
         self._only_new = only_new
         publisher = Publisher(engine.layout.root, lambda: engine.projection) if publish else None
         self._batches = Batches(engine.writer, publisher)
-        self._tallies: dict[int, Tally] = {}
+        self._memory = Memory()
         # These belong to the call of `load` that is running.
         self._summary = IngestSummary()
         self._progress: Callable[[int], None] | None = None
         self._parse_ahead: ParseAhead | None = None
+        self._turn: _Turn | None = None
+        self._loaded = Loaded()
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -111,13 +139,21 @@ class Loader:
         summary: IngestSummary,
         progress: Callable[[int], None] | None = None,
         parse_ahead: ParseAhead | None = None,
-    ) -> None:
+        *,
+        pause_after_s: float | None = None,
+    ) -> Loaded:
         """Store what is new in a file. One that cannot be read is named in the summary, and stops nothing else.
 
-        `progress` is told how many of the file's bytes are done.
+        `progress` is told how many of the file's bytes are done. With `pause_after_s`, the rest of a long file is left
+        for the next call.
         """
         self._summary, self._progress, self._parse_ahead = summary, progress, parse_ahead
+        self._turn, self._loaded = None if pause_after_s is None else _Turn(pause_after_s), Loaded()
         summary.files += 1
+        self._attempt(source)
+        return self._loaded
+
+    def _attempt(self, source: Source) -> None:
         for _ in range(_ATTEMPTS):
             try:
                 with _tuned_for_bulk():
@@ -172,7 +208,9 @@ class Loader:
         was_stored, before = self.has_lines(source), self._ledger.settings.get((source.run_id, "encoding"))
         if source.encoding and not was_stored:
             self._set(source.run_id, "encoding", source.encoding)
-        read_all = self._read_runs(File(source), sidecars if sidecars and sidecars.statuses else None)
+        may_grow = self._hold_tail and any(started - status[2] < _GROWING_NS for status in files.values())
+        file = File(source, self._memory if may_grow else None)
+        read_all = self._read_runs(file, sidecars if sidecars and sidecars.statuses else None)
         if source.encoding and was_stored and source.encoding != before:
             self._retract_misread(source._replace(encoding=before), source)
             self._set(source.run_id, "encoding", source.encoding)
@@ -218,7 +256,7 @@ class Loader:
         readings = [self._read(self._with_options(file.source, self._placed(run)), sidecars) for run in kept]
         # A copy is looked at every time, because its later files may show that it is another training after all.
         is_copy = len(self._summary._copies) > copies
-        return bool(runs) and not is_copy and not any(reading.held_tail for reading in readings)
+        return bool(runs) and not is_copy and not any(reading.held_tail or reading.paused for reading in readings)
 
     def _placed(self, run: Run) -> Run:
         """A dump that was moved or copied goes to the run that has its rollouts."""
@@ -283,23 +321,29 @@ class Loader:
         if sidecars:  # The file is read once more for them, to see whether it has changed meanwhile.
             source = source._replace(text=None)
         reading = Reading(source, parser, self._ledger, self._emit, bool(sidecars), self._hold_tail)
+        key = (source.id, parser.header, source.salt)
         if parser.kind == "rollouts":
-            tally = self._tallies.pop(source.id, None) or Tally()
+            tally = self._memory.take(Tally, key) or Tally()
             reading = RolloutReading(
                 source, parser, self._ledger, emit=self._emit, hold_tail=self._hold_tail, tally=tally
             )
+        reading.bookmarks = self._memory.take(Bookmarks, key) or Bookmarks()
+        reading.is_time_up = self._turn.is_over if self._turn else None
         try:
             reading.run(self._parse_ahead if parser.kind == "trials" else None)
         finally:
             summary.new_rows += reading.new_rows
+            self._loaded.new_rows[source.run] += reading.new_rows
             summary.corrected_rows += reading.corrected_rows
             summary.new_steps += reading.new_rows if parser.kind in ("steps", "episodes") else 0
             summary.warnings += [Notice(printable(source.path), message) for message in reading.warnings]
+        self._loaded.paused |= reading.paused
         if isinstance(reading, RolloutReading):
             summary.new_rollouts += reading.new_rows
-            summary._rollout_runs.append(source.run)
-            if self._hold_tail:  # Only a watcher comes back to a file.
-                self._tallies = dict(list(self._tallies.items())[-_TALLIES:]) | {source.id: reading.tally}
+            if self._hold_tail:
+                self._memory.keep(reading.tally, key, reading.tally.size)
+        elif self._hold_tail and len(reading.bookmarks) > 1:
+            self._memory.keep(reading.bookmarks, key)
         for event in sidecars.events(reading, is_new=is_new) if sidecars else ():
             self._emit(event)
         return reading

@@ -6,16 +6,20 @@ has every value of every metric, in the order of time, so that a run that goes o
 
 from __future__ import annotations
 
+import marshal
 import os
 import re
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_digest
 
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
@@ -23,6 +27,7 @@ from trajstore.events import Trait
 from trajstore.ingest.formats.protocol import File, Format, OnError, Parser, Run
 from trajstore.ingest.formats.shared import sqlite
 from trajstore.ingest.formats.shared.curves import CurveParser, bad_line, in_pieces, point_line
+from trajstore.ingest.formats.shared.memory import Memory
 from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, nanoseconds, seconds
 from trajstore.ingest.sources import Source, identify
 from trajstore.objectives import objective
@@ -47,6 +52,7 @@ _HELD_OUT = ("val", "valid", "validation", "eval", "dev", "cv", "test")
 _RESULTS = ("reward", "rew", "return", "accuracy", "acc", "f1", "auc", "score", "r2", "loss", "rmse", "mse", "mae")
 _NO_RESULTS = frozenset({"system", "std", "var", "time", "min", "max"})
 _SHOWN = 12
+_PIECE_POINTS = 2000
 
 
 class _Point(NamedTuple):
@@ -68,6 +74,10 @@ class _Tracked:
     tags: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, list[_Point]] = field(default_factory=lambda: defaultdict(list))
     damage: list[str] = field(default_factory=list)
+
+
+class _Pieces(dict[bytes, bytes]):
+    """The lines of a run's history, by a hash of their points. Writing them costs far more than reading the points."""
 
 
 class _Metrics(NamedTuple):
@@ -98,7 +108,7 @@ class Mlflow(Format):
             return [_deleted(file.source)]
         run = _read_folder(folder, about)
         survey = _survey(folder.parent, run.metrics)
-        return _runs(file.source, run, _Metrics(survey.live, survey.ever))
+        return _runs(file.source, run, _Metrics(survey.live, survey.ever), file.memory)
 
     def is_found_in_folder(self, file: File) -> bool:
         if file.start.startswith(sqlite.MAGIC):
@@ -131,7 +141,7 @@ class Mlflow(Format):
 FORMATS = [Mlflow()]
 
 
-def _runs(source: Source, run: _Tracked, metrics: _Metrics) -> list[Run]:
+def _runs(source: Source, run: _Tracked, metrics: _Metrics, memory: Memory | None) -> list[Run]:
     options, about, state = source.options, run.about, _state(run.about)
     run_id = str(about.get("run_id") or about["run_uuid"])
     name = run.tags.get("mlflow.runName") or about.get("run_name") or about.get("name") or run_id
@@ -179,7 +189,7 @@ def _runs(source: Source, run: _Tracked, metrics: _Metrics) -> list[Run]:
     history = source._replace(id=identity.short_id("mlflow-metrics", str(source.id)))
     return [
         Run(source._replace(text=values.JsonWriter().write(record) + b"\n"), parser),
-        Run(history._replace(text=lambda: in_pieces(_history(run))), curves),
+        Run(history._replace(text=_history(run, history.id, memory)), curves),
     ]
 
 
@@ -189,11 +199,32 @@ def _deleted(source: Source) -> Run:
     return Run(source._replace(text=b""), parser)
 
 
-def _history(run: _Tracked) -> Iterator[bytes]:
-    points = ((time_ms, step, name, value) for name, found in run.metrics.items() for step, time_ms, value in found)
-    for time_ms, step, name, value in sorted(points, key=lambda point: point[:3]):
-        yield point_line(step, nanoseconds(_seconds(time_ms)), {name: value})
-    yield from map(bad_line, run.damage)
+def _history(run: _Tracked, source: int, memory: Memory | None) -> Callable[[], Generator[bytes]]:
+    """Without a memory, the lines are written only as they are read."""
+    if memory is None:
+        return lambda: _then_damage(map(_lines, _in_order(run)), run)
+    known, pieces, texts = memory.take(_Pieces, source) or _Pieces(), _Pieces(), []
+    for points in _in_order(run):
+        key = xxh3_128_digest(marshal.dumps(points, 2))  # Later versions of marshal depend on which objects are shared.
+        pieces[key] = known.get(key) or _lines(points)
+        texts.append(pieces[key])
+    memory.keep(pieces, source, sum(map(len, texts)))
+    return lambda: _then_damage(texts, run)
+
+
+def _in_order(run: _Tracked) -> Iterator[list[tuple[int, int, str, float]]]:
+    points = [(time_ms, step, name, value) for name, found in run.metrics.items() for step, time_ms, value in found]
+    points.sort(key=itemgetter(0, 1, 2))
+    return (points[start : start + _PIECE_POINTS] for start in range(0, len(points), _PIECE_POINTS))
+
+
+def _lines(points: list[tuple[int, int, str, float]]) -> bytes:
+    return b"".join(point_line(step, nanoseconds(_seconds(ms)), {name: value}) for ms, step, name, value in points)
+
+
+def _then_damage(pieces: Iterable[bytes], run: _Tracked) -> Generator[bytes]:
+    yield from pieces
+    yield from in_pieces(map(bad_line, run.damage))
 
 
 def _state(about: Row) -> str:
@@ -367,7 +398,7 @@ def _database_runs(file: File) -> list[Run]:
         if run.about["lifecycle_stage"] == "deleted":
             runs.append(_deleted(source))
         else:
-            runs += _runs(source, run, _Metrics(*metrics[run.experiment]))
+            runs += _runs(source, run, _Metrics(*metrics[run.experiment]), file.memory)
     return runs
 
 

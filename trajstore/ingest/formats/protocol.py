@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from trajstore.events import Event, Rows, Trait
+from trajstore.ingest.formats.shared.memory import Memory
 from trajstore.ingest.sources import Source
 from trajstore.log.clock import Status
 from trajstore.objectives import Objective
@@ -77,10 +78,14 @@ class Run(NamedTuple):
 
 
 class File:
-    """A file that a format is asked about. What is read of it is read once, for all formats."""
+    """A file that a format is asked about. What is read of it is read once, for all formats.
 
-    def __init__(self, source: Source) -> None:
+    It has a `memory` if it is likely to be read again when it has grown.
+    """
+
+    def __init__(self, source: Source, memory: Memory | None = None) -> None:
         self.source = source
+        self.memory = memory
         self.path = source.path
         self.options = source.options
 

@@ -1,7 +1,7 @@
 """TensorBoard's event files. Their scalars become curves, and the files of one folder are one run.
 
 A file is a series of records: a length, its checksum, an `Event` in protobuf, and that one's checksum. Only one record
-is in memory at a time.
+is in memory at a time. A watcher also keeps the lines that the scalars gave, and decodes only the records that are new.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from io import BufferedIOBase
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from trajstore import identity
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.protocol import File, Format, Run
 from trajstore.ingest.formats.shared.curves import CurveParser, bad_line, in_pieces, point_line
+from trajstore.ingest.formats.shared.memory import LIMIT_BYTES, Memory, Prefix
 from trajstore.ingest.formats.shared.tables import nanoseconds, seconds
 from trajstore.log.clock import Status, status_of
 from trajstore.text.lines import CHUNK_BYTES, printable
@@ -68,6 +70,8 @@ _LOG_FOLDER = re.compile(
     r"|runs|logs?|lightning_logs|summaries|(tb|tensorboard)(_?logs?)?",
     re.IGNORECASE,
 )
+_GZIP = b"\x1f\x8b"
+_SCALAR_BYTES = 64  # About its share of a line.
 _PARTS_OF_A_TRAINING = ("train", "validation", "val", "eval", "test")
 
 
@@ -81,13 +85,13 @@ class TensorBoard(Format):
         if not _has_events(file):
             return None
         path, folder = file.path, file.path.parent
-        survey, parser = _survey(path, status_of(path)), CurveParser(self.name)
+        survey, parser = _survey(path, file.memory), CurveParser(self.name)
         parser.note = survey.note
         restarts = [*survey.restarts]
         for later in _later_files(path):
             with suppress(OSError, InvalidValueError):  # Loading that file says what is wrong with it.
-                restarts += [_Restart(None, restart.step) for restart in _survey(later, status_of(later)).restarts]
-        source = file.source._replace(text=lambda: in_pieces(_lines(path, restarts, survey.records)))
+                restarts += [_Restart(None, restart.step) for restart in _survey(later, file.memory).restarts]
+        source = file.source._replace(text=survey.text(path, restarts))
         if _is_event_name(path.name):
             training = _training_folder(folder)
             parser.experiment = printable(training)
@@ -150,12 +154,6 @@ class _Restart(NamedTuple):
     step: int
 
 
-class _Survey(NamedTuple):
-    records: int
-    restarts: tuple[_Restart, ...]
-    note: str | None
-
-
 class _Unread(NamedTuple):
     """A record that gives no event. It is a bad line if it is `damaged`."""
 
@@ -163,37 +161,113 @@ class _Unread(NamedTuple):
     damaged: bool = False
 
 
-@lru_cache(256)
-def _survey(path: Path, status: Status) -> _Survey:
-    """What must be known before the first line is given. The `status` is there to tell the file's versions apart."""
-    count, restarts, kinds, notes, scalars = 0, [], set[str](), set[str](), _Scalars()
-    for event in _events(path):
-        if isinstance(event, _Unread):
-            notes |= set() if event.damaged else {event.cause}
-        elif event.session.status == _SESSION_START:
-            restarts.append(_Restart(count, event.step))
-        else:
-            kinds.update(found for found in map(scalars.read, event.summary.value) if isinstance(found, str))
-        count += 1
-    others = [f"only its scalars are read, and not its {', '.join(sorted(kinds))}"] if kinds else []
-    return _Survey(count, tuple(restarts), "; ".join([*others, *sorted(notes)]) or None)
+_OVERSIZED = _Unread("records of more than 64 MiB, such as videos, are passed over")
+_UNFINISHED = _Unread("its last record is unfinished, and will be read once it is whole")
 
 
-def _lines(path: Path, restarts: list[_Restart], count: int) -> Iterator[bytes]:
-    """A line for each of the first `count` records, so that a line's number is its record's."""
-    scalars = _Scalars()
-    for index, event in zip(range(count), _events(path), strict=False):
+class _Lines:
+    """A line for each record, so that a line's number is its record's."""
+
+    def __init__(self, restarts: list[_Restart]) -> None:
+        self.restarts, self.kept = restarts, bytearray()
+        self._count = self._offset = 0
+        self._scalars = _Scalars()
+
+    def up_to(self, path: Path, count: int) -> Iterator[bytes]:
+        """The lines of the first `count` records, but for those that were given before."""
+        for index, (event, end) in zip(range(self._count, count), _events(path, self._offset), strict=False):
+            self._count, self._offset = index + 1, end
+            yield self._line(index, event)
+
+    def _line(self, index: int, event: Any) -> bytes:
         if isinstance(event, _Unread):
-            yield bad_line(event.cause) if event.damaged else b"\n"
-            continue
-        found = ((printable(value.tag), scalars.read(value)) for value in event.summary.value)
+            return bad_line(event.cause) if event.damaged else b"\n"
+        found = ((printable(value.tag), self._scalars.read(value)) for value in event.summary.value)
         measured = {tag: number for tag, number in found if not isinstance(number, str)}
         if not measured:
-            yield b"\n"
-        elif any(event.step >= step and (record is None or index < record) for record, step in restarts):
-            yield point_line(event.step, None, {})  # The line differs from a stored one, and so replaces it.
+            return b"\n"
+        if any(event.step >= step and (record is None or index < record) for record, step in self.restarts):
+            return point_line(event.step, None, {})  # The line differs from a stored one, and so replaces it.
+        return point_line(event.step, nanoseconds(seconds(event.wall_time)), measured)
+
+
+class _Survey:
+    """What must be known before the first line is given. With a `prefix` of the file, it can go on as that grows."""
+
+    def __init__(self) -> None:
+        self.prefix: Prefix | None = None
+        self.restarts: list[_Restart] = []
+        self._records = self._offset = self._values = 0
+        self._kinds, self._notes, self._scalars = set[str](), set[str](), _Scalars()
+        self._lines = _Lines([])
+
+    @property
+    def note(self) -> str | None:
+        others = [f"only its scalars are read, and not its {', '.join(sorted(self._kinds))}"] if self._kinds else []
+        return "; ".join([*others, *sorted(self._notes)]) or None
+
+    @property
+    def size(self) -> int:
+        """Of the lines that it keeps. Too many are decoded each time instead."""
+        size = self._records + _SCALAR_BYTES * self._values
+        return size if self.prefix and size < LIMIT_BYTES // 2 else 0
+
+    def extend(self, path: Path, prefix: Prefix | None = None) -> _Survey:
+        """Take in the further records, as far as `prefix` vouches for them."""
+        self._notes.discard(_UNFINISHED.cause)
+        self.prefix = prefix
+        for event, end in _events(path, self._offset):
+            if event is _UNFINISHED or end > (prefix.size if prefix else inf):
+                self._notes |= {event.cause} if event is _UNFINISHED else set()
+                break
+            if isinstance(event, _Unread):
+                self._notes |= set() if event.damaged else {event.cause}
+            elif event.session.status == _SESSION_START:
+                self.restarts.append(_Restart(self._records, event.step))
+            else:
+                self._kinds.update(
+                    found for found in map(self._scalars.read, event.summary.value) if type(found) is str
+                )
+                self._values += len(event.summary.value)
+            self._records, self._offset = self._records + 1, end
+            # Where damage ends is not certain until a sound record has followed it.
+            self.prefix = None if isinstance(event, _Unread) and event.damaged else prefix
+        return self
+
+    def text(self, path: Path, restarts: list[_Restart]) -> Callable[[], Generator[bytes]]:
+        count = self._records
+        if not self.size or self._lines.restarts != restarts:
+            self._lines = _Lines(restarts)
+        if not self.size:
+            return lambda: in_pieces(_Lines(restarts).up_to(path, count))
+        kept = self._lines.kept
+        for line in self._lines.up_to(path, count):
+            kept += line
+        return lambda: (bytes(kept[start : start + CHUNK_BYTES]) for start in range(0, len(kept), CHUNK_BYTES))
+
+
+def _survey(path: Path, memory: Memory | None) -> _Survey:
+    if memory is None:
+        return _survey_of_version(path, status_of(path))
+    survey = memory.take(_Survey, path)
+    with open(path, "rb") as raw:
+        if raw.peek(2).startswith(_GZIP):
+            return _survey(path, None)
+        pieces = iter(partial(raw.read, CHUNK_BYTES), b"")
+        if survey and survey.prefix and (rest := survey.prefix.rest_of(pieces)):
+            prefix = survey.prefix
         else:
-            yield point_line(event.step, nanoseconds(seconds(event.wall_time)), measured)
+            raw.seek(0)
+            survey, prefix, rest = _Survey(), Prefix(), iter(partial(raw.read, CHUNK_BYTES), b"")
+        for piece in rest:
+            prefix.add(piece)
+    memory.keep(survey.extend(path, prefix), path, survey.size)
+    return survey
+
+
+@lru_cache(256)
+def _survey_of_version(path: Path, status: Status) -> _Survey:
+    return _Survey().extend(path)
 
 
 class _Scalars:
@@ -227,23 +301,23 @@ class _Scalars:
             return "tensors"
 
 
-def _events(path: Path) -> Generator[Any]:
-    """An event or an `_Unread` for each record."""
+def _events(path: Path, offset: int) -> Generator[tuple[Any, int]]:
+    """For each record from this offset on, an event or an `_Unread`, and the offset of the next."""
     from google.protobuf.message import DecodeError
 
     decode = _event_class().FromString
     with open(path, "rb") as raw:
         try:
-            for record in _records(gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw):
+            for record, end in _records(gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw, offset):
                 try:
-                    yield record if isinstance(record, _Unread) else decode(record)
+                    yield record if isinstance(record, _Unread) else decode(record), end
                 except DecodeError:
-                    yield _Unread("the record is not a TensorBoard event", damaged=True)
+                    yield _Unread("the record is not a TensorBoard event", damaged=True), end
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InvalidValueError(f"the gzip data is damaged or incomplete: {error}") from None
 
 
-def _records(stream: BufferedIOBase) -> Iterator[bytes | _Unread]:
+def _records(stream: BufferedIOBase, offset: int) -> Iterator[tuple[bytes | _Unread, int]]:
     from google_crc32c import value as crc32c
 
     def checksum(data: bytes) -> int:
@@ -263,7 +337,7 @@ def _records(stream: BufferedIOBase) -> Iterator[bytes | _Unread]:
                 return start + (found.start() if found else len(piece))
             start += CHUNK_BYTES - _HEADER.size
 
-    offset = 0
+    stream.seek(offset)
     while header := stream.read(_HEADER.size):
         is_whole, data, check = len(header) == _HEADER.size, None, b""
         if is_sound := is_whole and is_header(header):
@@ -275,14 +349,15 @@ def _records(stream: BufferedIOBase) -> Iterator[bytes | _Unread]:
             check = stream.read(4)
             is_whole = len(check) == 4
         if not is_whole:
-            yield _Unread("its last record is unfinished, and will be read once it is whole")
+            yield _UNFINISHED, offset
             return
         if is_sound and (data is None or int.from_bytes(check, "little") == checksum(data)):
-            yield _Unread("records of more than 64 MiB, such as videos, are passed over") if data is None else data
             offset += _HEADER.size + size + 4
+            yield _OVERSIZED if data is None else data, offset
         else:
-            yield _Unread(f"the record at byte {offset:,} is damaged: its checksum is wrong", damaged=True)
+            damage = _Unread(f"the record at byte {offset:,} is damaged: its checksum is wrong", damaged=True)
             offset = stream.seek(next_header(offset + 1))
+            yield damage, offset
 
 
 @cache

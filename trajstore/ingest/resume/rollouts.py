@@ -25,6 +25,7 @@ from trajstore.log.clock import after
 from trajstore.record.rollouts import rollout_items
 from trajstore.text.lines import printable
 
+_ENTRY_BYTES = 200
 _SHARED_UID = "different records have the same uid; the later ones are stored with ~2, ~3 and so on after it"
 
 
@@ -35,6 +36,10 @@ class Tally:
     chain: bytes | None = None
     counts: Counter[bytes] = field(default_factory=Counter)  # By the digest of a line's values.
     contents: dict[str | int, list[bytes]] = field(default_factory=dict)  # The digests under each uid of the file's.
+
+    @property
+    def size(self) -> int:
+        return _ENTRY_BYTES * (len(self.counts) + len(self.contents))
 
 
 @dataclass(kw_only=True)
@@ -71,6 +76,9 @@ class RolloutReading(Reading):
             has_grown = sum(map(len, pieces)) != cursor.size
         self._spoils_tally = not has_grown
         return None if has_grown else cursor
+
+    def _should_pause(self) -> bool:
+        return not self._stored and super()._should_pause()  # A resumed pass would not know the stored ones.
 
     def _parse(self, block: Block, start: int, end: int) -> Rows:
         rows = super()._parse(block, start, end)

@@ -3,6 +3,9 @@
 The usual case resumes at a cursor. When no cursor fits, the file is compared line by line with what is stored:
 known lines are passed over, and the first line that differs from a stored one starts a new version. So is a file that
 was stored by an earlier `Parser.reading`, and the known lines that read differently now are stored again.
+
+A cursor in the store is at the end of a version, so none fits a file whose last lines keep being replaced, as those of
+running trials are. A watcher therefore keeps `Bookmarks` of earlier points.
 """
 
 from __future__ import annotations
@@ -27,6 +30,17 @@ from trajstore.text.lines import printable
 
 ParseAhead = Callable[[Parser, Iterable[Block]], Iterable[Block]]
 _SAMPLE_BITS = 22
+_BOOKMARKS = 6
+
+
+class Bookmarks(dict[Cursor, Version]):
+    """The ends of the blocks that were read last, each with the version in which its last line is stored."""
+
+    def add(self, cursor: Cursor, version: Version) -> None:
+        self.pop(cursor, None)
+        self[cursor] = version
+        if len(self) > _BOOKMARKS:
+            del self[next(iter(self))]
 
 
 def _kept_tail(line: bytes, rows: Rows) -> bytes:
@@ -48,7 +62,10 @@ def _manner_of(parser: Parser, known: Manner | None) -> Manner:
 
 @dataclass
 class Reading:
-    """One pass over one file. With `hold_tail`, a last line is left alone until it is finished or provably whole."""
+    """One pass over one file. With `hold_tail`, a last line is left alone until it is finished or provably whole.
+
+    `is_time_up` is asked after each block past all stored lines. If it is, the pass ends there, and is `paused`.
+    """
 
     source: Source
     parser: Parser
@@ -56,6 +73,9 @@ class Reading:
     emit: Callable[[LinesRead], None]
     has_sidecars: bool = False
     hold_tail: bool = False
+    bookmarks: Bookmarks = field(default_factory=Bookmarks)
+    is_time_up: Callable[[], bool] | None = None
+    paused: bool = False
     new_rows: int = 0
     corrected_rows: int = 0
     version: Version = field(default_factory=lambda: Version(1, 0))
@@ -74,6 +94,9 @@ class Reading:
         extent = self.ledger.extent(self.source.id)
         self._newest = max((version.generation for version in heads), default=1)
         cursors = {cursor: version for version, cursor in heads.items() if cursor is not None and cursor.size}
+        # Sidecars need to know all versions that were `passed`. One without a cursor may have lost lines to damage.
+        if not self.has_sidecars and heads and all(heads.values()):
+            cursors = self.bookmarks | cursors
         known = self.ledger.manners.get(self.source.id)
         self._manner = manner = _manner_of(self.parser, known)
         self._is_checked = known is None or known.reading >= manner.reading
@@ -81,6 +104,7 @@ class Reading:
         start = start and self._resume_at(start)
         if start is not None:
             self.version, self._position = cursors[start], start.position
+            self._bookmark(start)
         reader = BlockReader(self.source, self.parser, start)
         for block in parse_ahead(self.parser, reader) if parse_ahead else reader:
             if start is not None and block.cursor.size == start.size:
@@ -91,6 +115,10 @@ class Reading:
                 overlaps = block.ordinal < extent
                 stored = self.ledger.lines(self.source.id, block.ordinal, len(block.lines)) if overlaps else []
                 self._take(block, stored)
+                self._bookmark(replace(block.cursor, position=self._position))
+                self.paused = block.finished and not overlaps and self._should_pause()
+                if self.paused:
+                    break
         self.warnings += reader.warnings
         self.end = (reader.ordinal, reader.chain)
         # An event without lines says that the file has only a header so far, or is now read in another manner.
@@ -98,6 +126,13 @@ class Reading:
         if known is None or known[1:] != manner[1:] or not self._is_checked:
             self._is_checked = True
             self._emit(Block([], [], [], reader.ordinal, finished=True, oversized=False), 0, 0, Rows(), NO_CURSOR)
+
+    def _bookmark(self, cursor: Cursor) -> None:
+        if cursor.size == cursor.offset and self.version.root:
+            self.bookmarks.add(cursor, self.version)
+
+    def _should_pause(self) -> bool:
+        return not self.has_sidecars and self.is_time_up is not None and self.is_time_up()
 
     def _resume_at(self, cursor: Cursor) -> Cursor | None:
         """Where to begin, given a cursor that fits the file. None is the file's start."""

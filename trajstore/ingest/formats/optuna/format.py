@@ -25,7 +25,7 @@ class Storage(Format):
         if file.source.url:
             return _studies(file, storage.read(file.source.url))
         is_storage = not file.source.in_iteration_folder and self.is_found_in_folder(file)
-        return _studies(file, storage.read_sqlite(file.path)) if is_storage else None
+        return _studies(file, storage.read_sqlite(file.path, file.memory)) if is_storage else None
 
     def is_found_in_folder(self, file: File) -> bool:
         return file.start.startswith(sqlite.MAGIC) and storage.is_sqlite_storage(file.path)
@@ -39,7 +39,9 @@ class Journal(Format):
     priority = 10
 
     def runs(self, file: File) -> list[Run] | None:
-        return _studies(file, journal.read(file.path, file.source.encoding)) if self.is_found_in_folder(file) else None
+        if not self.is_found_in_folder(file):
+            return None
+        return _studies(file, journal.read(file.path, file.source.encoding, file.memory))
 
     def is_found_in_folder(self, file: File) -> bool:
         return journal.resembles(file.start)
@@ -69,8 +71,12 @@ def _studies(file: File, parts: list[Part]) -> list[Run]:
     for part in parts:
         name = part.name.encode(errors="backslashreplace").decode()
         key = ("study", file.source.run_id, name)
-        study = file.source._replace(id=identity.short_id(*key), run_id=identity.run_id(*key), run=name, text=part.text)
-        runs.append(Run(study, part.parser))
+        study = file.source._replace(
+            id=identity.short_id(*key),
+            run_id=identity.run_id(*key),
+            run=name,
+        )
+        runs.append(Run(study._replace(text=part.pieces), part.parser))
     return runs
 
 

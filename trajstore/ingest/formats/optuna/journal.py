@@ -1,11 +1,14 @@
 """Optuna's journal file: operations that are replayed, as Optuna replays them, into one run per study.
 
-A trial is placed at the line that ends it, so a journal that grows only adds to what was read before.
+A trial is placed at the line that ends it, so a journal that grows only adds to what was read before. A
+watcher keeps the replay, and applies only the new operations while the file still begins with the same bytes.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from re import findall
@@ -14,6 +17,7 @@ from typing import Any
 
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.optuna import optuna_trials
+from trajstore.ingest.formats.shared.memory import Memory, Prefix
 from trajstore.ingest.formats.shared.tables import Part, Row, json_object
 from trajstore.text import lines
 from trajstore.text.literals import parse_json
@@ -24,6 +28,8 @@ _CODES = range(11)  # The last one discards trials, which Optuna does not heed.
 STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
 MINIMIZE, MAXIMIZE = 1, 2
 _OPEN = ("RUNNING", "WAITING")
+_DAMAGE = (InvalidValueError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
+_TRIAL_BYTES = 300  # What is kept of a trial besides its line.
 
 
 @dataclass
@@ -38,6 +44,53 @@ class _Replay:
         self.studies: dict[int, _Study] = {}
         self.open: dict[int, tuple[_Study, Row]] = {}
         self._trials = 0
+        self._line = 0
+        self._is_broken = False  # No line is read after one that may have created a study or a trial.
+        self.done: Prefix | None = Prefix()  # The text that was replayed. None if the replay cannot go on from there.
+
+    @property
+    def size(self) -> int:
+        return _TRIAL_BYTES * self._trials + sum(len(study.text) for study in self.studies.values())
+
+    def catch_up(self, path: Path, encoding: str | None) -> bool:
+        """Apply the lines that were added. False if the journal must be replayed from its start instead."""
+        with lines.open_text(path, encoding) as pieces:
+            if self.done is None or (rest := self.done.rest_of(pieces)) is None:
+                return False
+            if not self._is_broken:
+                self._read(rest, self.done.copy())
+        return not any(study.has_outdated_text for study in self.studies.values())
+
+    def _read(self, pieces: Iterator[bytes], seen: Prefix) -> None:
+        for chunk in lines.chunks(pieces, seen.add):
+            if not chunk.finished:
+                with suppress(*_DAMAGE):
+                    log = json_object(chunk.lines[0])
+                    self.done = None  # It lacks only its line end, but what follows may yet spoil it.
+                    self.apply(log, self._line + 1)
+                return
+            self.done = seen.copy()
+            for line in chunk.lines:
+                self._line += 1
+                try:
+                    if line.strip():
+                        self.apply(json_object(line), self._line)
+                except _DAMAGE as error:
+                    self._reject(line, error)
+                    if self._is_broken:
+                        return
+
+    def _reject(self, line: bytes, error: Exception) -> None:
+        cause = str(error) if isinstance(error, InvalidValueError) else "not an operation that Optuna writes"
+        if not self.studies:
+            raise InvalidValueError(f"line {self._line}: {cause}") from None
+        for _, row in self.open.values():
+            row["doubtful"] = True  # The line may have been one of its parameters.
+        # Studies and trials are numbered by counting their creations, so none may be missed.
+        codes = set(map(int, findall(rb'"op_code": ?(\d{1,2})', line)))
+        self._is_broken = not codes or not codes.isdisjoint((CREATE_STUDY, DELETE_STUDY, CREATE_TRIAL))
+        cause += "; later lines are not read, as their trial ids depend on this one" if self._is_broken else ""
+        self.studies[0].rows[self._line] = {"unreadable": cause, "line": lines.printable(line[:10_000])}
 
     def apply(self, log: Row, line: int) -> None:
         code = log["op_code"]
@@ -129,34 +182,18 @@ def resembles(start: bytes) -> bool:
     return first.startswith(b"{") and all(key in first for key in (b'"op_code"', b'"worker_id"', b'"study_name"'))
 
 
-def read(path: Path, encoding: str | None = None) -> list[Part]:
-    replay, number = _Replay(), 0
-    for number, (line, chunk) in enumerate(lines.read_lines(path, encoding), 1):
-        try:
-            if line.strip():
-                replay.apply(json_object(line), number)
-        except (InvalidValueError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            if not chunk.finished:
-                break
-            cause = str(error) if isinstance(error, InvalidValueError) else "not an operation that Optuna writes"
-            if not replay.studies:
-                raise InvalidValueError(f"line {number}: {cause}") from None
-            for _, row in replay.open.values():
-                row["doubtful"] = True  # The line may have been one of its parameters.
-            # Studies and trials are numbered by counting their creations, so none may be missed.
-            codes = set(map(int, findall(rb'"op_code": ?(\d{1,2})', line)))
-            fatal = not codes or not codes.isdisjoint((CREATE_STUDY, DELETE_STUDY, CREATE_TRIAL))
-            cause += "; later lines are not read, as their trial ids depend on this one" if fatal else ""
-            replay.studies[0].rows[number] = {"unreadable": cause, "line": lines.printable(line[:10_000])}
-            if fatal:
-                break
-    for line_number, (study, row) in enumerate(replay.open.values(), number + 1):
-        if row["state"] == "RUNNING":
-            study.rows[line_number] = row
+def read(path: Path, encoding: str | None = None, memory: Memory | None = None) -> list[Part]:
+    replay = memory.take(_Replay, path) if memory else None
+    if replay is None or not replay.catch_up(path, encoding):
+        replay = _Replay()
+        replay.catch_up(path, encoding)
     parts: list[Part] = []
     uses: Counter[str] = Counter()
     for study in replay.studies.values():
         uses[study.name] += 1
-        study.name += f"#{uses[study.name]}" if uses[study.name] > 1 else ""
-        parts.append(study.part("optuna-journal"))
+        name = f"{study.name}#{uses[study.name]}" if uses[study.name] > 1 else study.name
+        running = (row for owner, row in replay.open.values() if owner is study and row["state"] == "RUNNING")
+        parts.append(study.part("optuna-journal", name, running))
+    if memory:
+        memory.keep(replay, path, replay.size)
     return parts

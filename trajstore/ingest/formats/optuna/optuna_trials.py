@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache, partial
@@ -105,9 +105,9 @@ def with_facts(rows: Rows, change: Callable[[int, Row], Row]) -> Rows:
 class Study:
     """A study of a journal or a storage.
 
-    `rows` are by line number, so that an unreadable one is reported where the file has it. They become the lines by
-    which stored trials are known, so they must never gain a field. `errors` and `distributions` are therefore apart, by
-    trial number. A distribution is Optuna's JSON text.
+    `rows` are the ended trials by line number, so that an unreadable one is reported where the file has it. They become
+    the lines by which stored trials are known, so they must never gain a field. `errors` and `distributions` are
+    therefore apart, by trial number. A distribution is Optuna's JSON text.
     """
 
     name: str
@@ -117,26 +117,36 @@ class Study:
     rows: dict[int, Row] = field(default_factory=dict)
     errors: dict[int, Any] = field(default_factory=dict)
     distributions: dict[int, dict[str, str]] = field(default_factory=dict)
+    text: bytes = b""  # The lines of the rows that `part` has taken out of `rows`.
+    _line_count: int = 0
+    _names_in_text: str = ""
 
-    def part(self, format: str) -> Part:
-        write = values.JsonWriter().write
+    @property
+    def has_outdated_text(self) -> bool:
+        return bool(self.text) and self._names_in_text != repr(self.metric_names)
+
+    def part(self, format: str, name: str, running: Iterable[Row]) -> Part:
         lines: list[bytes] = []
         for number, row in sorted(self.rows.items()):
-            lines += [b""] * (number - 1 - len(lines)) if "unreadable" in row else []
-            lines.append(write(row | {"metric_names": self.metric_names} if self.metric_names else row))
-        return Part(self.name, b"\n".join([*lines, b""]), _StudyParser(format, self))
+            lines += [b"\n"] * (number - 1 - self._line_count - len(lines)) if "unreadable" in row else []
+            lines.append(self._line(row))
+        self.rows, self.text = {}, b"".join([self.text, *lines])
+        self._line_count, self._names_in_text = self._line_count + len(lines), repr(self.metric_names)
+        return Part(name, self.text, _StudyParser(format, name, self), b"".join(map(self._line, running)))
+
+    def _line(self, row: Row) -> bytes:
+        named = row | {"metric_names": self.metric_names} if self.metric_names else row
+        return values.JsonWriter().write(named) + b"\n"
 
 
 class _StudyParser(TableParser):
     """A trial's distributions go into its facts, where an export to Optuna finds them."""
 
-    def __init__(self, format: str, study: Study) -> None:
+    def __init__(self, format: str, name: str, study: Study) -> None:
         super().__init__(format, JsonLines(), partial(_with_error, study.errors), direction=study.directions[0])
         count = len(study.directions)
         if count > 1:
-            self.note = (
-                f"the study {study.name!r} has {count} objectives; the first is the reward, and all are in metrics"
-            )
+            self.note = f"the study {name!r} has {count} objectives; the first is the reward, and all are in metrics"
         self.objectives = tuple(map(Objective, columns(count, study.metric_names), study.directions))
         self.tags = study.user_attrs
         self._distributions = study.distributions

@@ -1,4 +1,7 @@
-"""Any database that Optuna stores studies in, read through Optuna, which is an optional package."""
+"""Any database that Optuna stores studies in, read through Optuna, which is an optional package.
+
+Optuna is slow to load a trial. So a watcher keeps those of a SQLite file, and asks only for the changed ones.
+"""
 
 from __future__ import annotations
 
@@ -11,24 +14,78 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_intdigest
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.optuna import optuna_trials
 from trajstore.ingest.formats.shared import sqlite
+from trajstore.ingest.formats.shared.memory import Memory
 from trajstore.ingest.formats.shared.tables import Part, Row
+
+_TRIAL_TABLES = (
+    *("trials", "trial_params", "trial_values", "trial_intermediate_values"),
+    *("trial_user_attributes", "trial_system_attributes"),
+)
+_TRIAL_BYTES = 1500  # What is kept of a trial besides its line.
+_SINGLE_COST = 10  # Loading one trial alone costs as much as so many among all of its study.
+
+
+class _Trial(NamedTuple):
+    number: int
+    ended: str | None
+    row: Row
+    error: Any
+    distributions: dict[str, str]
+
+
+class _Loaded:
+    """The trials that Optuna has given, by study and id. Each has a hash of its rows from before it was asked for."""
+
+    def __init__(self) -> None:
+        self.studies: dict[int, dict[int, tuple[int | None, _Trial]]] = {}
+
+    def trials(self, storage: Any, study_id: int, digests: dict[int, int]) -> list[_Trial]:
+        known = {
+            key: found for key, found in self.studies.get(study_id, {}).items() if found[0] == digests.get(key, -1)
+        }
+        missing = digests.keys() - known.keys()
+        if len(missing) * _SINGLE_COST < len(digests):
+            loaded = list(map(storage.get_trial, missing))
+        else:
+            known, loaded = {}, storage.get_all_trials(study_id, deepcopy=False)
+        known |= {trial._trial_id: (digests.get(trial._trial_id), _plain(trial)) for trial in loaded}
+        self.studies[study_id] = known
+        return [trial for _, (_, trial) in sorted(known.items())]
+
+
+def _digests(path: Path) -> dict[int, dict[int, int]]:
+    """By study and trial, a hash of the trial's rows in all tables."""
+    hashes: dict[int, int] = {}
+    encode = msgspec.msgpack.Encoder().encode
+    with closing(sqlite.connect(path)) as database:
+        owners = database.execute("SELECT study_id, trial_id FROM trials").fetchall()
+        for table in _TRIAL_TABLES:  # Each is fetched at once, as a reader keeps the study's workers from writing.
+            for row in database.execute(f"SELECT trial_id, * FROM {table}").fetchall():
+                hashes[row[0]] = xxh3_64_intdigest(encode(row), hashes.get(row[0], 0))
+    digests: dict[int, dict[int, int]] = {}
+    for study_id, trial_id in owners:
+        digests.setdefault(study_id, {})[trial_id] = hashes.get(trial_id, 0)
+    return digests
 
 
 def is_sqlite_storage(path: Path) -> bool:
     return sqlite.has_tables(path, "studies", "trials", "trial_params")
 
 
-def read_sqlite(path: Path) -> list[Part]:
+def read_sqlite(path: Path, memory: Memory | None = None) -> list[Part]:
     """A database of an older Optuna is read from an upgraded copy, so that the user's own Optuna can still open it."""
     optuna = _optuna()
     try:
-        return read("sqlite://", creator=lambda: sqlite.connect(path))
+        return _follow(path, memory) if memory else read("sqlite://", creator=lambda: sqlite.connect(path))
     except InvalidValueError:
         with TemporaryDirectory(prefix="trajstore-optuna-") as folder:
             copy = Path(folder, "copy.db")
@@ -39,6 +96,16 @@ def read_sqlite(path: Path) -> list[Part]:
             if not was_older:
                 raise
             return read(f"sqlite:///{copy}")
+
+
+def _follow(path: Path, memory: Memory) -> list[Part]:
+    loaded = memory.take(_Loaded, path) or _Loaded()
+    with _translated("Optuna cannot read the storage", str(path)):
+        digests = _digests(path)
+    parts = read("sqlite://", loaded, digests, creator=lambda: sqlite.connect(path))
+    size = _TRIAL_BYTES * sum(map(len, loaded.studies.values())) + 4 * sum(len(part.text) for part in parts)
+    memory.keep(loaded, path, size)
+    return parts
 
 
 def _unname_checks(copy: Path) -> None:
@@ -91,33 +158,42 @@ def _translated(what: str, url: str) -> Iterator[None]:
         raise InvalidValueError(f"{what}: {cause}") from None
 
 
-def read(url: str, **engine: Any) -> list[Part]:
-    optuna = _optuna()
+def read(
+    url: str, loaded: _Loaded | None = None, digests: dict[int, dict[int, int]] | None = None, **engine: Any
+) -> list[Part]:
+    optuna, loaded, studies = _optuna(), loaded or _Loaded(), []
     with _translated("Optuna cannot read the storage", url), _opened(optuna, url, engine_kwargs=engine) as storage:
-        studies = [
-            (study, storage.get_all_trials(storage.get_study_id_from_name(study.study_name), deepcopy=False))
-            for study in storage.get_all_studies()
-        ]
-    return [_study(optuna, study, trials).part("optuna-storage") for study, trials in studies]
+        for study in storage.get_all_studies():
+            study_id = storage.get_study_id_from_name(study.study_name)
+            studies.append((study, loaded.trials(storage, study_id, (digests or {}).get(study_id, {}))))
+    return [_part(study, trials) for study, trials in studies]
 
 
-def _study(optuna: Any, study: Any, trials: list[Any]) -> optuna_trials.Study:
+def _part(study: Any, trials: list[_Trial]) -> Part:
     # In the order of ending, later readings mostly add to the end.
-    begun = [trial for trial in trials if trial.state.name != "WAITING"]
-    begun.sort(key=lambda trial: (trial.datetime_complete is None, str(trial.datetime_complete), trial.number))
-    to_json = optuna.distributions.distribution_to_json
+    begun = [trial for trial in trials if trial.row["state"] != "WAITING"]
+    ended = sorted((trial for trial in begun if trial.ended), key=lambda trial: (trial.ended, trial.number))
+    running = sorted((trial for trial in begun if not trial.ended), key=lambda trial: trial.number)
     return optuna_trials.Study(
         name=study.study_name,
         # The first versions of Optuna could leave the direction unset, and only minimised.
         directions=["maximize" if way.name == "MAXIMIZE" else "minimize" for way in study.directions],
         metric_names=study.system_attrs.get(optuna_trials.METRIC_NAMES),
         user_attrs=dict(values.plain(study.user_attrs, "the study's attributes")),
-        rows=dict(enumerate(map(_row, begun), 1)),
-        errors={trial.number: trial.system_attrs.get(optuna_trials.FAIL_REASON) for trial in begun},
-        distributions={
-            trial.number: {name: sys.intern(to_json(found)) for name, found in trial.distributions.items()}
-            for trial in begun
-        },
+        rows={number: trial.row for number, trial in enumerate(ended, 1)},
+        errors={trial.number: trial.error for trial in (*ended, *running)},
+        distributions={trial.number: trial.distributions for trial in (*ended, *running)},
+    ).part("optuna-storage", study.study_name, (trial.row for trial in running))
+
+
+def _plain(trial: Any) -> _Trial:
+    to_json = _optuna().distributions.distribution_to_json
+    return _Trial(
+        trial.number,
+        trial.datetime_complete and str(trial.datetime_complete),
+        {"state": "WAITING"} if trial.state.name == "WAITING" else _row(trial),
+        trial.system_attrs.get(optuna_trials.FAIL_REASON),
+        {name: sys.intern(to_json(found)) for name, found in trial.distributions.items()},
     )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
@@ -353,11 +353,18 @@ class TableParser(Parser):
 
 
 class Part(NamedTuple):
-    """One of the runs in a file that is read whole, as lines that stand in for the file's."""
+    """One of the runs in a file that is read whole, as lines that stand in for the file's.
+
+    The lines of its `running` trials follow the `text`. They are apart because a later reading replaces them.
+    """
 
     name: str
     text: bytes
     parser: TableParser
+    running: bytes = b""
+
+    def pieces(self) -> Generator[bytes]:
+        yield from (self.text, self.running)
 
 
 def nanoseconds(time_s: float | None) -> int | None:
