@@ -5,6 +5,7 @@ This process is neither host, so whatever touches the store does so through `on`
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from helpers import COMMAND, HEADER, OLD_DUCKDB, PLAIN, row
 
 SHELL = Path(duckdb_cli.__file__).with_name("duckdb")
 LIVE_S, REPEATS = 25, 25
+INTERVAL_S, QUIET_S, SLACK_S = 2, 50, 10  # After so long without a change, a client trusts its cache for 40 s more.
 # It runs each line of code that it is sent, and answers with the value of `answer`.
 HOST = """
 import json, sys, time, warnings
@@ -230,7 +232,49 @@ def watcher(root, rows=3):
     return f"{rows} rows, each within {max(delays):.0f} s"
 
 
-CHECKS = shell_one_slot, shell_many_slots, old_shell, lookups, claims, projectors, compaction, watcher
+def cached_attributes(root):
+    """What A writes after a quiet time reaches B's watcher soon, and is loaded even if that is stopped at once."""
+    folder, seen = f"{root}-results", {}
+
+    def write(name, text):
+        a.do(f"path = Path('{folder}/runs/{name}'); path.parent.mkdir(parents=True, exist_ok=True)")
+        a.do(f"with path.open('a') as file: file.write({text!r})")
+
+    def wait_for(*runs):
+        began = time.monotonic()
+        for run in runs:
+            seen.pop(run, None)
+        while not seen.keys() >= set(runs):
+            assert time.monotonic() < began + 120 and watch.poll() is None, f"only {seen} came"
+            for run in re.findall(r"(\w+): 1 new row", log.read()):
+                seen[run] = time.monotonic() - began
+            time.sleep(0.05)
+
+    command = ["on", "B", *COMMAND, "watch", folder, "--store", root, "--interval", str(INTERVAL_S), "--no-notify"]
+    with hosts(f"{root}-unused") as (a, _), open("/run/watch.log", "w") as stderr, open("/run/watch.log") as log:
+        a.do("from pathlib import Path")
+        for name in ("appended", "replaced", "last"):
+            write(f"{name}/trajectory.csv", HEADER + row(1))
+        with subprocess.Popen(command, stderr=stderr) as watch:
+            try:
+                wait_for("appended", "replaced", "last")
+                time.sleep(QUIET_S)
+                write("appended/trajectory.csv", row(2))
+                write("replaced/.new", HEADER + row(1) + row(2))
+                a.do("path.rename(path.with_name('trajectory.csv'))")
+                write("new/trajectory.csv", HEADER + row(1))
+                wait_for("appended", "replaced", "new")
+                write("last/trajectory.csv", row(2))
+            finally:
+                watch.terminate()
+    delays = ", ".join(f"{run} {seen[run]:.1f} s" for run in ("appended", "replaced", "new"))
+    assert max(seen[run] for run in ("appended", "replaced", "new")) < INTERVAL_S + SLACK_S, delays
+    same((watch.returncode, in_shell("A", root, "SELECT count(*) FROM trials")), (0, "7"))
+    return f"with an interval of {INTERVAL_S} s: {delays}"
+
+
+CHECKS = shell_one_slot, shell_many_slots, old_shell, lookups, claims, projectors, compaction
+CHECKS += watcher, cached_attributes
 
 
 def main(names):

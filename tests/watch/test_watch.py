@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -140,3 +141,30 @@ def test_notifications_alone_bring_rows_and_a_terminal_shows_the_status():
         process.wait()
         os.close(ours)
         os.close(theirs)
+
+
+def test_all_that_was_written_before_sigterm_is_loaded_and_named_by_its_run():
+    result = '{"training_iteration": %d, "trial_id": "abcde_00000", "reward": 1, "config": {"x": 1}}\n'
+    path = write("results/search/train_abcde_00000_0/result.json", result % 1)
+    with Watch("results", "--no-notify", interval=86400) as watch:
+        watch.says(" train_abcde_00000_0: 1 new row")
+        write(path, result % 2, "a")
+        for number in range(600):  # More than one turn takes.
+            write(f"results/later/{number}x/trajectory.csv", HEADER + row(1))
+        assert watch.stop().endswith("602 new rows, 0 rejected lines"), watch.log
+    with shell() as sql:
+        assert sql.ask("SELECT count(*) FROM trials") == "602"
+
+
+def test_a_file_that_takes_for_ever_does_not_put_off_the_stop():
+    write("results/a/trajectory.csv", HEADER + row(1))
+    program = """if True:
+        import os, signal, time
+        from trajstore.cli import main, watch
+        from trajstore.ingest.loader import Loader
+        watch._STOP_WITHIN_S = 0.1
+        Loader.load = lambda *_, **__: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(1000)
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", program, "watch", "results"], capture_output=True, timeout=120)
+    assert (done.returncode, b"warning: stopped unfinished" in done.stderr) == (0, True), done.stderr

@@ -85,3 +85,16 @@ def test_lasting_trouble_is_told_once_and_tried_ever_more_rarely(monkeypatch):
                 tries += 1
     assert (told, waiting.unreadable) == ([notice], 1)
     assert 10 < tries < 20
+
+
+def test_slow_files_and_quick_ones_share_the_time_although_all_keep_changing(monkeypatch):
+    waiting, costs, order, now = backlog.Backlog(), {"journal": 3, "database": 3, "table": 0}, [], 0
+    with monkeypatch.context() as patch:
+        patch.setattr(backlog.time, "monotonic", lambda: now)
+        for _ in range(11):
+            waiting.add({"table": now, "database": now + 1, "journal": now + 2})
+            path = waiting.first(10)[0]
+            now += costs[path] + 1  # Publishing takes a second.
+            waiting.done(path, IngestSummary(), costs[path])
+            order.append(path[0])
+    assert "".join(order) == "jdtttjtttdt"

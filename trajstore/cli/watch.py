@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import queue
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +31,8 @@ from trajstore.report.wording import plural
 
 if TYPE_CHECKING:
     from trajstore.watch.watcher import Status
+
+_STOP_WITHIN_S = 25  # By default, Slurm kills a job 30 s after SIGTERM.
 
 
 @app.command()
@@ -62,7 +66,8 @@ def watch(
         if not stoppers:
             raise typer.Exit
         signal.signal(number, signal.SIG_DFL)  # A second signal ends it at once, which is safe too.
-        stoppers[0]()
+        for stopper in stoppers:
+            stopper()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
@@ -81,16 +86,34 @@ def watch(
     )
     with opened(context, store, create=True) as engine, _display() as display:
         watcher = Watcher(engine, request, display, interval=interval, notifications=notify)
-        stoppers.append(watcher.stop)
+        stoppers += watcher.stop, _countdown(display)
         display.info(f"watching {', '.join(map(str, paths))} into {engine.layout.root}, checking every {interval:g} s")
         watcher.run()
         display.info(f"stopped: {_describe(watcher.status)}")
 
 
+def _countdown(display: _Display) -> Callable[[], None]:
+    """A function, safe in a signal handler, after which the process ends in time even if one step takes very long."""
+    started: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def wait_and_exit() -> None:
+        started.get()
+        time.sleep(_STOP_WITHIN_S)
+        display.warn(f"stopped unfinished after {_STOP_WITHIN_S} s; the next watch or ingest loads the rest")
+        display.close()
+        os._exit(0)  # The store is made to survive a kill at any point.
+
+    threading.Thread(target=wait_and_exit, daemon=True).start()
+    return lambda: started.put(None)
+
+
 class _Display:
     """Log lines, and on a terminal a status line that stays below them."""
 
-    def __init__(self, write: Callable[[str], None], show: Callable[[str], None] | None) -> None:
+    def __init__(
+        self, write: Callable[[str], None], show: Callable[[str], None] | None, close: Callable[[], None]
+    ) -> None:
+        self.close = close
         self._write = write
         self._show = show
 
@@ -124,7 +147,7 @@ def _log(line: str) -> None:
 @contextmanager
 def _display() -> Iterator[_Display]:
     if not sys.stderr.isatty():
-        yield _Display(_log, None)
+        yield _Display(_log, None, lambda: None)
         return
     from rich.console import Console
     from rich.live import Live
@@ -138,4 +161,4 @@ def _display() -> Iterator[_Display]:
                 shown[0] = line
                 live.update(Text(line, style="bold"), refresh=True)
 
-        yield _Display(lambda line: live.console.print(Text(line), soft_wrap=True), show)
+        yield _Display(lambda line: live.console.print(Text(line), soft_wrap=True), show, live.stop)

@@ -6,11 +6,13 @@ import heapq
 import time
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from math import inf
 
 from trajstore.ingest.summary import IngestSummary, Notice
 
 _PATIENCE_S = 2.0  # A file that cannot be read is usually just half-written.
 _LONGEST_PAUSE_S = 600.0
+_SLOW_S = 0.4
 
 
 @dataclass
@@ -22,12 +24,17 @@ class _Trouble:
 
 
 class Backlog:
+    """A file that was slow to load gets its turns alone. After each, the others may take as long as it did."""
+
     def __init__(self) -> None:
         self._waiting: dict[str, int] = {}  # In the order of arrival, with the time of the change.
         self._troubles: dict[str, _Trouble] = {}
+        self._slow: set[str] = set()
+        self._owed_s = 0.0  # To the quick files, from their next turn on.
+        self._slow_at = 0.0
 
-    def __bool__(self) -> bool:
-        return bool(self._waiting)
+    def __len__(self) -> int:
+        return len(self._waiting)
 
     @property
     def unreadable(self) -> int:
@@ -43,18 +50,27 @@ class Backlog:
 
     def first(self, count: int) -> list[str]:
         """The latest changed and the longest waiting by turns, so that neither live runs nor old ones starve."""
-        latest = heapq.nlargest(count, self._waiting, key=self._waiting.__getitem__)
-        return list(islice(dict.fromkeys(chain.from_iterable(zip(latest, self._waiting, strict=False))), count))
+        slow = [path for path in self._waiting if path in self._slow] if self._slow else []
+        if slow and (time.monotonic() >= self._slow_at or len(slow) == len(self._waiting)):
+            return slow[:1]
+        self._slow_at = min(self._slow_at, time.monotonic() + self._owed_s)
+        quick = {path: at for path, at in self._waiting.items() if path not in self._slow} if slow else self._waiting
+        latest = heapq.nlargest(count, quick, key=quick.__getitem__)
+        return list(islice(dict.fromkeys(chain.from_iterable(zip(latest, quick, strict=False))), count))
 
     def drop(self, path: str) -> None:
+        self._slow.discard(path)
         del self._waiting[path]
         self._troubles.pop(path, None)
 
-    def done(self, path: str, summary: IngestSummary) -> list[Notice]:
-        """Note how loading went. Returns what to warn of: each trouble once, when it has lasted."""
+    def done(self, path: str, summary: IngestSummary, seconds: float = 0) -> list[Notice]:
+        """Note how loading went, and its duration. Returns what to warn of: each trouble once, when it has lasted."""
         now, notices = time.monotonic(), summary.problems + summary.warnings
         trouble = self._troubles.get(path) or _Trouble()
         self.drop(path)
+        if seconds > _SLOW_S:
+            self._slow.add(path)
+            self._owed_s, self._slow_at = seconds, inf
         if not notices:
             return []
         self._troubles[path] = trouble

@@ -3,6 +3,8 @@
 Every folder, trajectory file and sidecar is an item with a remembered status. The roots and the items that changed
 last are checked at every look. The rest take turns within a budget of time, so a huge tree is checked more slowly
 and never at a higher cost. Nothing is remembered about an item that its folder no longer lists.
+
+On NFS a part of that budget goes to refreshing the cached statuses of the active items.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from trajstore.errors import reason
@@ -23,8 +26,10 @@ from trajstore.ingest.formats.cloudai.scripts import SBATCH_SCRIPT
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.text.lines import printable
+from trajstore.watch import nfs
 
 ACTIVE_ITEMS = 400
+_LATEST_ITEMS = 10  # On NFS so many sources, and as many other items, are refreshed at every look.
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
 _WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
 _BATCH_FILES = ("slurm-job.toml", SBATCH_SCRIPT)
@@ -63,6 +68,9 @@ class Scanner:
         self._active_others: dict[str, int] = {}
         self._quiet: deque[str] = deque()
         self._quiet_outliers: deque[str] = deque()
+        self._has_nfs = False
+        self._cached_sources: deque[str] = deque()
+        self._cached_others: deque[str] = deque()
         self._pending: dict[str, None] = {}  # A stack without repeats.
         self._unsettled: set[str] = set()
         self._changed: dict[str, int] = {}
@@ -101,6 +109,8 @@ class Scanner:
         self._forget(before - self._roots)  # A link was pointed elsewhere.
         for root in self._roots - self._status.keys():
             self._status[root] = None
+        if self._has_nfs:
+            budget_s = self._refresh_active(budget_s)
         self.check([*self._active_others, *self._active_sources, *self._roots])
         for source in _in_turn(self._quiet_outliers, self._outliers, budget_s / 2, 1):
             self._check_outlier(source)
@@ -115,6 +125,42 @@ class Scanner:
         if self._pending:
             self.check()
 
+    def _refresh_active(self, budget_s: float) -> float:
+        """Returns what is left of the budget."""
+        began, done = time.thread_time(), set[str]()
+        for root in self._roots:
+            self._refresh(root, done)
+        for active, waiting, share in (
+            (self._active_sources, self._cached_sources, 1 / 2),
+            (self._active_others, self._cached_others, 1 / 4),
+        ):
+            latest = heapq.nlargest(_LATEST_ITEMS, active, key=active.__getitem__)
+            for path in chain(latest, _in_turn(waiting, active, share * budget_s, 1)):
+                self._refresh(path, done)
+        return budget_s - (time.thread_time() - began)
+
+    def _refresh(self, path: str, done: set[str]) -> None:
+        """Its folder goes first, or its name could still lead to a file that has been replaced."""
+        for one in (os.path.dirname(path), path, *self._companions.get(path, ())):
+            if one not in done:
+                done.add(one)
+                nfs.refresh(one)
+
+    def sweep(self, deadline: float) -> bool:
+        """Check every item once, the latest changed first, whatever it costs. Returns whether the time was enough."""
+        self.look(0)
+        active, done = self._active_others | self._active_sources, set[str]()
+        for path in dict.fromkeys([*sorted(active, key=active.__getitem__, reverse=True), *self._status]):
+            if self._has_nfs:
+                self._refresh(path, done)
+            self._check_outlier(path)
+            self._unsettled.discard(path)
+            self._pending[path] = None
+            self._check_pending(deadline)
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
     def hint(self, paths: Iterable[str]) -> None:
         """A notification names these paths. It only says where to look."""
         named = set(paths)
@@ -127,7 +173,9 @@ class Scanner:
         for path in (*unsettled, *paths):
             self._pending.pop(path, None)
             self._pending[path] = None
-        deadline = time.monotonic() + _SLICE_S
+        self._check_pending(time.monotonic() + _SLICE_S)
+
+    def _check_pending(self, deadline: float) -> None:
         while self._pending and time.monotonic() < deadline:
             path, _ = self._pending.popitem()
             if path in self._status and path not in self._unsettled:
@@ -150,6 +198,7 @@ class Scanner:
             if status == self._status[path]:
                 return
             racy = may_change_unseen(status, time.time_ns())
+            self._has_nfs = self._has_nfs or nfs.is_mounted(found.st_dev)
             if path in self._dangling:
                 self._look_again(os.path.dirname(path))
                 return

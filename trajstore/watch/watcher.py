@@ -15,10 +15,11 @@ from trajstore.ingest import sources
 from trajstore.ingest.discovery import as_requested
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.cloudai.config import read_request
-from trajstore.ingest.loader import Loader
+from trajstore.ingest.loader import Loaded, Loader
 from trajstore.ingest.options import Request
 from trajstore.ingest.summary import IngestSummary
 from trajstore.report.wording import plural
+from trajstore.text.lines import printable
 from trajstore.watch.backlog import Backlog
 from trajstore.watch.notifier import Notifier
 from trajstore.watch.scanner import Scanner
@@ -27,10 +28,14 @@ _SCAN_SHARE = 0.012  # Of one core, for the items that are not active.
 _PUBLISH_EVERY_S = 0.25
 _SETTLE_S = 0.03
 _TURN_S = 0.5  # No further file is begun after this long, so that a backlog holds up neither publishing nor a stop.
+_LONG_FILE_S = 3.0  # After so long, the rest of a file waits for its next turn.
 _FILES_PER_TURN = 500
+_LAST_LOOK_S = 5.0
+_LAST_TURN_S = 15.0  # From the request to stop.
 _LONGEST_STORE_PAUSE_S = 60.0
 _REMEMBERED = 10_000
 _WARNINGS_PER_FILE = 5
+_RUNS_PER_FILE = 20
 
 
 @dataclass
@@ -73,32 +78,42 @@ class Watcher:
         self._warned: dict[object, None] = {}
         self._store_failures = 0
         self._store_retry_at = 0.0
-        self._stopping = False
+        self._stopped_at: float | None = None
         self.status = Status(notifications=notifications)
 
     def stop(self) -> None:
-        """Safe in a signal handler. What is being loaded is finished first."""
-        self._stopping = True
+        """Safe in a signal handler. What has been written by now is still loaded, if that does not take too long."""
+        self._stopped_at = self._stopped_at or time.monotonic()
         self._hints.put(set())
 
     def run(self) -> None:
         next_look = 0.0
         try:
-            while not self._stopping:
+            while self._stopped_at is None:
                 if time.monotonic() >= next_look:
                     next_look = time.monotonic() + self._interval
                     self._look()
                 self._turn()
                 self._wait(min(self._pause(), next_look - time.monotonic()))
-            self._store_retry_at = 0.0
-            self._scanner.look(_SETTLE_S)
-            self._turn()
-            self._count()
+            self._finish(self._stopped_at + _LAST_TURN_S)
         finally:
             if self._notifier is not None:
                 self._notifier.close()
             if self._loader is not None:
                 self._loader.close()
+
+    def _finish(self, deadline: float) -> None:
+        """There is only one more look, so files that keep growing do not put off the end."""
+        saw_all = self._scanner.sweep(time.monotonic() + _LAST_LOOK_S)
+        self._count()
+        self._store_retry_at = 0.0
+        self._turn()
+        while self._backlog and not self._store_failures and time.monotonic() < deadline:
+            self._turn()
+        if not saw_all:
+            self._display.warn("there was no time to check all quiet files; the next watch or ingest does")
+        if self._backlog:
+            self._display.warn(f"the next watch or ingest has {plural(len(self._backlog), 'file')} left to load")
 
     def _look(self) -> None:
         self._scanner.look(_SCAN_SHARE * self._interval)
@@ -151,7 +166,7 @@ class Watcher:
     def _store_failed(self, error: TrajstoreError) -> None:
         """Report a lasting failure, such as a full disk. A single one may only mean that the lock was held long."""
         self._store_failures += 1
-        if self._store_failures == 2 or self._stopping:
+        if self._store_failures == 2 or self._stopped_at is not None:
             self._display.warn(str(error))
         self._store_retry_at = time.monotonic() + min(self._store_failures / 2, _LONGEST_STORE_PAUSE_S)
 
@@ -167,25 +182,27 @@ class Watcher:
             return
         found = [as_requested(sources.identify(Path(path)), self._request) for path in paths]
         loader = self._loader = self._loader or Loader(self._engine, hold_tail=True)
-        summaries: dict[sources.Source, IngestSummary] = {}
+        outcomes: dict[sources.Source, tuple[IngestSummary, Loaded, float]] = {}
         try:
             loader.expect(found, only=True)
             deadline = time.monotonic() + _TURN_S
             for source in found:
-                loader.load(source, summaries.setdefault(source, IngestSummary()))
+                summary, began = IngestSummary(), time.monotonic()
+                loaded = loader.load(source, summary, pause_after_s=_LONG_FILE_S)
+                outcomes[source] = summary, loaded, time.monotonic() - began
                 if time.monotonic() > deadline:
                     break
             loader.flush()
-            self._configure(loader, list(summaries))
+            self._configure(loader, list(outcomes))
             loader.complete_recorded_trials()
-            self._assign_roles(loader, list(summaries))
+            self._assign_roles(loader, list(outcomes))
             loader.flush()
         except TrajstoreError:
             self._loader = None
             loader.close()
             raise
-        for source, summary in summaries.items():
-            self._report(source, summary)
+        for source, outcome in outcomes.items():
+            self._report(source, *outcome)
 
     def _configure(self, loader: Loader, found: list[sources.Source]) -> None:
         keys = {(source.run_id, loader.has_lines(source)) for source in found}
@@ -220,22 +237,28 @@ class Watcher:
             for notice in summary.warnings:
                 self._display.warn(str(notice))
 
-    def _report(self, source: sources.Source, summary: IngestSummary) -> None:
+    def _report(self, source: sources.Source, summary: IngestSummary, loaded: Loaded, seconds: float) -> None:
+        path = printable(source.path)
         if summary.new_rows:
             self.status.new_rows += summary.new_rows
             self.status.last_row_at = time.time()
-            run, what = (summary._rollout_runs[0], "new rollout") if summary.new_rollouts else (source.run, "new row")
-            self._display.info(f"{run}: {plural(summary.new_rows, what)}")
+            runs, what = list((+loaded.new_rows).items()), "new rollout" if summary.new_rollouts else "new row"
+            if not 0 < len(runs) <= _RUNS_PER_FILE:
+                runs = [(f"{plural(len(runs), 'run')} of {path}" if runs else path, summary.new_rows)]
+            for run, count in runs:
+                self._display.info(f"{run}: {plural(count, what)}")
         if count := summary.new_components:
             self._display.info(f"{summary.manifests[0]}: {plural(count, 'new component')}")
         self.status.bad_lines += summary.bad_lines
-        troubles = self._backlog.done(str(source.path), summary)
+        troubles = self._backlog.done(str(source.path), summary, seconds)
+        if loaded.paused:
+            self._backlog.add({str(source.path): 0})
         # A warning that applies to many files is given for the first.
         troubles = [one for one in troubles if one in summary.problems or _remember(self._warned, one.message)]
         for notice in summary.first_bad_lines + troubles[:_WARNINGS_PER_FILE]:
             self._display.warn(str(notice))
         if len(troubles) > _WARNINGS_PER_FILE:
-            self._display.warn(f"{source.run}: {len(troubles) - _WARNINGS_PER_FILE:,} more cannot be read")
+            self._display.warn(f"{path}: {len(troubles) - _WARNINGS_PER_FILE:,} more cannot be read")
 
 
 def _remember(recent: dict[object, None], key: object) -> bool:
