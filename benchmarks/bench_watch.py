@@ -1,21 +1,34 @@
-"""`trajstore watch` as a whole process: how soon an open DuckDB shell sees a row, and what watching nothing costs."""
+"""`trajstore watch` as a whole process: how soon an open DuckDB shell sees a row, and what watching costs."""
 
 import os
 import random
 import shutil
 import subprocess
 import sysconfig
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import data
-from harness import TRAJSTORE, duration, report
+import growing
+from harness import TRAJSTORE, duration, report, report_growth
 
 DUCKDB = shutil.which("duckdb", path=sysconfig.get_path("scripts")) or "duckdb"
 INTERVAL_S = 2.0
 MODES = {"--notify": "with notifications", "--no-notify": "without notifications"}
+GROWING = [
+    ("an Optuna journal of {:,} trials", growing.optuna_journal, 20_000),
+    ("an Optuna SQLite file of {:,} trials", growing.optuna_sqlite, 5_000),
+    ("a TensorBoard file of {:,} scalars", growing.tensorboard, 200_000),
+    ("an MLflow run of {:,} values", growing.mlflow_folder, 200_000),
+    ("an mlflow.db of {:,} values", growing.mlflow_sqlite, 200_000),
+    ("a Ray result.json of {:,} results", growing.ray_results, 20_000),
+    ("a dump of {:,} rollouts", growing.rollout_dump, 20_000),
+    ("a CloudAI folder of {:,} steps", growing.cloudai_folder, 1_000),
+]
+ROWS = "SELECT (SELECT count(*) FROM trials) + (SELECT count(*) FROM curves) + (SELECT count(*) FROM rollouts)"
 
 
 def wait_until(condition: Callable[[], bool], pause: float = 0.01) -> None:
@@ -27,8 +40,8 @@ def wait_until(condition: Callable[[], bool], pause: float = 0.01) -> None:
 
 
 @contextmanager
-def watching(results: Path, mode: str) -> Iterator[tuple[int, Callable[[], int]]]:
-    """The watcher's process id, and a function that counts the trials in an open shell."""
+def watching(results: Path, mode: str) -> Iterator[tuple[int, Callable[..., int]]]:
+    """The watcher's process id, and a function that counts the trials, or something else, in an open shell."""
     store = results.with_name("store")
     command = [*TRAJSTORE, "watch", results, mode, "--store", store, "--interval", str(INTERVAL_S)]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as watcher:
@@ -39,8 +52,8 @@ def watching(results: Path, mode: str) -> Iterator[tuple[int, Callable[[], int]]
             command = [DUCKDB, "-init", "/dev/null", "-list", "-noheader", "-bail", "-readonly", store / "store.duckdb"]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
 
-                def count() -> int:
-                    print("SELECT count(*) FROM trials;", file=shell.stdin, flush=True)
+                def count(query: str = "SELECT count(*) FROM trials") -> int:
+                    print(f"{query};", file=shell.stdin, flush=True)
                     return int(shell.stdout.readline())
 
                 yield watcher.pid, count
@@ -107,9 +120,58 @@ def idle(results: Path, iterations: list[Path], mode: str) -> None:
         report(f"Change to a quiet file in {work}, worst of {len(oldest)}", duration(seconds), "", "", "none", True)
 
 
+def cost_of_growth(results: Path, grow: growing.Grow, changes: int = 5) -> float:
+    """The watcher's processor time for one more record, with publishing it."""
+    with watching(results, "--no-notify") as (pid, count):
+        wait_until(lambda: count(ROWS) > 0 and share_of_core(pid, INTERVAL_S) < 0.05, pause=0.5)
+        spent = []
+        for _ in range(changes):
+            rows, before = count(ROWS), processor_seconds(pid)
+            grow()
+            wait_until(lambda rows=rows: count(ROWS) > rows, pause=0.5)
+            spent.append(processor_seconds(pid) - before)
+    return sorted(spent)[changes // 2]
+
+
+def beside_busy_journal(results: Path, grow: growing.Grow, work: str, samples: int = 5) -> None:
+    def keep_growing() -> None:
+        while not done.wait(0.1):
+            grow()
+
+    done, seconds = threading.Event(), []
+    with watching(results, "--no-notify") as (_, count):
+        wait_until(lambda: count() > 0, pause=0.5)
+        threading.Thread(target=keep_growing, daemon=True).start()
+        try:
+            for number in range(samples):
+                time.sleep(INTERVAL_S)
+                data.write_csv(results / f"new{number}", 1)
+                started, query = time.perf_counter(), f"SELECT count(*) FROM trials WHERE run = 'new{number}'"
+                wait_until(lambda query=query: count(query) > 0, pause=0.2)
+                seconds.append(time.perf_counter() - started)
+        finally:
+            done.set()
+    worst, limit = max(seconds), INTERVAL_S + 3
+    work = f"A new CSV beside {work} that gains ten a second, worst of {samples}"
+    report(work, duration(worst), "", "", f"< {limit:g} s", worst < limit)
+
+
+def following(folder: Path, scale: float) -> None:
+    for name, write, size in GROWING:
+        sizes, costs = (max(int(size * scale) // 100, 10), max(int(size * scale), 20)), []
+        for count in sizes:
+            results = folder / f"{write.__name__}{count}" / "results"
+            results.mkdir(parents=True)
+            costs.append(cost_of_growth(results, grow := write(results, count)))
+        report_growth(f"CPU time to follow {name.format(count)}", costs[1], costs[0], f"{sizes[0]:,}", 3)
+        if write is growing.optuna_journal:
+            beside_busy_journal(results, grow, name.format(count))
+
+
 def run(folder: Path, scale: float) -> None:
     for mode in MODES:
         latency(folder / "live", mode, max(int(40 * scale), 5))
     iterations = write_folders(folder / "many", max(int(1000 * scale), 2))
     for mode in MODES:
         idle(folder / "many", iterations, mode)
+    following(folder / "growing", scale)
