@@ -31,6 +31,9 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 _LONGEST_ADDRESS = 2**21  # As in Chromium. An address may hold a long query.
 _SMALLEST_PACKED = 2**15
 _CLOSING_WAIT_S = 10
+# With this first line, Chromium compiles a whole script on another thread while it arrives. Otherwise the page's own
+# thread parses the chart library's functions again, one by one, as they are first called.
+_COMPILE_AHEAD = b"//# allFunctionsCalledOnLoad\n"
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -56,7 +59,7 @@ def is_own_host(header: str, name: str, reached: str) -> bool:
 
 @cache
 def _packed_library() -> bytes:
-    return gzip.compress(bundle.chart_library(), 1)
+    return gzip.compress(_COMPILE_AHEAD + bundle.chart_library(), 1)
 
 
 class Server(ThreadingTCPServer):

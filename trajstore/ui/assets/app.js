@@ -52,6 +52,7 @@ async function built({ screen, view }) {
 async function redraw({ isUpdate = false } = {}) {
   const own = ++turn;
   const now = route();
+  loadLibraryEarly();
   document.body.ariaBusy = "true";
   if (!isUpdate) document.body.classList.add("loading", "outdated");
   const { title, content, isPending, isPassing } = await built(now);
@@ -122,6 +123,7 @@ function keepScrollPosition() {
 
 async function start() {
   document.body.classList.add("loading");
+  loadLibraryEarly();
   if (isLive) drawFrame();
   if (isLive) storeVersion = await polled();
   else await readFile();

@@ -12,11 +12,15 @@ const axis = (title, more) => ({
   title: { text: label(title, 60), standoff: 8 }, automargin: true, gridcolor: themed("line"), zeroline: false, ...more,
 });
 
+// A part of a trace that is worked out only if its chart is drawn.
+const whenDrawn = (toJSON) => ({ toJSON });
+
 // A chart's place. `drawCharts` fills it once it is on the page and has a width.
 function chart(height, traces, layout) {
   const common = {
     height,
-    margin: { l: 10, r: 14, t: 10, b: 10 },
+    // Plotly widens a margin that is too narrow for its labels, but then draws every point again.
+    margin: { l: layout.yaxis?.title?.text ? 68 : 10, r: 14, t: layout.showlegend ? 38 : 10, b: layout.xaxis?.title?.text ? 52 : 10 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     hovermode: "closest",

@@ -12,7 +12,7 @@ function route() {
   return { screen: screen || (isLive ? "overview" : "report"), view: Object.fromEntries(new URLSearchParams(hash.slice(screen.length + 2))) };
 }
 
-const address = (screen, view = {}) => `#/${screen}${queryText(view) && `?${queryText(view)}`}`;
+const address = (screen, view = {}) => `#/${screen}?${queryText(view)}`.replace(/\?$/, "");
 const link = (screen, view, ...content) => element("a", { href: address(screen, view) }, ...content);
 
 // Change some parameters of the present screen, without a new entry in the browser's history. Null removes one.

@@ -16,7 +16,6 @@ function contentOf(report) {
 }
 
 screens.run = async ({ id, metric, direction }) => {
-  if (isLive) prefetchLibrary(); // Only fetched: running it would hold up the head and the table.
   const asked = { id, metric, direction };
   const report = isLive ? { ...(await ask("run", asked)), asked } : partOf(await ask("report"), id);
   const [first] = [...report.runs, ...report.experiments, ...report.buffers];

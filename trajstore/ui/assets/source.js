@@ -81,5 +81,8 @@ function loadLibrary() {
   return library;
 }
 
+// A run's screen has charts, so its library is loaded while the server works on the answers.
+const loadLibraryEarly = () => isLive && route().screen === "run" && loadLibrary();
+
 // Bring it into the browser's cache, so that the first chart does not wait for a slow tunnel.
 const prefetchLibrary = () => library || fetch(libraryAddress(), { priority: "low" }).then((reply) => reply.blob()).catch(() => {});

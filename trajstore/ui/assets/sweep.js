@@ -226,10 +226,13 @@ const forLivePage = (text) => text.replace(/; --direction( \w+imize)?/, "; the d
 async function liveSweep(head, report) {
   const asked = { ...report.asked, stamp: report.stamp };
   const { against } = route().view;
-  const trials = await askTrials(head, asked);
-  const points = async () => ({ ...plotted((await ask("sweep_points", asked))[head.key]), tableId: head.tableId });
+  const [askPoints, askAnalysis] = [() => ask("sweep_points", asked), () => ask("sweep_analysis", { ...asked, against })];
+  const firstPage = askTrials(head, asked);
+  Promise.allSettled([askPoints(), askAnalysis()]); // The server starts on them now. The parts below show any error.
+  const trials = await firstPage;
+  const points = async () => ({ ...plotted((await askPoints())[head.key]), tableId: head.tableId });
   const whole = async () => {
-    const [first, { [head.key]: found }] = await Promise.all([points(), ask("sweep_analysis", { ...asked, against })]);
+    const [first, { [head.key]: found }] = await Promise.all([points(), askAnalysis()]);
     return { ...first, ...found, metrics: trials.metrics, isAlone: report.runs.length === 1, queries: { ...first.queries, ...found.queries } };
   };
   const part = (name, source, sections, meanwhile) => later(`${name} ${asked.metric} ${asked.direction}`,

@@ -21,8 +21,8 @@ function hover(run, point) {
 }
 
 function markers(run, name, points, x, y, marker, more) {
-  const hovertext = points.map((point) => hover(run, point));
-  const customdata = points.map((point) => trialAddress(run, point));
+  const hovertext = whenDrawn(() => points.map((point) => hover(run, point)));
+  const customdata = whenDrawn(() => points.map((point) => trialAddress(run, point)));
   return { name, mode: "markers", x: points.map(x), y: points.map(y), customdata, hovertext, hoverinfo: "text", marker, ...more };
 }
 
@@ -78,7 +78,7 @@ function progressChart(run) {
     { ...band, y: run.ranges.map((range) => range.lowest), showlegend: false },
     { ...band, name: "range of all trials", y: run.ranges.map((range) => range.highest), fill: "tonexty", fillcolor: "#3b82f622" },
     markers(run, "not ranked", drawable.filter((point) => !point.ranked), x, value, { color: GREY, size }),
-    markers(run, "trial", ranked.filter((point) => !point.cached), x, value, { color: BLUE, size, opacity: 0.65 }),
+    markers(run, "trial", ranked.filter((point) => !point.cached), x, value, { color: `${BLUE}a6`, size }),
     markers(run, "cached", ranked.filter((point) => point.cached), x, value, { color: BLUE, size, symbol: "circle-open" }),
     { ...band, name: "mean", y: run.ranges.map((range) => range.mean), line: { width: 1.5, color: themed("ink") } },
     {
@@ -169,8 +169,8 @@ function parallelChart(run, points, columns) {
     mode: "lines", line, opacity, hoverinfo: "text",
     x: indexes.flatMap(() => [...dimensions.keys(), null]),
     y: indexes.flatMap((index) => [...dimensions.map((one) => one.places[index]), null]),
-    hovertext: indexes.flatMap((index) => Array(dimensions.length + 1).fill(hover(run, points[index]))),
-    customdata: indexes.flatMap((index) => Array(dimensions.length + 1).fill(trialAddress(run, points[index]))),
+    hovertext: whenDrawn(() => indexes.flatMap((index) => Array(dimensions.length + 1).fill(hover(run, points[index])))),
+    customdata: whenDrawn(() => indexes.flatMap((index) => Array(dimensions.length + 1).fill(trialAddress(run, points[index])))),
   });
   const all = [...points.keys()];
   const many = points.length > 120;
@@ -210,7 +210,7 @@ function paretoChart(run) {
     marker: { color: GREEN, size: 9 }, line: { color: GREEN, width: 1.5, shape: objectives[0].direction === "minimize" ? "hv" : "vh" },
   };
   const [across, up] = objectives.map((goal) => axis(`${goal.name} (${goal.direction})`));
-  const beaten = markers(run, "other trials", others, x, y, { color: GREY, size: others.length > 300 ? 4 : 7, opacity: 0.7 });
+  const beaten = markers(run, "other trials", others, x, y, { color: `${GREY}b3`, size: others.length > 300 ? 4 : 7 });
   return chart(320, [beaten, onFront], { showlegend: true, xaxis: across, yaxis: up });
 }
 
