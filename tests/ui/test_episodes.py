@@ -20,6 +20,7 @@ from trajstore.ui import file
 from trajstore.ui.answers import Asked
 from trajstore.ui.answers.buffer import rollout_table
 from trajstore.ui.answers.conversation import conversation
+from trajstore.ui.answers.episode import episode as episode_answer
 from trajstore.ui.pictures import pictures
 
 FRAME = np.random.default_rng(0).integers(0, 256, (40, 50, 3), dtype=np.uint8)
@@ -117,6 +118,17 @@ def test_episodes_are_sorted_and_paged_as_in_sql(tab, filled):
     check_queries(tab, filled)
 
 
+@pytest.mark.slow
+def test_a_curves_name_leads_to_that_curve_alone_and_back(browser, store):
+    for step in range(3):
+        store.log("fit", {"loss": -step, "grad_norm": step}, step=step)
+    with served(store.path) as url, opened(browser, f"{url}#/run?id=fit") as tab:
+        for name, lines in (("grad_norm", [[0, 1, 2]]), ("All curves", [[0, -1, -2], [0, 1, 2]])):
+            tab.get_by_role("link", name=name).click()
+            drawn(tab)
+            assert tab.locator(".chart").evaluate_all("(charts) => charts.map((one) => one.data[0].y)") == lines
+
+
 def test_an_unknown_ending_is_not_counted_as_none(filled):
     with closing(Engine(filled.path)) as engine:
         (found,) = model.build(engine, Question(["*monitor*"]))["experiments"]
@@ -135,6 +147,18 @@ def test_a_timeline_has_credit_rejections_images_and_pages(tab, filled):
     drawn(tab)
     steps = values(filled, f"SELECT step::VARCHAR FROM steps WHERE episode_id = '{episode}' ORDER BY position")
     assert tab.locator(".ep-step").all_inner_texts() == steps[50:]
+
+
+def test_a_large_array_is_never_left_out_as_unchanged(store):
+    for run, observed in (("bare", lambda array: array), ("named", lambda array: {"lidar": array, "map": "a"})):
+        recorded = store.episode(run, observed(np.zeros(5000)))
+        recorded.step(action=1, reward=1, observation=observed(np.ones(5000)), terminated=True)
+    found = [
+        [call["saw"] for call in episode_answer(store._engine, Asked(id=own))["rows"]]
+        for own in values(store, "SELECT episode_id FROM episodes ORDER BY run")
+    ]
+    array = "array of shape (5000)"
+    assert found == [[[("", array)]] * 2, [[("lidar", array), ("map", "a")], [("lidar", array)]]]
 
 
 def test_a_trajectory_shows_its_messages_and_every_result(tab, filled):

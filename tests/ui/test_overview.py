@@ -148,7 +148,7 @@ def test_the_list_of_runs_has_the_figures_of_the_command(filled):
         ({"runs": "[1]"}, "JSON list of texts"),
         ({"runs": '["old", "nowhere"]'}, "no run is named 'nowhere'"),
         ({"runs": '["old"]'}, "two different runs"),
-        ({"where": "tp"}, "NAME OP VALUE"),
+        ({"where": "tp"}, "'tp' is not a condition"),
         ({"at": "3"}, "the field “By” and the field “At” are for episodes"),
         ({"verdict": "' OR true"}, "the verdict must be one of"),
     ],
@@ -156,6 +156,21 @@ def test_the_list_of_runs_has_the_figures_of_the_command(filled):
 def test_what_cannot_be_compared_says_why(filled, asked, message):
     with pytest.raises(TrajstoreError, match=message):
         compared(filled._engine, Asked({"runs": '["old", "new"]'} | asked))
+
+
+@pytest.mark.parametrize("between", [", ", "; ", " and "])
+def test_a_comparison_takes_conditions_as_the_table_of_trials_does(filled, between):
+    found = compared(filled._engine, Asked(runs='["old", "new"]', where=f"tp = 8{between}reward > 0"))
+    assert found["conditions"] == ["tp = 8", "reward > 0"]
+    assert [found["sides"][1]["counts"][verdict] for verdict in ("gain", "regression")] == [0, 15]
+
+
+def test_rollouts_are_not_compared_and_the_message_has_a_query_that_does(store):
+    for name, reward in (("chats", 1), ("trl", 0)):
+        store.rollouts(name).add(messages=[{"role": "user", "content": "Hello"}], reward=reward, group="g")
+    with pytest.raises(TrajstoreError, match="'chats' has rollouts, and only sweeps, episodes and curves") as caught:
+        compared(store._engine, Asked(runs='["chats", "trl"]'))
+    assert sorted(store.sql(str(caught.value).partition("SQL: ")[2])) == [("chats", 1, 1), ("trl", 1, 0)]
 
 
 def test_a_seed_whose_episodes_have_no_steps_gives_no_result(store, tmp_path):

@@ -172,6 +172,8 @@ def test_the_live_page_goes_from_a_sweep_to_its_trials(browser, engine, folder):
         assert {TP, VP} <= set(texts(tab, ".shares .name"))
         tab.wait_for_function("() => !document.querySelector('.chart:not(:has(.xtick))')")
         assert tab.evaluate(REPEATED_TICKS) == []
+        loaded = tab.evaluate("performance.getEntriesByType('resource').map((entry) => entry.name.split('?')[0])")
+        assert [name.rpartition("/")[2] for name in loaded].count("plotly.js") == 1
         assert tab.locator(".choice pre").evaluate("(code) => code.scrollWidth <= code.clientWidth")
         assert texts(tab, ".failures td:first-child") == ["7", "3"]
         front = engine.rows("SELECT step FROM pareto_front('grid', ['elapsed_s:min', 'reward'])")
@@ -184,6 +186,12 @@ def test_the_live_page_goes_from_a_sweep_to_its_trials(browser, engine, folder):
             tab.locator(".trials input").fill(where)
             tab.wait_for_function("(where) => route().view['trials.filter'] === where", arg=where)
             drawn(tab)
+
+        rows = tab.locator(".trials .scroll")
+        rows.evaluate("(box) => box.scrollTo(0, 500)")
+        tab.locator(".trials").get_by_role("button", name="Next").press("Enter")
+        tab.wait_for_function("(box) => box.scrollTop === 0", arg=rows.element_handle())
+        assert texts(tab, ".trials .pager .muted") == [f"51 to 100 of {TRIALS}"]
 
         filtered("nothing = 1")
         assert "No column is named 'nothing'" in texts(tab, ".trials .note")[0]

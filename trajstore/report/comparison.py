@@ -69,13 +69,21 @@ def sides_of(engine: Engine, question: Question, *, aligned: bool) -> tuple[list
         sweeps = selection.of_kind(side, "sweep")
         has_training = any(run["kind"] in ("episodes", "curve") for run in side)
         if sum(map(selection.is_one_trial, sweeps)) > 1 or not (has_training or (sweeps and is_staged)):
-            found = ", ".join(f"{_name(one)!r} has {_content(one)}" for one in sides[:20])
-            raise InvalidValueError(
-                "--by and --at are for episodes and curves; sweeps are compared trial by trial"
-                if all(selection.of_kind(one, "sweep") for one in sides)
-                else f"these cannot be compared: {found}; compare trials with trials, or trainings with trainings"
-            )
+            raise InvalidValueError(_why_incomparable(sides))
     return sides, False
+
+
+def _why_incomparable(sides: Sequence[Sequence[Record]]) -> str:
+    if all(selection.of_kind(side, "sweep") for side in sides):
+        return "--by and --at are for episodes and curves; sweeps are compared trial by trial"
+    if buffers := [side for side in sides if _content(side) == "rollouts"]:
+        return (
+            f"{_name(buffers[0])!r} has rollouts, and only sweeps, episodes and curves can be compared; to set "
+            "rollouts side by side, use SQL: SELECT run, count(*), avg(reward) FROM rollouts WHERE NOT retracted "
+            "GROUP BY run"
+        )
+    found = ", ".join(f"{_name(side)!r} has {_content(side)}" for side in sides[:20])
+    return f"these cannot be compared: {found}; compare trials with trials, or trainings with trainings"
 
 
 def trainings(

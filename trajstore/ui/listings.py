@@ -53,9 +53,14 @@ def cut(text: str | None, longest: int) -> str | None:
     return f"{text[:longest]}… [{wording.plural(len(text) - longest, 'more character')}]"
 
 
+def is_large_array(value: Any) -> bool:
+    """Whether this is what the tables hold in place of an array's values: its type and shape."""
+    return isinstance(value, dict) and value.keys() == {"__array__", "shape"}
+
+
 def fields(value: Any, longest: int) -> list[tuple[str, str | None]]:
     """A mapping as names and texts, or any other value as one text without a name."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or is_large_array(value):
         return [] if value is None else [("", cut(_text(value), longest))]
     shown = [(str(name)[:200], cut(_text(item), longest)) for name, item in list(value.items())[:_MOST_FIELDS]]
     return shown + [("…", wording.plural(len(value) - _MOST_FIELDS, "more field"))] * (len(value) > _MOST_FIELDS)

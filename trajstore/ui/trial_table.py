@@ -38,7 +38,7 @@ _PARTS = {
 _TRIALS = """internal.all_trials
 JOIN (SELECT unnest($runs) AS run_id, unnest(range(len($runs))) AS turn) USING (run_id)
 WHERE NOT ($pooled AND interim)"""
-_TOKEN = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|\[[^\]]*\]+|\{[^}]*\}+|(,|&&|\s+and\s+)|.""", re.I | re.S)
+_TOKEN = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|\[[^\]]*\]+|\{[^}]*\}+|([,;]|&&|\s+and\s+)|.""", re.I | re.S)
 _EXAMPLE = "Write conditions like tp = 8, status = failed or reward > 0.5, with commas between them"
 
 
@@ -120,8 +120,8 @@ def _paths(value: object) -> Iterator[tuple[str, ...]]:
         yield from ((name, *path) for path in ((), *_paths(member)))
 
 
-def _conditions(text: str) -> Iterator[tuple[str, str, str]]:
-    """The name, operator and value of each condition. Commas and `and` divide them, outside quotes and brackets."""
+def conditions(text: str) -> Iterator[tuple[str, str, str]]:
+    """The name, operator and value of each condition. `,`, `;` and `and` divide them, outside quotes and brackets."""
     pieces = [""]
     for token in _TOKEN.finditer(text):
         if token[1]:
@@ -162,7 +162,7 @@ def page(engine: Engine, run: Record, *, where: str, sort: str | None, descendin
     scope = {"runs": run.get("run_ids") or [run["run_id"]], "pooled": run["run_id"] is None}
     columns = _Columns(engine, scope)
     chosen, understood, parameters = _TRIALS, [], dict(scope)
-    for place, (name, operator, value) in enumerate(_conditions(where)):
+    for place, (name, operator, value) in enumerate(conditions(where)):
         label = columns.find(name)
         # The list makes DuckDB extract the value once, and not at each place where `holds` uses it.
         test = f"lambda found: internal.holds(found, '{operator}', $value{place})"

@@ -13,8 +13,8 @@ from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError, TrajstoreError
 from trajstore.report import LARGE_RUN, comparison, curves, model, progress, selection, wording
 from trajstore.report.draft import key
-from trajstore.report.question import CONDITION, Question, Record, ids
-from trajstore.ui import compared_curves, compared_jobs
+from trajstore.report.question import Question, Record, ids
+from trajstore.ui import compared_curves, compared_jobs, trial_table
 from trajstore.ui.answers import Asked, Filed, answer, in_file
 from trajstore.ui.answers.overview import texts
 
@@ -56,11 +56,7 @@ def compared(engine: Engine, asked: Asked) -> Record:
     for name, allowed in (("direction", ("maximize", "minimize")), ("by", ("steps", "episodes"))):
         if asked.get(name) not in (None, *allowed):
             raise InvalidValueError(f"{name} must be {' or '.join(allowed)}, not {asked[name]!r}")
-    conditions = [text for text in asked.get("where", "").split(";") if text.strip()]
-    if wrong := [text for text in conditions if not CONDITION.fullmatch(text)]:
-        raise InvalidValueError(
-            f"expected NAME OP VALUE, such as 'latency <= 20', with ; between two; got {wrong[0]!r}"
-        )
+    conditions = [" ".join(parts) for parts in trial_table.conditions(asked.get("where", ""))]
     if not (runs := texts(asked, "runs")):
         raise InvalidValueError("give the runs or experiments to compare")
     question = Question(runs, asked.get("metric") or "reward", asked.get("direction"), conditions)

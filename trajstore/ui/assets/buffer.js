@@ -20,11 +20,12 @@ function bufferCharts(buffer, { steps, rewards, queries }) {
     type: "bar", x: rewards.map((bin) => bin.from + bin.width / 2), y: rewards.map((bin) => bin.rollouts), width: 0.9 * rewards[0]?.width || undefined,
     marker: { color: BLUE }, hoverinfo: "text", hovertext: rewards.map((bin) => `${figure(bin.lowest)} to ${figure(bin.highest)}: ${count(bin.rollouts)} rollouts`),
   };
+  const range = rewards.length > 1 ? [rewards[0].from - rewards[0].width, rewards.at(-1).from + 2 * rewards[0].width] : undefined;
   return [
     curves.map(([name, points, query]) => card(`Reward by ${name}`, curves.length > 1 ? "third" : "most",
       `The mean, and one standard deviation to each side.${buffer.dropped ? " Dropped items are included." : ""}`, bufferCurve(name, points), queryOf(query))),
     rewards.length > 0 && card("Rewards", curves.length ? "third" : "", "Finite rewards.",
-      chart(curves.length ? 280 : 180, [bars], { xaxis: axis("reward"), yaxis: axis("rollouts", wholeTicks([0, ...bars.y])) }), queryOf(queries.rewards)),
+      chart(curves.length ? 280 : 180, [bars], { xaxis: axis("reward", { range }), yaxis: axis("rollouts", wholeTicks([0, ...bars.y])) }), queryOf(queries.rewards)),
   ];
 }
 

@@ -36,7 +36,7 @@ function compareOptions(view, found) {
       : typed("metric", "reward", 14)),
     field("Direction", overviewSelect("Direction", view.direction,
       [["", found && !view.direction ? `${found.direction} (${found.direction_assumed ? "assumed" : "its own"})` : "its own"], "maximize", "minimize"], change("direction"))),
-    (isSweep || !found) && field("Where", typed("where", "tp = 8; latency <= 20", 22)),
+    (isSweep || !found) && field("Where", typed("where", "tp = 8, latency <= 20", 22)),
     (!isSweep || found.over_time) && field("By", overviewSelect("By", view.by,
       [["", isSweep ? "trials" : "default"], "steps", ...(found && found.kind !== "episodes" ? [] : ["episodes"])], change("by"))),
     !isSweep && field("At", typed("at", found ? String(found.at) : "the shortest end", 12)),

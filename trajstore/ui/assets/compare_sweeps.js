@@ -99,7 +99,7 @@ function compareJobs({ jobs, counts, index, page_rows, queries }, view) {
   ];
   const tab = (verdict, text, number) => overviewChip(`${text} ${count(number)}`, "", () => setView({ verdict, "jobs.page": null }), { key: text, ariaPressed: (view.verdict ?? null) === verdict });
   const options = { id: "jobs", pageRows: page_rows, rowKey: (job) => job.trial_id };
-  return card("Jobs", "compare-jobs", `The largest changes come first.${!isLive && rows.length < total ? ` The file holds ${count(rows.length)} of these ${count(total)}.` : ""}`,
+  return card("Jobs", "compare-jobs", `${tableView("jobs").sort ? "" : "By verdict, and then the largest changes first."}${!isLive && rows.length < total ? ` The file holds ${count(rows.length)} of these ${count(total)}.` : ""}`,
     element("p", {}, tab(null, "all", compareSum(counts)), Object.keys(titles).filter((verdict) => counts[verdict]).map((verdict) => tab(verdict, titles[verdict], counts[verdict]))),
     isLive ? pagedTable("jobs", columns, rows, total, options) : table(columns, rows, options), queryOf(queries.jobs));
 }

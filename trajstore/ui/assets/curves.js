@@ -25,8 +25,10 @@ function curveChart(curve, lines, large) {
   });
 }
 
-function curvesSection({ curves, charts }) {
+function curvesSection({ curves, charts, kind }) {
   if (!charts) return null;
+  const { id, metric } = route().view;
+  const canChoose = isLive && kind !== "sweep"; // A sweep's screen chooses its metric at the top.
   const [main, ...others] = charts.lines.map((lines, index) => curveChart(curves[index], lines, index === 0));
   const panels = others.map((drawn, index) => element("div", { key: curves[index + 1].name }, element("h3", { title: curves[index + 1].name }, curves[index + 1].name), drawn));
   const first = charts.lines[0];
@@ -34,15 +36,17 @@ function curvesSection({ curves, charts }) {
     first.some((line) => line.is_best === false) && `It is green, and ${first.length - 1} other trials are grey.`,
     curves[0].seeds > first.length && `${first.length} of ${count(curves[0].seeds)} seeds are drawn.`,
     charts.lines.flat().some((line) => line.is_averaged) && "Long curves are drawn as means over ranges of steps.",
-    curves.length > charts.lines.length && `The first ${charts.lines.length} of ${count(curves.length)} curves are drawn; --metric NAME draws any.`,
-    ...charts.notes,
+    curves.length > charts.lines.length && `The first ${charts.lines.length} of ${count(curves.length)} curves are drawn; ${canChoose ? "choose a name in the table to draw" : isLive ? "`trajstore report --metric NAME --html FILE` draws" : "--metric NAME draws"} any.`,
+    ...charts.notes.map((text) => (isLive ? text.replace(/; --metric .*/, ".") : text)),
   ];
   const overSeeds = curves.some((curve) => curve.seeds > 1);
   const columns = [
-    ownColumn("name"), overSeeds && ownColumn("seeds"), ownColumn("points"), ownColumn("last step", "last_step"), ownColumn("last"),
+    { ...ownColumn("name"), show: canChoose && curves.length > 1 && ((curve) => link("run", { id, metric: curve.name }, curve.name)) },
+    overSeeds && ownColumn("seeds"), ownColumn("points"), ownColumn("last step", "last_step"), ownColumn("last"),
     overSeeds && ownColumn("95% low", "ci_low"), overSeeds && ownColumn("95% high", "ci_high"), ownColumn("best"), ownColumn("at step", "best_step"),
     { name: "goal", value: (curve) => (curve.direction ?? "").slice(0, 3) + (curve.assumed ? "?" : "") },
   ];
-  return card(charts.title, "curves", about.filter(Boolean).join(" "), main, element("div", { className: "multiples" }, panels), queryOf(charts.query),
+  return card(charts.title, "curves", about.filter(Boolean).join(" "),
+    canChoose && metric && muted(link("run", { id }, "All curves")), main, element("div", { className: "multiples" }, panels), queryOf(charts.query),
     table(columns.filter(Boolean), curves, { id: "curves", searchable: curves.length > 12 }));
 }

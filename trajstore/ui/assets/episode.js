@@ -1,5 +1,6 @@
 // The screen of one episode: its calls as a timeline, with their images or messages.
 
+const LONGEST_UNFOLDED = 300;
 const episodeSigned = (value) => (value == null ? "" : `${value > 0 ? "+" : ""}${figure(value)}`);
 
 // A role that never acted keeps its colour too, so that the others have theirs from the experiment's charts.
@@ -10,8 +11,12 @@ function episodeColor({ roles, declared_roles: declared }, agent) {
 
 function episodeValues(title, fields) {
   const field = ([name, text]) => element("span", { className: "ep-value" }, name && element("i", {}, `${name}=`), text);
+  // The long fields of a mapping are folded, since they would push the next calls off the screen.
+  const long = fields.filter(([name, text]) => title !== "action" && name && text?.length > LONGEST_UNFOLDED);
+  const folded = long.length > 0 && element("details", {}, element("summary", {}, long.map(([name]) => name).join(", ")), long.map(field));
   return fields.length > 0 && element("div", { className: `ep-values ${title}`, key: title },
-    (title !== "action" || !fields[0][0]) && element("span", { className: "muted" }, title), element("div", {}, fields.map(field)));
+    (title !== "action" || !fields[0][0]) && element("span", { className: "muted" }, title),
+    element("div", {}, fields.filter((one) => !long.includes(one)).map(field), folded));
 }
 
 function episodeImages({ images, step }) {
@@ -77,7 +82,7 @@ const EPISODE_ENDINGS = {
 screens.episode = async ({ id, from }) => {
   const found = await ask("episode", { id, from });
   const neighbour = (other, text) => other && canAsk("episode", { id: other }) && link("episode", { id: other }, text);
-  const facts = [["id", found.episode_id], ["seed", found.seed], ["started", found.started && `${found.started} UTC`], ...found.metadata];
+  const facts = [["id", found.episode_id], ["seed", found.seed], ["started", found.started && `${found.started} UTC`], ...found.metadata.filter(([name, text]) => name !== "seed" || text !== String(found.seed))];
   const rejected = found.roles.reduce((sum, role) => sum + role.rejected, 0);
   const isRewarded = found.is_summed || found.roles.some((role) => role.credit != null);
   const title = `Episode ${found.position} of ${found.run}`;

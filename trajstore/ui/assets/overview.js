@@ -18,7 +18,7 @@ function overviewListOf(name) {
 }
 
 // A long name may break after its separators.
-const overviewName = (name) => name.split(/(?<=[/._])/).flatMap((part) => [part, element("wbr", {})]);
+const overviewName = (name) => name.split(/(?<=[/._])(?!\d+$)/).flatMap((part) => [part, element("wbr", {})]);
 
 function overviewSelect(title, value, options, onchoose) {
   const items = options.map((option) => (Array.isArray(option) ? option : [option, option]));
@@ -134,10 +134,11 @@ function overviewTiles(totals, working, bad) {
   const some = (number, noun) => number > 0 && overviewCounted(number, noun);
   const [[most, noun], ...rest] = [[totals.trials, "trial"], [totals.episodes, "episode"], [totals.rollouts, "rollout"]]
     .filter(([number], index, all) => number || (!index && !all.some(([other]) => other)));
+  const others = parts(...rest.map((other) => some(...other)));
   const jump = () => document.getElementById("bad-lines").focus();
   return element("div", { className: "tiles", key: "tiles" },
     tile("Experiments", count(totals.experiments), parts(overviewCounted(totals.runs, "run"), totals.retracted_runs && `${count(totals.retracted_runs)} retracted`)),
-    tile(`${noun[0].toUpperCase()}${noun.slice(1)}s`, count(most), parts(totals.failed && `${count(totals.failed)} failed`, ...rest.map((other) => some(...other)))),
+    tile(`${noun[0].toUpperCase()}${noun.slice(1)}s`, count(most), [totals.failed && `${count(totals.failed)} failed`, others && `also ${others}`].filter(Boolean).join("; ")),
     tile("Running now", overviewCounted(working.runs, "run"), parts(`${overviewCounted(working.claims, "job")} claimed`, some(totals.running_trials, "unfinished trial"))),
     tile("Cache saved", cache.seconds == null ? overviewCounted(cache.hits, "job") : cache.time,
       cache.seconds == null ? (cache.hits ? "of unknown duration" : "no result was reused yet")

@@ -7,9 +7,10 @@ function sweepList(runs) {
     { name: "failed", value: (run) => run.counts.failed },
     runs.some((run) => run.counts.running) && { name: "running", value: (run) => run.counts.running },
     { name: `best ${runs[0].metric}`, value: (run) => run.best?.value },
+    { name: "goal", value: (run) => run.direction && `${run.direction === "minimize" ? "↓ min" : "↑ max"} ${run.text.metric}${run.direction_assumed ? " (assumed)" : ""}` },
     { name: "at step", value: (run) => run.best?.step },
-    { name: "time saved", value: (run) => run.savings.saved_time_sec, show: (run) => run.text.saved_time },
-    { name: "money saved", value: (run) => run.savings.saved_usd, show: (run) => run.text.saved_usd },
+    runs.some((run) => run.savings.saved_time_sec != null) && { name: "time saved", value: (run) => run.savings.saved_time_sec, show: (run) => run.text.saved_time },
+    runs.some((run) => run.savings.saved_usd != null) && { name: "money saved", value: (run) => run.savings.saved_usd, show: (run) => run.text.saved_usd },
   ].filter(Boolean);
   return card(`${count(runs.length)} ${runs.every((run) => run.run_id) ? "runs" : "sweeps"}`, "runs", "",
     table(columns, runs, { id: "sweeps", searchable: runs.length > 8, pageRows: 8 }));

@@ -10,7 +10,7 @@ function contentOf(report) {
   const part = async (key, content) => element("div", { key }, await content);
   return Promise.all([
     ...report.runs.map((run) => part(`sweep ${run.key}`, sweepContent(run, report))),
-    ...report.experiments.map((found) => part(`training ${found.key}`, trainingContent(found))),
+    ...report.experiments.map((found) => part(`training ${found.key}`, trainingContent(found, report))),
     ...report.buffers.map((buffer) => part(`buffer ${buffer.run_id}`, bufferContent(buffer))),
   ]);
 }

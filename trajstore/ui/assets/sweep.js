@@ -40,7 +40,7 @@ function tiles(run) {
   return element("div", { className: "tiles" },
     tile(`Best ${text.metric}`, best ? tellingFigures(run.top.map((trial) => trial.value))(best.value) : "none",
       best ? [best.run && run.runs_are_trials ? "in " : "at ", trialLink(run, best, placeOf(run, best))] : "no trial can be ranked"),
-    tile(run.over_time ? "Stages" : "Trials", count(run.trials), text.counts),
+    tile(run.over_time ? "Stages" : "Trials", count(run.trials), text.counts.split(", ").map((part, index) => [index > 0 && ", ", element("span", { className: "unbroken" }, part)])),
     savings.saved_time_sec != null && tile("Time saved", text.saved_time, `against trying all ${count(savings.space_size)} combinations`),
     savings.saved_gpu_hours != null && tile("GPU-hours saved", text.saved_gpu_hours, `on ${savings.nodes} × ${savings.gpus_per_node} GPUs`),
     savings.saved_usd != null && tile("Money saved", text.saved_usd, savings.gpu));
@@ -125,7 +125,7 @@ function paretoSection(run) {
   const rows = front.map((trial, index) => ({ ...trial, tried: run.text.front[index] }));
   const columns = [
     { name: "trial", value: (row) => (row.run == null ? row.step : placeOf(run, row)), show: (row) => trialLink(run, row, placeOf(run, row)) },
-    ...objectives.map((goal, axis) => ({ name: `${goal.name} (${goal.direction.slice(0, 3)})`, value: (row) => row.objectives[axis] })),
+    ...objectives.map((goal, axis) => ({ name: `${objectiveName(run, goal)} (${goal.direction.slice(0, 3)})`, value: (row) => row.objectives[axis] })),
     { ...ownColumn("configuration", "tried"), wraps: true },
   ];
   return card("Pareto front", "front", about, choice, element("div", { className: "beside" },

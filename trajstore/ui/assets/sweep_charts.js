@@ -123,7 +123,7 @@ function effectChart(levels, range) {
     hovertext: levels.map((level) => `${label(level.level, 60)}<br>mean ${figure(level.mean)}, n = ${count(level.samples)}`),
   };
   return chart(175, [bars], {
-    xaxis: axis("", { tickvals: places, ticktext: distinctLabels(new Set(ticks).size < ticks.length ? levels.map((level) => level.level) : ticks, levels.every((level) => level.low != null) ? 18 : 12), showgrid: false, fixedrange: true }),
+    xaxis: axis("", { tickvals: places, ticktext: distinctLabels(new Set(ticks).size < ticks.length ? levels.map((level) => level.level) : ticks, levels.every((level) => level.low != null) ? 18 : 12), showgrid: false, fixedrange: true, ticklabeloverflow: "allow" }),
     font: { family: "system-ui, sans-serif", size: 10.5 },
     margin: { l: 2, r: 2, t: 6, b: 6 },
     yaxis: axis("", { range, zeroline: true, zerolinecolor: GREY, fixedrange: true }),
@@ -197,6 +197,8 @@ function field(point, name) {
   return asNumber([...point.metrics, ...point.action, ...point.env_params, ...point.extra].find(([key]) => key === name)?.[1]);
 }
 
+const objectiveName = (run, goal) => (goal.name === run.metric ? run.text.metric : goal.name);
+
 function paretoChart(run) {
   const { objectives, front } = run.pareto;
   const [x, y] = objectives.map((goal) => (point) => field(point, goal.name));
@@ -209,7 +211,7 @@ function paretoChart(run) {
     customdata: front.map((trial) => trialAddress(run, trial)),
     marker: { color: GREEN, size: 9 }, line: { color: GREEN, width: 1.5, shape: objectives[0].direction === "minimize" ? "hv" : "vh" },
   };
-  const [across, up] = objectives.map((goal) => axis(`${goal.name} (${goal.direction})`));
+  const [across, up] = objectives.map((goal) => axis(`${objectiveName(run, goal)} (${goal.direction})`));
   const beaten = markers(run, "other trials", others, x, y, { color: `${GREY}b3`, size: others.length > 300 ? 4 : 7 });
   return chart(320, [beaten, onFront], { showlegend: true, xaxis: across, yaxis: up });
 }

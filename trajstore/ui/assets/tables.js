@@ -40,15 +40,20 @@ function pagedTable(id, columns, rows, total, { rowClass = () => "", rowKey = ()
   const { sort, order } = tableView(id);
   const isNumber = (value) => value == null || value === "NaN" || !Number.isNaN(asNumber(value));
   const classes = columns.map((column) => (column.wraps ? "wraps" : rows.every((row) => isNumber(column.value(row))) ? "number" : ""));
+  // Another page or order is read from its first row.
+  const show = async (changes) => {
+    await setView(changes);
+    [...document.querySelectorAll(".scroll")].find((box) => box.key === id)?.scrollTo({ top: 0 });
+  };
   const heads = columns.map(({ name, sortable = true }, index) => {
     const ariaSort = sort === name ? (order ? "descending" : "ascending") : null;
-    const onclick = () => setView({ [`${id}.sort`]: name, [`${id}.order`]: ariaSort === "ascending" ? "desc" : null, [`${id}.page`]: null });
+    const onclick = () => show({ [`${id}.sort`]: name, [`${id}.order`]: ariaSort === "ascending" ? "desc" : null, [`${id}.page`]: null });
     return element("th", { className: classes[index], ariaSort, scope: "col" }, sortable ? element("button", { onclick, ariaLabel: name }, columnHeading(name)) : columnHeading(name));
   });
   const figures = columns.map((column) => !column.show && tellingFigures(rows.map(column.value)));
   const cell = (row, column, index) => element("td", { className: classes[index] }, column.show ? column.show(row) : figures[index](column.value(row)));
   const line = (row) => element("tr", { className: rowClass(row), key: rowKey(row) }, columns.map((column, index) => cell(row, column, index)));
-  const turnTo = (to, text, disabled) => element("button", { disabled, onclick: () => setView({ [`${id}.page`]: to || null }) }, text);
+  const turnTo = (to, text, disabled) => element("button", { disabled, onclick: () => show({ [`${id}.page`]: to || null }) }, text);
   const [first, last] = [Math.min(page * pageRows + 1, total), Math.min((page + 1) * pageRows, total)];
   return [
     element("div", { className: "scroll", tabIndex: 0, key: id },

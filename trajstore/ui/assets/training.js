@@ -145,15 +145,15 @@ async function savedFilesSection(id) {
     listingTable("files", columns, listed, (row) => `${row.run_id} ${row.name} ${row.step} ${row.hash}`));
 }
 
-async function trainingContent(found) {
+async function trainingContent(found, report) {
   const [hasEpisodes, id] = [found.kind === "episodes", trainingId(found)];
-  const whole = isLive ? route().view.id : id; // An experiment can have runs of curves beside those of episodes.
+  const whole = isLive ? report.asked.id : id; // An experiment can have runs of curves beside those of episodes.
   const [queries, episodes, files] = await Promise.all([
     hasEpisodes && ask("training", { id }), hasEpisodes && episodesSection(found),
     found.kind !== "rollouts" && savedFilesSection(whole),
   ]);
   const charts = hasEpisodes ? [curveSection, lengthsSection, rolesSection, actionsSection, rejectionsSection] : [];
-  const isPart = isLive && route().view.id !== found.key && found.runs.length === 1 && found.runs[0] !== found.experiment;
+  const isPart = isLive && whole !== found.key && found.runs.length === 1 && found.runs[0] !== found.experiment;
   const runs = `${found.runs.slice(0, 20).join(", ")}${found.runs.length > 20 ? `, and ${count(found.runs.length - 20)} more` : ""}`;
   return [
     headingBar(isPart ? found.runs[0] : found.experiment, isLive && link("compare", { runs: JSON.stringify([whole]) }, "Compare with others")),
