@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import uuid
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from trajstore.log import copies
 from trajstore.log.disk import Disk
 from trajstore.log.layout import Layout
 from trajstore.log.presence import Presence
+from trajstore.log.signals import is_held
 from trajstore.log.step_buffer import StepBuffer
 from trajstore.log.writer import LogWriter
 from trajstore.query.database import Database
@@ -23,10 +26,13 @@ def store_folder(given: str | os.PathLike[str] | None) -> Path:
 
 
 class Engine(Database):
-    def __init__(self, root: Path, disk: Disk | None = None) -> None:
-        super().__init__(Layout(Path(os.path.realpath(root))), disk or Disk())
-        self.layout.prepare(self.disk)
-        self.writer = LogWriter(self.layout.log, self.disk)
+    def __init__(self, root: Path, disk: Disk | None = None, *, create: bool = True) -> None:
+        layout, disk = Layout(Path(os.path.realpath(root))), disk or Disk()
+        if create:
+            layout.prepare(disk)
+        super().__init__(layout, disk)
+        self.token = uuid.uuid4().hex  # Its copies in other processes have it too.
+        self.writer = LogWriter(layout.log, disk, self.anchor.check)
         self.steps = StepBuffer(self.writer, self)
         self.presence = Presence(self.writer, self.steps.flush)
         self._follower: Follower | None = None
@@ -34,12 +40,17 @@ class Engine(Database):
 
     @property
     def follower(self) -> Follower:
-        if self._follower is None:
+        follower = self._follower
+        if follower is None or follower.is_in_use_by_this_thread() or self._is_interrupted():
             from trajstore.query.cache.follower import Follower
 
-            with self._lock:
-                self._follower = self._follower or Follower(self)
-        return self._follower
+            if follower is not None or self._is_interrupted():
+                return Follower(self._spare_database())
+            follower = self._follower = Follower(self)
+        return follower
+
+    def _is_interrupted(self) -> bool:
+        return is_held(self.writer.lock) or Database._is_interrupted(self)
 
     def _before_query(self) -> None:
         self.steps.flush()
@@ -48,3 +59,13 @@ class Engine(Database):
         self.presence.end()
         self._follower = None
         super().close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copies.reduced(self, self.token, _reopened, self.layout.root, self.token)
+
+
+def _reopened(root: Path, token: str) -> Engine:
+    """A store that is missing is not created: its trials would be lost on a worker's own disk."""
+    engine = Engine(root, create=False)
+    engine.token = token
+    return engine

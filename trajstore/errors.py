@@ -9,6 +9,10 @@ class StorageError(TrajstoreError):
     """The store could not be read or written: a full disk, missing permissions, a vanished mount."""
 
 
+class StoreRemovedError(StorageError):
+    """The store that this process opened is no longer at its path."""
+
+
 class NewerFormatError(TrajstoreError):
     """The store was written by a later trajstore. Nothing in it has been changed."""
 

@@ -276,6 +276,9 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     A trial that is not `settled` has a result that could not be vouched for, and is never a hit.
     Only a CloudAI trial has a `job_key` and a `config` here; those of others follow from their scope and identity.
     `outdated` is never written: see `upgrades`.
+
+    `time_ns` orders the run's trials, so it is never before that of the last one, even if that came from a clock that
+    was ahead. Where it is therefore not the time of recording, `measured_ns` is. Earlier versions did not write that.
     """
 
     table = "recordings"
@@ -312,6 +315,7 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
     job_id: int | None = None
     node_info: str | None = None
     outdated: bool = False
+    measured_ns: int | None = None
 
     # As the view internal.recorded_trials derives them, so that an event can stand in for a row of it.
     order_within: ClassVar[int] = 0
@@ -322,7 +326,7 @@ class TrialRecorded(_Event, tag="trial_recorded", frozen=True, kw_only=True):
 
     @property
     def measured_at(self) -> int:
-        return self.time_ns
+        return self.time_ns if self.measured_ns is None else self.measured_ns
 
 
 class TrialCompleted(_Event, tag="trial_completed", frozen=True, kw_only=True):

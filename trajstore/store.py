@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 from trajstore.components.declaration import BackingFiles, Declaration, Declarations
 from trajstore.engine import Engine, store_folder
 from trajstore.labels import parse as parse_labels
+from trajstore.log import copies, signals
 from trajstore.objectives import declared_objectives
 from trajstore.query.cache.policy import CachePolicy
 from trajstore.record import memoize, retraction
@@ -44,11 +46,15 @@ _R = TypeVar("_R")
 class Store:
     """A store in the folder `path`, else `TRAJSTORE_DIR`, else `./.trajstore`. It is created if need be.
 
-    One object may be used from many threads and from forked children.
+    One object may be used from many threads, from forked children and from signal handlers. A pickled copy opens
+    the store at the same path.
     """
 
     def __init__(self, path: PathLike | None = None) -> None:
-        self._engine = Engine(store_folder(path))
+        self._open(Engine(store_folder(path)))
+
+    def _open(self, engine: Engine) -> None:
+        self._engine = engine
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         self._declarations = Declarations(self._engine)
         self._curves = Curves(self._engine)
@@ -256,6 +262,14 @@ class Store:
         """Put buffered env steps and logged values on disk now, not within a second. Trials are never buffered."""
         self._engine.steps.flush()
 
+    def flush_on_signal(self, *numbers: int) -> None:
+        """Flush when one of these signals arrives, by default SIGTERM, as it does when a job is pre-empted.
+
+        The signal then does what it did before: it runs the earlier handler, or ends the process.
+        """
+        for number in numbers or [signal.SIGTERM]:
+            signals.flush_on(number, self.flush)
+
     def retract(
         self,
         run: str,
@@ -357,3 +371,15 @@ class Store:
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A component's name must mean to the copy what it means here, so the registered names go with it."""
+        names = dict(self._declarations.own)
+        return copies.reduced(self, (self._engine.token, *names.items()), _copy, type(self), self._engine, names)
+
+
+def _copy(kind: type[Store], engine: Engine, names: dict[str, str | None]) -> Store:
+    store = kind.__new__(kind)
+    store._open(engine)
+    store._declarations.own = names
+    return store

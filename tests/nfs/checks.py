@@ -273,7 +273,23 @@ def cached_attributes(root):
     return f"with an interval of {INTERVAL_S} s: {delays}"
 
 
-CHECKS = shell_one_slot, shell_many_slots, old_shell, lookups, claims, projectors, compaction
+def removal(root):
+    """The store is removed and made anew, first by another host and then by that of the process which has it open."""
+    attempt = "try:\n    {}\nexcept Exception as error:\n    answer = str(error)"
+    append = "run.append(action={'x': 1}, reward=1.0, observation=[])"
+    for host in "BA":
+        with hosts(root) as (a, b):
+            a.do(f"run = store.trajectory('a', 's'); {append}")
+            b.do("run = store.trajectory('b', 's'); assert run.find({'x': 1}); store.close()")
+            subprocess.run(["on", host, "rm", "-rf", root], capture_output=True)
+            on(host, sys.executable, "-c", "import sys, trajstore; trajstore.Store(sys.argv[1])", root)
+            for process in (a, b):
+                for use in ("run.find({'x': 1})", append):
+                    assert "was removed" in str(process.do(attempt.format(use))), (host, process is a, use)
+    return "noticed by the next lookup and the next append"
+
+
+CHECKS = shell_one_slot, shell_many_slots, old_shell, lookups, removal, claims, projectors, compaction
 CHECKS += watcher, cached_attributes
 
 

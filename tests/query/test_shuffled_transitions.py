@@ -153,7 +153,5 @@ def test_a_data_loader_with_two_workers_sees_each_transition_once(filled, start)
     from torch_datasets import Transitions
 
     filled.flush()
-    loader = data.DataLoader(
-        Transitions(filled.path, LONG), batch_size=None, num_workers=2, multiprocessing_context=start
-    )
+    loader = data.DataLoader(Transitions(filled, LONG), batch_size=None, num_workers=2, multiprocessing_context=start)
     assert sorted(number for batch in loader for number in batch["action"].tolist()) == list(range(3000))

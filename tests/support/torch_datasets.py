@@ -2,15 +2,12 @@
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from trajstore import Store
-
 
 class Transitions(IterableDataset):
-    def __init__(self, path, query):
-        self.path, self.query, self.epoch = path, query, 0
+    def __init__(self, store, query):
+        self.store, self.query, self.epoch = store, query, 0
 
     def __iter__(self):
         worker = get_worker_info()
         shard = (worker.id, worker.num_workers) if worker else None
-        with Store(self.path) as store:
-            yield from store.read_transitions(self.query, batch_size=256, shuffle=True, seed=self.epoch, shard=shard)
+        return self.store.read_transitions(self.query, batch_size=256, shuffle=True, seed=self.epoch, shard=shard)

@@ -62,7 +62,7 @@ class Declarations:
         self.forked()
 
     def forked(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may start an episode too.
 
     def forget(self) -> None:
         """Forget which runs were checked, because a component name may now refer to another version."""

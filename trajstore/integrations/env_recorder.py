@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,8 +45,27 @@ class EnvRecorder:
         return episode
 
 
-class FlushOnClose:
-    """A wrapper's first base class. Closing the wrapper puts the buffered steps on disk."""
+class _LeftBehind:
+    """Stands in a wrapper's copy for the episode that the original goes on recording."""
+
+    finished = False
+
+    def step(self, **_: Any) -> None:
+        warnings.warn(
+            "this environment was copied in the middle of an episode, so it records nothing until its next episode",
+            stacklevel=3,
+        )
+
+
+def _for_copy(value: Any) -> Any:
+    return _LeftBehind() if isinstance(value, Episode) else value
+
+
+class RecordingWrapper:
+    """A wrapper's first base class. Closing the wrapper puts the buffered steps on disk.
+
+    A copy records to the same run.
+    """
 
     _recorder: EnvRecorder
 
@@ -54,6 +74,14 @@ class FlushOnClose:
             self._recorder.store.flush()
         finally:
             super().close(**kwargs)  # type: ignore[misc]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: _for_copy(value) for name, value in vars(self).items()}
+        return state | ({"_episodes": list(map(_for_copy, state["_episodes"]))} if "_episodes" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Without this, pickle's search for it would go to the wrapped environment, which is not there yet."""
+        vars(self).update(state)
 
 
 def checked_store(store: object) -> Store:

@@ -17,7 +17,7 @@ from gymnasium.vector.utils import iterate
 
 from trajstore.components.declaration import BackingFiles, Declaration
 from trajstore.errors import InvalidTypeError, InvalidValueError
-from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options, reward_number
+from trajstore.integrations.env_recorder import EnvRecorder, RecordingWrapper, kept, reset_options, reward_number
 from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
@@ -25,7 +25,7 @@ from trajstore.store import Store
 __all__ = ["RecordEpisodes", "RecordVectorEpisodes"]
 
 
-class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordEpisodes(RecordingWrapper, gymnasium.Wrapper[Any, Any, Any, Any]):
     """Each `reset` starts an episode of the run. `metadata` is kept with each; `infos=False` leaves info out.
 
     `agent`, `hyperparameters` and the rest describe the run, as in `Store.episode`.
@@ -89,7 +89,7 @@ class RecordEpisodes(FlushOnClose, gymnasium.Wrapper[Any, Any, Any, Any]):
 _IMMUTABLE = {int, np.int64}
 
 
-class RecordVectorEpisodes(FlushOnClose, VectorWrapper):  # type: ignore[type-arg,unused-ignore]
+class RecordVectorEpisodes(RecordingWrapper, VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     """Records each sub-environment's episodes separately, in any autoreset mode. Arguments as for `RecordEpisodes`."""
 
     def __init__(

@@ -14,7 +14,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from trajstore.components.declaration import BackingFiles, Declaration
 from trajstore.errors import InvalidTypeError
-from trajstore.integrations.env_recorder import EnvRecorder, FlushOnClose, kept, reset_options, reward_number
+from trajstore.integrations.env_recorder import EnvRecorder, RecordingWrapper, kept, reset_options, reward_number
 from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
@@ -22,7 +22,7 @@ from trajstore.store import Store
 __all__ = ["RecordAECEpisodes", "RecordParallelEpisodes"]
 
 
-class _Recording(FlushOnClose):
+class _Recording(RecordingWrapper):
     _other_api: type
     _refusal: str
 

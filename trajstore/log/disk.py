@@ -7,14 +7,28 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 _ABANDONED_AFTER_S = 3600
-_sync_data = getattr(os, "fdatasync", os.fsync)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
+
+
+def _flush(fd: int, sync: Callable[[int], None]) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache, where a power cut loses it."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:  # Network filesystems lack it.
+                raise
+    sync(fd)
 
 
 class Disk:
@@ -31,7 +45,7 @@ class Disk:
         return os.write(fd, data)
 
     def sync(self, fd: int) -> None:
-        _sync_data(fd)
+        _flush(fd, getattr(os, "fdatasync", os.fsync))
 
     def close(self, fd: int) -> None:
         os.close(fd)
@@ -40,7 +54,7 @@ class Disk:
         """Sync a file or a folder that this process does not have open."""
         fd = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(fd)
+            _flush(fd, os.fsync)
         except OSError as error:
             # These mean that the filesystem does not support syncing this path.
             if error.errno not in (errno.EINVAL, errno.EROFS, errno.ENOTSUP):

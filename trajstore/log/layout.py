@@ -1,19 +1,22 @@
-"""The paths in a store's folder, and the check of the store's format version."""
+"""The paths in a store's folder, and the checks of the store's format version and that it is still there."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
+import os
 import re
 import uuid
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
-from trajstore.errors import NewerFormatError, StorageError, reason
+from trajstore.errors import NewerFormatError, StorageError, StoreRemovedError, reason
 from trajstore.log.disk import Disk
 from trajstore.log.frames import FORMAT_VERSION, Frame
 from trajstore.log.reader import list_segments
-from trajstore.log.segment import read_segment
+from trajstore.log.segment import fresh_status, read_segment
 
 _UNUSABLE = re.compile(r"[?\\\ud800-\udfff]")  # DuckDB takes ? for a URL's query and \ for a separator.
 
@@ -111,3 +114,46 @@ class Layout:
             with contextlib.suppress(OSError):  # A read-only copy of a log still opens: frames carry the version.
                 content = {"format_version": FORMAT_VERSION, "store_id": uuid.uuid4().hex}
                 disk.write_once(self.version_file, json.dumps(content).encode() + b"\n")
+
+
+class Anchor:
+    """Remembers which store was at a path, to notice when it is removed or another takes its place.
+
+    The log's folder is held open, so that a new one cannot get its inode number. The store's id covers NFS, whose
+    server reuses the number anyway, and where `rm -r` leaves the folder behind if this host has a segment open.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._log, self._version_file = str(layout.log), str(layout.version_file)
+        self._folder: os.stat_result | None = None
+        self._id, self._id_changed_at = "", 0
+        with contextlib.suppress(OSError):  # `check` reports a missing store.
+            fd = os.open(self._log, os.O_RDONLY)
+            weakref.finalize(self, os.close, fd).atexit = False
+            self._folder, self._id = os.fstat(fd), layout.store_id()
+
+    def check(self) -> None:
+        try:
+            folder = fresh_status(self._log)
+            if self._folder is not None and os.path.samestat(folder, self._folder) and self._has_its_id():
+                return
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE):
+                return  # The read or write that follows reports this.
+        if self._folder is None:
+            raise StoreRemovedError(
+                f"there was no store at {self._layout.root} on {os.uname().nodename} when this copy was made; "
+                "every worker needs the store at the same path, on a shared filesystem"
+            )
+        raise StoreRemovedError(
+            f"the store at {self._layout.root} was removed, moved or replaced after this process opened it; "
+            "put it back, or open a new Store"
+        )
+
+    def _has_its_id(self) -> bool:
+        if self._id and (changed_at := os.stat(self._version_file).st_ctime_ns) != self._id_changed_at:
+            if self._layout.store_id() != self._id:
+                return False
+            self._id_changed_at = changed_at
+        return True

@@ -32,39 +32,41 @@ class Presence:
     def forked(self) -> None:
         """Reset the state. A forked child gets its own writer id when it first records something."""
         self.id: int | None = None
-        self._lock = threading.Lock()
-        self._stopped = threading.Event()
+        self._stops: dict[int | None, threading.Event] = {}  # What ends each writer's heartbeats.
 
     def begin(self) -> WriterSeen:
         """Start the heartbeat thread, which runs until `end`, and return a first heartbeat for the caller to append."""
-        with self._lock:
-            if self.id is None:
-                self.id = int.from_bytes(os.urandom(8), signed=True)
-                self._stopped = threading.Event()
+        new = int.from_bytes(os.urandom(8), signed=True)
+        with self._writer.lock:
+            writer = self.id = new if self.id is None else self.id
+            if writer == new:
+                stop = self._stops[writer] = threading.Event()
                 threading.Thread(
-                    target=self._beat, args=[self._stopped], name="trajstore-heartbeat", daemon=True
+                    target=self._beat, args=[writer, stop], name="trajstore-heartbeat", daemon=True
                 ).start()
                 # Child processes of multiprocessing exit without running atexit handlers.
                 if util := sys.modules.get("multiprocessing.util"):
                     util.Finalize(None, self.end, exitpriority=0)
-            return self._heartbeat(self.id)
+            return self._heartbeat(writer)
 
     def end(self) -> None:
         """Flush the buffered steps, record that this writer has finished, and close its segment."""
         self._flush()
-        with self._lock:
+        with self._writer.lock:
             writer, self.id = self.id, None
-            self._stopped.set()
+            if stop := self._stops.pop(writer, None):
+                stop.set()
             if writer is not None:
                 with contextlib.suppress(StorageError):  # The writer will then be shown as presumed dead.
                     self._writer.append([self._heartbeat(writer, finished=True)])
-        self._writer.close()
+            self._writer.close()
 
-    def _beat(self, stopped: threading.Event) -> None:
-        while not stopped.wait(HEARTBEAT_S):
-            with self._lock, contextlib.suppress(StorageError):
-                if self.id is not None and not stopped.is_set():
-                    self._writer.append([self._heartbeat(self.id)])
+    def _beat(self, writer: int, stop: threading.Event) -> None:
+        while not stop.wait(HEARTBEAT_S):
+            with self._writer.lock, contextlib.suppress(StorageError):
+                if self.id != writer:
+                    return
+                self._writer.append([self._heartbeat(writer)])
 
     def _heartbeat(self, writer: int, *, finished: bool = False) -> WriterSeen:
         now, pid = time.time_ns(), os.getpid()

@@ -60,6 +60,7 @@ class LogReader:
         self._unfinished: dict[str, int] = {}
         self._silent: dict[str, int] = {}  # The same for those that are taken for dead.
         self._watched: dict[str, tuple[int, int]] = {}  # A segment's size, and since when it is known to have had it.
+        self.folder_changed = True  # Set whenever the folder is found changed or missing. The caller may clear it.
         self._folder_mtime = -1
         self._folder_ctime = 0
         self._relist_until = 0
@@ -99,8 +100,10 @@ class LogReader:
         try:
             status = fresh_status(self._prefix)
         except FileNotFoundError:
+            self.folder_changed = True
             return
         if status.st_mtime_ns != self._folder_mtime:
+            self.folder_changed = True
             self._folder_mtime, self._folder_ctime = status.st_mtime_ns, status.st_ctime_ns
             self._relist_until = time.monotonic_ns() + clock.tick_ns(status.st_mtime_ns)
             # No append that returned is only in these, but one may have been replaced by a longer copy.

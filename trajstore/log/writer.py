@@ -33,13 +33,18 @@ class _Segment(NamedTuple):
 
 
 class LogWriter:
-    """Safe to share between threads. A forked child starts a segment of its own."""
+    """Safe to share between threads and with signal handlers. A forked child starts a segment of its own.
 
-    def __init__(self, folder: Path, disk: Disk) -> None:
+    `check` is called before a segment is made, and raises if the folder no longer belongs to this writer's store.
+    Callers hold `lock` to keep their own state in step with the log, and then wait for nothing else; see `signals`.
+    """
+
+    def __init__(self, folder: Path, disk: Disk, check: Callable[[], None] = lambda: None) -> None:
         self._folder = folder
         self._disk = disk
-        self._lock = threading.Lock()
+        self._check = check
         self._segment: _Segment | None = None
+        self.lock, self._is_writing = threading.RLock(), False
         self._id = b""
         self._sequence = 0
         on_fork(self)
@@ -50,30 +55,42 @@ class LogWriter:
         If the events must contain their own frame's address, `<writer>:<number>`, pass a function that takes the
         address and returns them.
         """
-        with self._lock:
-            if self._segment is None:
-                self._id, self._sequence = uuid.uuid4().bytes, 0
-            events = events(f"{self._id.hex()}:{self._sequence}") if callable(events) else events
-            frame = frames.encode(events, self._id, self._sequence, frames.ZSTD if compress else 0)
+        with self.lock:
+            if self._is_writing:  # This is a signal handler, and the segment may end in half a frame.
+                with contextlib.closing(LogWriter(self._folder, self._disk, self._check)) as other:
+                    other.append(events, compress=compress)
+                return
             try:
-                if self._segment is not None and self._segment.trust.lapsed():
-                    self._finish(uuid.uuid4().bytes, 0)  # Under an id of its own, since this writer goes on.
-                self._store(frame)
-                self._sequence += 1
-            except BaseException as error:
-                self._abandon()
-                if isinstance(error, OSError):
-                    raise StorageError(
-                        f"cannot write to the log in {self._folder}: {reason(error)}. "
-                        "What was stored before is intact; fix the cause and try again"
-                    ) from error
-                raise
+                self._is_writing = True
+                self._append(events, compress)
+            finally:
+                self._is_writing = False
+
+    def _append(self, events: Sequence[Event] | Callable[[str], Sequence[Event]], compress: bool) -> None:
+        if self._segment is None:
+            self._id, self._sequence = uuid.uuid4().bytes, 0
+        events = events(f"{self._id.hex()}:{self._sequence}") if callable(events) else events
+        frame = frames.encode(events, self._id, self._sequence, frames.ZSTD if compress else 0)
+        try:
+            if self._segment is not None and self._segment.trust.lapsed():
+                self._finish(uuid.uuid4().bytes, 0)  # Under an id of its own, since this writer goes on.
+            self._store(frame)
+            self._sequence += 1
+        except BaseException as error:
+            self._abandon()
+            if isinstance(error, OSError):
+                raise StorageError(
+                    f"cannot write to the log in {self._folder}: {reason(error)}. "
+                    "What was stored before is intact; fix the cause and try again"
+                ) from error
+            raise
 
     def announce(self, events: Sequence[Event]) -> None:
         """Write the events as a new, finished segment that appears atomically.
 
         Unlike an append, this changes the modification time of the log's folder.
         """
+        self._check()
         writer = uuid.uuid4().bytes
         try:
             self._disk.replace_content(
@@ -85,8 +102,13 @@ class LogWriter:
 
     def close(self) -> None:
         """Mark the segment finished, so that readers stop looking at it. A later append starts a new one."""
-        with self._lock:
-            self._finish(self._id, self._sequence)
+        with self.lock:
+            if not self._is_writing:  # Otherwise this is a signal handler, and the interrupted write may go on.
+                try:
+                    self._is_writing = True
+                    self._finish(self._id, self._sequence)
+                finally:
+                    self._is_writing = False
 
     def _store(self, frame: bytes) -> None:
         """Write the frame until a copy can be trusted. Readers count the copies as one, by writer and number."""
@@ -101,6 +123,7 @@ class LogWriter:
         raise OSError(errno.ETIMEDOUT, f"{_MOST_COPIES} writes in a row took minutes or lost their file")
 
     def _start(self, frame: bytes, attempt: int) -> bool:
+        self._check()
         self._disk.make_folder(self._folder)
         # A name never comes back, even within one millisecond, because readers remember offsets by name.
         part = f"-{self._sequence}-{attempt}" if self._sequence or attempt else ""
@@ -125,12 +148,13 @@ class LogWriter:
         return segment.trust.renew(started)
 
     def _finish(self, writer: bytes, sequence: int) -> None:
-        try:
-            with contextlib.suppress(OSError):  # Every event is on disk already; the mark only saves work.
-                if self._segment is not None and self._segment.path.exists():
-                    self._write(self._segment, frames.encode([], writer, sequence, frames.LAST))
-        finally:
-            self._abandon()
+        segment, self._segment = self._segment, None  # First, so that nothing is written behind the mark after Ctrl-C.
+        if segment is not None:
+            # Every event is on disk already; the mark only saves work.
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                stack.callback(self._disk.close, segment.fd)
+                if segment.path.exists():
+                    self._write(segment, frames.encode([], writer, sequence, frames.LAST))
 
     def _abandon(self) -> None:
         segment, self._segment = self._segment, None
@@ -139,7 +163,7 @@ class LogWriter:
                 self._disk.close(segment.fd)
 
     def forked(self) -> None:
-        self._lock = threading.Lock()
+        self.lock, self._is_writing = threading.RLock(), False
         self._abandon()
 
 

@@ -19,12 +19,13 @@ from typing import NamedTuple, TypeVar
 
 import duckdb
 
-from trajstore.errors import QueryError, StorageError, reason
+from trajstore.errors import QueryError, StorageError, StoreRemovedError, reason
 from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
 from trajstore.log.segment import Damage
+from trajstore.log.signals import is_held
 from trajstore.projection import catalog_file, slots
 from trajstore.projection.lock import locked, right_of_way
 from trajstore.projection.projector import Projector
@@ -45,7 +46,16 @@ class Tables(NamedTuple):
 
 
 class Projection:
-    def __init__(self, layout: Layout, disk: Disk, on_progress: Callable[[int, int], None] | None = None) -> None:
+    """`check` is called before the tables are changed, and raises if the store is no longer the one that was opened."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        disk: Disk,
+        on_progress: Callable[[int, int], None] | None = None,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._check = check
         self._layout = layout
         self._disk = disk
         self._mutex = threading.RLock()
@@ -63,9 +73,17 @@ class Projection:
         """Make queries wait for the lock as long as writers do, instead of repeating the holder's work privately."""
         self._reader_wait_s = _WRITER_WAIT_S
 
+    def never_wait(self) -> None:
+        """Make queries do their work privately at once if the lock is taken."""
+        self._reader_wait_s = 0
+
+    def is_in_use_by_this_thread(self) -> bool:
+        return is_held(self._mutex)
+
     def publish(self, wait_s: float = _WRITER_WAIT_S, more: Callable[[], bool] | None = None) -> None:
         """Bring the store's own slots and catalog up to date, or raise `StorageError`. See `Projector.refresh`."""
         with self._mutex:
+            self._check()
             self._shared.refresh(wait_s, more)
             self._current = self._shared
             try:
@@ -84,6 +102,8 @@ class Projection:
         with self._mutex:
             try:
                 self.publish(self._reader_wait_s if self._current is self._shared else 0)
+            except StoreRemovedError:
+                raise
             except StorageError:
                 try:
                     self._shared.refresh(0)  # It may be only the catalog that cannot be written.

@@ -20,6 +20,7 @@ from trajstore.log.disk import Disk
 from trajstore.log.layout import Layout
 from trajstore.log.position import Entry, Position
 from trajstore.log.reader import LogReader
+from trajstore.log.signals import import_whole
 from trajstore.projection import database, slots, versions
 from trajstore.projection.draft import Draft
 from trajstore.projection.feed import batches
@@ -227,6 +228,7 @@ class Projector:
         batch = next(pending, [])
         if self.version.slots and not self.reader.position.moved:
             return
+        import_whole("trajstore.projection.resolve.resolver")
         from trajstore.projection.resolve.fields import Fields
         from trajstore.projection.resolve.resolver import Resolver  # Loads PyArrow, which a reader need not do.
 

@@ -23,6 +23,10 @@ def query_errors() -> Iterator[None]:
         yield
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # DuckDB raises this in place of whatever a signal handler raised.
+            raise KeyboardInterrupt from None
+        raise
     except duckdb.Error as error:
         raise QueryError(str(host.out_of_memory() if host.is_over_limit(error) else error)) from None
 

@@ -32,6 +32,10 @@ class Captures:
         self._after_last_call: dict[str, bytes] = {}
         self._append_only: dict[CodeType, set[str]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's captured objects may get the ids of the present ones, and must not get their results too."""
+        return vars(self) | {"_tokens": {}, "_append_only": {}}
+
     def before_call(self) -> str:
         """The digest of the captured values; empty if there are none."""
         now, after_last_call, earlier = self._digests(), self._after_last_call, self._inputs

@@ -11,6 +11,8 @@ from trajstore import identity, values
 from trajstore.engine import Engine
 from trajstore.errors import InvalidTypeError, InvalidValueError
 from trajstore.events import Event, Logged, RunOpened
+from trajstore.log.step_buffer import Counter
+from trajstore.query.cache.stored_trials import spelled
 from trajstore.record.trial_values import label
 
 _VALUE_BYTES = 80
@@ -20,7 +22,8 @@ class Curves:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._opened: dict[str, tuple[str, int]] = {}  # By name: the run's id, and the writer that has opened it.
-        self._next_steps: dict[str, int] = {}
+        # By run id: the step after the highest that is known, and whether the store has been asked for its highest.
+        self._next_steps: dict[str, Counter] = {}
         self._names: set[str] = set()  # The value names that have already been validated.
 
     def log(self, run: str, measured: Mapping[str, Any], step: Any) -> None:
@@ -35,11 +38,18 @@ class Curves:
             run_id, writer = identity.named_run_id(name), heartbeat.writer
             facts: dict[str, Any] = {"run_id": run_id, "run": name, "scope": f"run:{run_id}", "writer": writer}
             opening = [heartbeat, RunOpened(time_ns=heartbeat.time_ns, kind="curve", **facts)]
-        step = self._next_step(run_id) if step is None else checked_step(step)
-        self._engine.steps.add(Logged(run_id, step, time.time_ns(), numbers), _VALUE_BYTES * len(numbers), opening)
+        given = None if step is None else checked_step(step)
+        counter = self._next_steps.get(run_id) or self._next_steps.setdefault(run_id, Counter((0, False)))
+        while True:  # It repeats only if a signal handler or another thread has logged to the run meanwhile.
+            before = following, has_asked = counter.value
+            if given is None and not has_asked:
+                following, has_asked = max(following, self._stored_next_step(run_id)), True
+            step = following if given is None else given
+            items = (*opening, Logged(run_id, step, time.time_ns(), numbers))
+            after = following if step < following else step + 1, has_asked
+            if self._engine.steps.add(items, _VALUE_BYTES * len(numbers), counter, before, after):
+                break
         self._opened[run] = run_id, writer
-        if step >= self._next_steps.get(run_id, step + 1):
-            self._next_steps[run_id] = step + 1
 
     def _collect(self, numbers: dict[str, float], measured: Mapping[str, Any], prefix: str) -> None:
         """Add the values to `numbers`. A nested mapping gives names such as train/loss, and None is skipped."""
@@ -53,11 +63,9 @@ class Curves:
             elif value is not None:
                 numbers[prefix + name] = one_number(value, prefix + name)
 
-    def _next_step(self, run_id: str) -> int:
-        if run_id not in self._next_steps:
-            query = "SELECT coalesce(max(step) + 1, 0) FROM internal.logged_values WHERE run_id = ?"
-            ((self._next_steps[run_id],),) = self._engine.rows(query, [run_id])
-        return self._next_steps[run_id]
+    def _stored_next_step(self, run_id: str) -> int:
+        query = f"SELECT coalesce(max(step) + 1, 0) FROM internal.logged_values WHERE run_id = {spelled(run_id)}"
+        return int(self._engine.rows(query)[0][0])
 
 
 def one_number(value: Any, name: str) -> float:

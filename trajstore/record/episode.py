@@ -6,14 +6,15 @@ import os
 import time
 import weakref
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self, cast
 
 from msgspec import Raw
 
 from trajstore import identity, values
 from trajstore.engine import Engine
-from trajstore.errors import InvalidTypeError, InvalidValueError, StorageError, TrajstoreError
+from trajstore.errors import InvalidTypeError, InvalidValueError, TrajstoreError
 from trajstore.events import EpisodeStarted, Event, RolesDeclared, RunOpened
+from trajstore.log.step_buffer import Counter
 from trajstore.record import trial_values
 from trajstore.record.roles import Roles
 from trajstore.record.step_values import one_reward, snapshot
@@ -45,9 +46,7 @@ class Episode:
         self._pid = self._buffer.pid
         self._roles = roles
         self._key = int.from_bytes(os.urandom(8), signed=True)
-        self._position = 0
-        self._steps = 0
-        self._finished = False
+        self._progress = Counter(None)  # The next position, the last step number, and whether the episode has ended.
         first = snapshot(observation, "observation"), snapshot(info, "info")
         seed = None if seed is None else values.plain(seed, "seed")
         if seed is not None and (type(seed) is not int or not -(2**127) < seed < 2**127):
@@ -67,7 +66,8 @@ class Episode:
             raise InvalidValueError(f"the first observation with its info and metadata is {values.TOO_LARGE}")
         new_events = self._announcements(run, started.run_id)
         start = (self._key, -1, 0, None, None, Raw(first[0]), None, False, False, False, None, Raw(first[1]))
-        self._buffer.add(start, size, [event for events in new_events.values() for event in events] + [started])
+        announcing = [event for events in new_events.values() for event in events]
+        self._buffer.add([*announcing, started, start], size, self._progress, None, (0, 0, False))
         # Mark these as announced only after buffering them, so that no thread's episode reaches the log before its run.
         _announced[engine].update(new_events)
 
@@ -101,15 +101,15 @@ class Episode:
     @property
     def steps(self) -> int:
         """The shared step counter. Rejected calls do not advance it."""
-        return self._steps
+        return cast(int, self._progress.value[1])
 
     @property
     def finished(self) -> bool:
-        return self._finished
+        return cast(bool, self._progress.value[2])
 
     def refusal(self, agent: str | None, action: Any) -> str | None:
         """Why `step` would record this call as rejected, or None if it would accept it."""
-        if self._finished:
+        if self.finished:
             return AFTER_THE_END
         return self._roles.refusal(agent, values.plain(action, "action", tags=False)) if self._roles else None
 
@@ -144,33 +144,31 @@ class Episode:
             reward = values.number(one_reward(reward), "reward")
         if agent is not None:
             agent = trial_values.label(agent, "agent")
-        rejected = self.refusal(agent, action) if self._finished or self._roles else None
-        if rejected is None:
-            terminated, truncated = bool(terminated), bool(truncated)
-            ends = terminated or truncated if last is None else bool(last)
-            number = self._steps if simultaneous and self._steps else self._steps + 1
-        else:
-            terminated = truncated = ends = False
-            number = self._steps
-        step = (
-            self._key, self._position, number, agent, Raw(action_data), Raw(observation_data), reward,
-            terminated, truncated, ends, rejected, Raw(info_data),
-        )  # fmt: skip
-        # Increment before adding, so that a KeyboardInterrupt can never make two steps share a position.
-        self._position += 1
-        try:
-            self._buffer.add(step, size)
-        except StorageError:
-            self._position -= 1
-            raise
-        self._steps = number
-        if ends:
-            self._finished = True
-        return rejected is None
+        while True:  # It repeats only if a signal handler has added a step meanwhile.
+            before = position, number, finished = self._progress.value
+            rejected = self.refusal(agent, action) if finished or self._roles else None
+            if rejected is None:
+                terminated, truncated = bool(terminated), bool(truncated)
+                ends = terminated or truncated if last is None else bool(last)
+                number = number if simultaneous and number else number + 1
+            else:
+                terminated = truncated = ends = False
+            step = (
+                self._key, position, number, agent, Raw(action_data), Raw(observation_data), reward,
+                terminated, truncated, ends, rejected, Raw(info_data),
+            )  # fmt: skip
+            if self._buffer.add((step,), size, self._progress, before, (position + 1, number, finished or ends)):
+                return rejected is None
 
     def flush(self) -> None:
         """Put this store's buffered steps on disk now."""
         self._buffer.flush()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            "an episode cannot be pickled or copied, because two copies would give their steps the same numbers; "
+            "pass the store, and start an episode where it is needed"
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -43,6 +43,22 @@ class CachedReturn:
     shape: Any = None
 
 
+class _LazyRun:
+    """Opens the run when it is first needed. cloudpickle sends this along with the function to joblib and Ray."""
+
+    def __init__(self, open_run: Callable[[], Trajectory]) -> None:
+        self._open_run = open_run
+        self._run: Trajectory | None = None
+
+    def __call__(self) -> Trajectory:
+        if self._run is None:
+            self._run = self._open_run()
+        return self._run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_run": self()}
+
+
 def memoize(
     function: Callable[_P, _R], open_run: Callable[[], Trajectory], ignore: Collection[str], *, claim: bool = False
 ) -> Callable[_P, _R]:
@@ -55,7 +71,7 @@ def memoize(
     name, signature = captures.function_name(plain_function), inspect.signature(function)
     if unknown := ignore - {*signature.parameters, *inspect.unwrap(function).__code__.co_freevars}:
         raise InvalidValueError(f"ignore: {function.__qualname__} has no parameter or captured name {unknown.pop()!r}")
-    trajectory, captured = functools.cache(open_run), captures.Captures(plain_function, ignore)
+    trajectory, captured = _LazyRun(open_run), captures.Captures(plain_function, ignore)
     classes = _local_classes(plain_function)
 
     @functools.wraps(function)
@@ -68,7 +84,7 @@ def memoize(
             if hit is not None:
                 shape = (hit.get(CachedReturn) or CachedReturn()).shape
                 try:
-                    result = shapes.rebuild(hit.observation, shape, classes)
+                    result = shapes.rebuild(hit.observation, shape, shape and _script_classes(function) | classes)
                 except (LookupError, TypeError, ValueError) as error:
                     warnings.warn(
                         f"the stored result of {name} cannot be rebuilt, so it runs again: {error}", stacklevel=2
@@ -107,6 +123,12 @@ def _local_classes(function: FunctionType) -> shapes.Classes:
     A class that is defined inside a function cannot be looked up by name, so these are needed to rebuild a result.
     """
     near = [*captures.cells(inspect.unwrap(function)).values(), *type_hints(function).values()]
+    return {captures.qualified_name(item): item for item in near if isinstance(item, type)}
+
+
+def _script_classes(function: Callable[..., object]) -> shapes.Classes:
+    """The classes among the function's globals. A script's cannot be looked up by name in a joblib or Ray worker."""
+    near = list(inspect.unwrap(function).__globals__.values())
     return {captures.qualified_name(item): item for item in near if isinstance(item, type)}
 
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
-import warnings
 from typing import Any
 
 from trajstore.engine import Engine
-from trajstore.errors import TrajstoreError
 from trajstore.query.cache.policy import CachePolicy
-from trajstore.record.claims import turn_to_number
 from trajstore.record.components import Components
 from trajstore.record.entry import Entry
 from trajstore.record.run import Run
@@ -23,7 +19,7 @@ from trajstore.record.trial_values import label
 class ScriptRun:
     def __init__(self, engine: Engine, name: str, scope: str, direction: str | None, policy: CachePolicy) -> None:
         components = Components(())
-        self._run = Run(engine, label(name, "the run's name"))
+        self._run = Run(engine, label(name, "the run's name"), shared=True)
         self._run.open(label(scope, "scope"), direction, components, None)
         self.trajectory = Trajectory(self._run, components, policy)
 
@@ -33,16 +29,7 @@ class ScriptRun:
     def append(self, *, settled: bool = True, **trial: Any) -> Entry:
         """Call `Trajectory.append` with this host and Slurm job, and a step number that no other process has used."""
         event = {"settled": settled, "job_id": _slurm_job_id(), "node_info": json.dumps({"host": os.uname().nodename})}
-        run, follower = self._run, self._run.engine.follower
-        with contextlib.suppress(TrajstoreError):
-            # Catch up with the log before taking the lock, so that it is held only briefly.
-            follower.end_of(run.run_id)
-        with turn_to_number(run.engine, run.run_id):
-            try:
-                run.last_step = max(run.last_step, follower.end_of(run.run_id).step)
-            except TrajstoreError as problem:
-                warnings.warn(f"a step number may repeat: {problem}", stacklevel=2)
-            return self.trajectory.append(_event=event, **trial)
+        return self.trajectory.append(_event=event, **trial)
 
 
 def _slurm_job_id() -> int | None:

@@ -41,6 +41,10 @@ class Team:
         self._episode: Episode | None = None
         self._forget(None, None)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The episode that is under way stays with the original, so a copy has to be reset first."""
+        return vars(self) | {"_episode": None}
+
     def _forget(self, observation: Any, seed: int | None) -> None:
         self._observation, self._seed = observation, seed
         self._terminated = self._truncated = False

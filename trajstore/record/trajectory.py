@@ -23,7 +23,8 @@ _ABSENT: Any = object()
 class Trajectory(Sequence[Entry]):
     """The entries that the run had when it was opened, and those appended through this store since.
 
-    Get one from `Store.trajectory`. It may be used from many threads.
+    Get one from `Store.trajectory`. It may be used from many threads. Once it has been pickled, it and its copies share
+    their entries and their step count.
     """
 
     def __init__(self, run: Run, components: Components, policy: CachePolicy) -> None:

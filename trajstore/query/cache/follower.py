@@ -23,6 +23,7 @@ from trajstore.log.forks import on_fork
 from trajstore.log.frames import ZSTD
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
+from trajstore.log.signals import is_held
 from trajstore.query.cache.stored_trials import (
     JOBS,
     Key,
@@ -42,6 +43,8 @@ _LONGEST_TAIL = 100_000
 # For this long after the log was last checked, a hit may be served from memory without another check. A retraction
 # waits this long before it returns, so that no process serves the retracted trial afterwards.
 LEASE_NS = 10_000_000
+# The store is checked to be still there when the log's folder has changed, and otherwise after this long.
+_ANCHOR_NS = 1_000_000_000
 
 
 class RunSettings(NamedTuple):
@@ -66,7 +69,7 @@ class Follower:
 
     def _reset(self) -> None:
         self._stale = False
-        self._lease_end = 0
+        self._lease_end = self._anchored_until = 0
         self._tail_length = 0
         self._runs: dict[str, RunSettings] = {}
         self._projected_runs: set[str] = set()
@@ -75,6 +78,7 @@ class Follower:
         self._retracted: dict[tuple[str, int | None], float] = {}
         self._memos: dict[str, ScopeMemo] = {}
         self._projected_ends: dict[str, list[tuple[int, int]]] = {}
+        self._highest_steps: dict[str, int] = {}  # Of each run, in the tail.
         self._tail_by_run: dict[str, list[Trial]] = {}
         self._tail_by_key: dict[tuple[str, Key], list[Trial]] = {}
 
@@ -84,6 +88,9 @@ class Follower:
         else:  # Another thread was in the middle of an update.
             self._lock, self._reader = threading.RLock(), None
             self._reset()
+
+    def is_in_use_by_this_thread(self) -> bool:
+        return is_held(self._lock)
 
     def settings(self, run_id: str) -> RunSettings | None:
         with self._lock:
@@ -105,7 +112,7 @@ class Follower:
                 chosen = f"run_id = {spelled(run_id)}"
                 query = f"SELECT max(step), max(time_ns) FROM internal.recordings WHERE {chosen}"
                 self._projected_ends[run_id] = [end for end in self.database.projected(query) if end[0] is not None]
-            recent = ((trial.step, trial.order_ns) for trial in self._tail_by_run.get(run_id, []))
+            recent = [(self._highest_steps[run_id], last.order_ns) for last in self._tail_by_run.get(run_id, [])[-1:]]
             return RunEnd(*map(max, zip(*self._projected_ends.get(run_id, []), *recent, strict=True)))
 
     def hit(self, scope: str, key: Key, choose: Callable[[list[Trial]], Trial | None]) -> Trial | None:
@@ -153,6 +160,9 @@ class Follower:
             if self._reader is None or not self._read_tail(self._reader):
                 self._reload()
                 self._poll()
+            elif self._reader.folder_changed or started > self._anchored_until:
+                self.database.anchor.check()
+                self._reader.folder_changed, self._anchored_until = False, started + _ANCHOR_NS
         except BaseException as error:
             self._reader = None  # The position may be past a frame whose events were not applied.
             self._reset()
@@ -190,6 +200,7 @@ class Follower:
 
     def _add_trial(self, event: Any) -> None:
         self._tail_length += 1
+        self._highest_steps[event.run_id] = max(event.step, self._highest_steps.get(event.run_id, 0))
         insort(self._tail_by_run.setdefault(event.run_id, []), event, key=trial_order)
         retracted = any(
             event.time_ns <= self._retracted.get((event.run_id, trial), -1) for trial in (None, event.trial)

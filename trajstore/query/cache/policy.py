@@ -14,6 +14,7 @@ from trajstore.query.cache.stored_trials import Key, Trial, failures
 from trajstore.values import seconds
 
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+) ?([smhdw]?)", re.ASCII)
+_CLOCK_SKEW_S = 60  # How far the clock of the host that measured a sample may be ahead of this one's.
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -48,11 +49,15 @@ class CachePolicy(NamedTuple):
         return CachePolicy(self.enabled, min_samples or self.min_samples, max_age_s, self.reuse_failures)
 
     def fresh(self, samples: list[Trial]) -> list[Trial]:
-        """The samples that are no older than `max_age_s`, if it is set. A sample of unknown age counts as too old."""
+        """The samples that are no older than `max_age_s`, if it is set. A sample of unknown age counts as too old.
+
+        A time in the future comes from a wrong clock, and says nothing about the sample's age.
+        """
         if self.max_age_s is None:
             return samples
-        oldest = time.time_ns() - self.max_age_s * 1e9
-        return [sample for sample in samples if sample.measured_at is not None and sample.measured_at >= oldest]
+        now = time.time_ns()
+        oldest, newest = now - self.max_age_s * 1e9, now + min(self.max_age_s, _CLOCK_SKEW_S) * 1e9
+        return [sample for sample in samples if (at := sample.measured_at) is not None and oldest <= at <= newest]
 
     def hit(self, samples: list[Trial]) -> Trial | None:
         if self.max_age_s is not None:

@@ -59,8 +59,8 @@ class Rollouts:
             item["step"] = _count(step, "step")
         if group is not None and reward is not None:
             rollout_items.check_timestamp(item)
-        self._last_ns = clock.after(self._last_ns)
-        event = rollout_items.described(item, None, self._run_id, self._last_ns)
+        time_ns = self._last_ns = clock.after(self._last_ns)
+        event = rollout_items.described(item, None, self._run_id, time_ns)
         if len(event.item.encode()) > values.MAX_RECORD_BYTES:
             raise InvalidValueError(f"the rollout is {values.TOO_LARGE}")
         self._append(event)

@@ -1,6 +1,6 @@
 -- The trials recorded from Python. Their columns are named like those of internal.ingested_trials, where both apply.
 SELECT
-    r.* EXCLUDE (time_ns, outdated, scope, job_key, config, reward_function, path, job_id, node_info, nodes),
+    r.* EXCLUDE (time_ns, measured_ns, outdated, scope, job_key, config, reward_function, path, job_id, node_info, nodes),
     coalesce(c.scope, r.scope) AS scope,
     coalesce(c.job_key, r.job_key) AS cloudai_key,
     coalesce(c.config, r.config) AS cloudai_config,
@@ -13,8 +13,8 @@ SELECT
     NULL::VARCHAR[] AS metric_names,
     1 AS attempt,
     row_number() OVER (PARTITION BY run_id ORDER BY time_ns, trial) - 1 AS position,
-    time_ns AS ended_at,
-    time_ns AS measured_at,
+    coalesce(measured_ns, time_ns) AS ended_at,
+    coalesce(measured_ns, time_ns) AS measured_at,
     time_ns AS order_ns,
     0 AS order_within
 FROM internal.recordings r
