@@ -152,7 +152,7 @@ class Anchor:
         )
 
     def _has_its_id(self) -> bool:
-        if self._id and (changed_at := os.stat(self._version_file).st_ctime_ns) != self._id_changed_at:
+        if self._id and (changed_at := fresh_status(self._version_file).st_ctime_ns) != self._id_changed_at:
             if self._layout.store_id() != self._id:
                 return False
             self._id_changed_at = changed_at
