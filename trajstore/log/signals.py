@@ -24,10 +24,8 @@ from types import FrameType
 
 from trajstore.errors import InvalidValueError, StorageError, TrajstoreError
 
-
-def is_held(lock: threading.RLock) -> bool:
-    """Whether this thread holds the lock. A flag beside the lock could not be set in the same instant."""
-    return lock._is_owned()  # type: ignore[attr-defined,no-any-return]
+# Whether this thread holds the lock. A flag beside the lock could not be set in the same instant.
+is_held: Callable[[threading.RLock], bool] = type(threading.RLock())._is_owned  # type: ignore[attr-defined]
 
 
 def import_whole(module: str) -> None:
