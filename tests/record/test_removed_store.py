@@ -49,7 +49,7 @@ def files(path):
 
 @pytest.mark.parametrize("fate", [removed, made_anew, restored_from_a_backup, emptied, moved])
 @pytest.mark.parametrize("is_closed", [False, True])
-def test_every_use_of_a_store_that_is_gone_is_an_error(store, fate, is_closed):
+def test_every_append_to_and_lookup_in_a_store_that_is_gone_is_an_error(store, fate, is_closed):
     run, rollouts = store.trajectory("run", "s"), store.rollouts("chats")
     add(run, 1)
     assert run.find({"x": 1})
@@ -64,14 +64,23 @@ def test_every_use_of_a_store_that_is_gone_is_an_error(store, fate, is_closed):
         lambda: add(run, 2),
         lambda: rollouts.add([{"role": "user", "content": "Hi"}]),
         lambda: store.trajectory("new"),
-        lambda: store.sql("FROM trials"),
-        lambda: store.tag("run", a=1),
-        store.connect,
     ) * 2:
         with pytest.raises(TrajstoreError, match="removed, moved or replaced"):
             use()
     store.close()
     assert files(store.path) == left
+
+
+def test_queries_show_what_is_at_the_path(store):
+    add(store.trajectory("run"), 1)
+    assert column(store, "SELECT run FROM trials") == ["run"]
+    made_anew(store.path)
+    assert column(store, "SELECT run FROM trials") == ["other"]
+    removed(store.path)
+    for use in (lambda: store.sql("FROM trials"), store.connect, lambda: store.tag("run", a=1)):
+        with pytest.raises(TrajstoreError, match="there is no store"):
+            use()
+    assert not store.path.exists()
 
 
 def test_a_hit_from_the_tables_does_not_outlive_the_store(store, monkeypatch):

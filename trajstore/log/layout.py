@@ -148,7 +148,7 @@ class Anchor:
             )
         raise StoreRemovedError(
             f"the store at {self._layout.root} was removed, moved or replaced after this process opened it; "
-            "put it back, or open a new Store"
+            "put it back, or open the store anew"
         )
 
     def _has_its_id(self) -> bool:

@@ -46,16 +46,7 @@ class Tables(NamedTuple):
 
 
 class Projection:
-    """`check` is called before the tables are changed, and raises if the store is no longer the one that was opened."""
-
-    def __init__(
-        self,
-        layout: Layout,
-        disk: Disk,
-        on_progress: Callable[[int, int], None] | None = None,
-        check: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._check = check
+    def __init__(self, layout: Layout, disk: Disk, on_progress: Callable[[int, int], None] | None = None) -> None:
         self._layout = layout
         self._disk = disk
         self._mutex = threading.RLock()
@@ -83,7 +74,8 @@ class Projection:
     def publish(self, wait_s: float = _WRITER_WAIT_S, more: Callable[[], bool] | None = None) -> None:
         """Bring the store's own slots and catalog up to date, or raise `StorageError`. See `Projector.refresh`."""
         with self._mutex:
-            self._check()
+            if not self._layout.exists():  # Publishing would make a part of its folder again.
+                raise StoreRemovedError(f"there is no store at {self._layout.root}; it may have been removed or moved")
             self._shared.refresh(wait_s, more)
             self._current = self._shared
             try:

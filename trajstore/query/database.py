@@ -48,7 +48,7 @@ class Database:
                 import_whole("trajstore.projection.projection")
                 from trajstore.projection.projection import Projection
 
-                self._projection = Projection(self.layout, self.disk, self.on_progress, self.anchor.check)
+                self._projection = Projection(self.layout, self.disk, self.on_progress)
             return self._projection
 
     def _is_interrupted(self) -> bool:
