@@ -164,8 +164,14 @@ def test_show_prints_a_conversation_harmlessly(talks):
     assert '    calls: bash(cmd=cat "clé.txt")' in command(talks, "show", "tools")[0]
     assert "yes: hacked" in command(talks, "show", "bad")[0]
     assert json.loads(command(talks, "show", "tools", "--format", "json")[0])["messages"] == CHATS["tools"]
-    ((episode,),) = talks.sql("SELECT episode_id FROM episodes")
-    assert "[2] tool, result of c1\n    bin" in command(talks, "show", episode, "--messages")[0]
+
+
+def test_messages_takes_every_name_of_one_conversation(talks):
+    ((episode, run),) = talks.sql("SELECT episode_id, run FROM episodes")
+    for name in (episode, run):
+        assert "[2] tool, result of c1\n    bin" in command(talks, "show", name, "--messages")[0]
+    assert command(talks, "show", "tools", "--messages")[0] == command(talks, "show", "tools")[0]
+    assert "the run second is not a single conversation" in command(talks, "show", "second", "--messages", status=1)[1]
 
 
 def test_an_ambiguous_uid_lists_the_choices(talks):

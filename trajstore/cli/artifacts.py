@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from trajstore.cli.app import Commands, FormatOption, StoreOption, TagOption, app, opened
-from trajstore.cli.output import Format, print_result, tell
+from trajstore.cli.output import Format, print_result, warn
 from trajstore.export.text_formats import inert
 
 group = typer.Typer(cls=Commands, rich_markup_mode=None)
@@ -70,7 +70,7 @@ def get(
         raise typer.BadParameter("a saved file is written to a path, not to stdout", param_hint="-o")
     output = output or Path.cwd() / relative(name.rstrip("/").rpartition("/")[2])
     with opened(context, store) as engine:
-        path = fetch(engine, run, name, output, step, digest=digest, overwrite=force, exact=False, warn=_warn)
+        path = fetch(engine, run, name, output, step, digest=digest, overwrite=force, exact=False, warn=warn)
     print(inert(str(path)))
 
 
@@ -94,8 +94,4 @@ def add(
     with opened(context, store) as engine:
         run_id = find_run(engine, run, exact=True).run_id
         for path in paths:
-            print(inert(f"{save(engine, run_id, path, step, name, warn=_warn)}  {path}"), flush=True)
-
-
-def _warn(message: str) -> None:
-    tell(f"warning: {message}")
+            print(inert(f"{save(engine, run_id, path, step, name, warn=warn)}  {path}"), flush=True)

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
-from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell_rest
+from trajstore.cli.output import (
+    SHOWN_ROWS,
+    Format,
+    filled_columns,
+    print_record,
+    print_records,
+    print_result,
+    print_rows,
+    rounded,
+    row_limit,
+    tell_rest,
+)
 from trajstore.cli.runs import for_reading, worded
 from trajstore.errors import NotFoundError
 
@@ -60,24 +71,31 @@ def show(
     from trajstore.cli import timeline, transcript
     from trajstore.query import conversations
     from trajstore.query.database import sql_file
-    from trajstore.query.episodes import find_episode
+    from trajstore.query.episodes import find_episode, only_episode
     from trajstore.query.runs import UNTYPED_TRIALS, beside_its_curves, only_run, select_runs
 
-    with opened(context, store) as engine:
+    shown = row_limit(limit, form)  # It is for lists. A conversation is printed whole unless --limit is given.
+
+    def show_episode(engine: Engine, episode_id: str) -> None:
         if messages:
-            return transcript.show_episode(engine, run, limit, form)
+            transcript.show_episode(engine, episode_id, limit, form)
+        else:
+            timeline.show_episode(engine, episode_id, shown, form)
+
+    with opened(context, store) as engine:
         if rollout := conversations.named_exactly(engine, run, within, tag or ()):
             return transcript.show_rollout(engine, rollout, limit, form)
         is_run = False
         try:
             found = select_runs(engine, [run], tag or ())
             is_run = True
-            if len(found) > 1 and {one.experiment for one in found} == {run} and not beside_its_curves(found):
-                return _show_experiment(engine, found, limit, form)
+            is_experiment = len(found) > 1 and {one.experiment for one in found} == {run}
+            if is_experiment and not messages and not beside_its_curves(found):
+                return _show_experiment(engine, found, shown, form)
             key = [only_run(found, run).run_id]
         except NotFoundError as error:
             if episode_id := find_episode(engine, run):
-                return timeline.show_episode(engine, episode_id, limit, form)
+                return show_episode(engine, episode_id)
             buffers = [] if is_run else [one for one in select_runs(engine, (), tag or ()) if one.kind == "rollouts"]
             if not buffers:
                 raise
@@ -85,23 +103,29 @@ def show(
                 return transcript.show_rollout(engine, rollout, limit, form)
             raise NotFoundError(f"no rollout's uid starts with {run!r}, and {error}") from None
         (facts,) = engine.records("SELECT * EXCLUDE (settings, space) FROM runs WHERE run_id = ?", key)
+        if facts["kind"] == "episodes" and (episode_id := only_episode(engine, facts["run_id"])):
+            return show_episode(engine, episode_id)
+        if messages:
+            raise NotFoundError(
+                f"the run {facts['run']} is not a single conversation; give an episode's id or a rollout's uid, "
+                "which `trajstore show RUN` lists"
+            )
         if facts["kind"] == "episodes":
-            timeline.show_run(engine, facts, limit, form)
-            return
+            return timeline.show_run(engine, facts, shown, form)
         if facts["kind"] == "rollouts":
-            transcript.show_run(engine, facts, limit, form)
+            transcript.show_run(engine, facts, shown, form)
             for one in found if form is Format.table else ():
                 if engine.rows("SELECT 1 FROM curves WHERE run_id = ? LIMIT 1", [one.run_id]):
-                    _list_curves(engine, one.run_id, limit)
+                    _list_curves(engine, one.run_id, shown)
             return
         facts |= {"objectives": worded(facts["objectives"]), "tags": None if facts["tags"] == "{}" else facts["tags"]}
         if facts["kind"] == "curve":
             has_rows = engine.rows("SELECT 1 FROM trials WHERE run_id = ? LIMIT 1", key)
             if form is Format.table or not has_rows:
-                return _show_curves(engine, facts, limit, form)
+                return _show_curves(engine, facts, shown, form)
         if form is not Format.table:
             print_result(
-                engine.sql(f"{UNTYPED_TRIALS} WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, limit]), form
+                engine.sql(f"{UNTYPED_TRIALS} WHERE run_id = ? ORDER BY attempt, position LIMIT ?", [*key, shown]), form
             )
             return
         (count,) = engine.rows("SELECT count(*) FROM trials WHERE run_id = ?", key)[0]
@@ -109,12 +133,10 @@ def show(
         print_record(
             facts | {"trials": count, "best": "step {}, reward {}, {}".format(*best[0]) if best else None}, form
         )
-        shown = SHOWN_ROWS if limit is None else limit
         trials = engine.records(sql_file("run_trials"), [*key, shown])
     if trials:
-        columns = [name for name in trials[0] if name == "reward" or any(row[name] is not None for row in trials)]
         print()
-        print_rows(columns, [[row[name] for name in columns] for row in trials], form)
+        print_records(filled_columns(trials), trials, form)
     tell_rest(shown, count, "trial")
 
 
@@ -133,11 +155,11 @@ def _show_curves(engine: Engine, facts: dict[str, Any], limit: int | None, form:
 def _list_curves(engine: Engine, run_id: str, limit: int | None) -> None:
     from trajstore.query.database import sql_file
 
-    curves, shown = engine.sql(sql_file("run_curves"), [run_id]), SHOWN_ROWS if limit is None else limit
+    curves = engine.sql(sql_file("run_curves"), [run_id])
     rows = [list(map(rounded, row)) for row in curves.fetchall()]
     print()
-    print_rows(curves.columns, rows[:shown], Format.table)
-    tell_rest(shown, len(rows), "curve")
+    print_rows(curves.columns, rows[:limit], Format.table)
+    tell_rest(limit, len(rows), "curve")
 
 
 def _show_experiment(engine: Engine, runs: list[Run], limit: int | None, form: Format) -> None:
@@ -145,11 +167,11 @@ def _show_experiment(engine: Engine, runs: list[Run], limit: int | None, form: F
     from trajstore.query.database import sql_file
 
     (facts,) = engine.records("FROM experiments WHERE experiment = ?", [runs[0].experiment])
-    is_sweep, shown = facts["kind"] == "sweep", SHOWN_ROWS if limit is None and form is Format.table else limit
+    is_sweep = facts["kind"] == "sweep"
     if form is Format.table:
         print_record(for_reading(facts), form)
         print()
     query = sql_file("experiment_trials" if is_sweep else "experiment_runs")
-    print_result(engine.sql(query, [",".join(run.run_id for run in runs), shown]), form)
-    if shown is not None and form is Format.table:
-        tell_rest(shown, facts["trials" if is_sweep else "runs"], "trial" if is_sweep else "run")
+    print_result(engine.sql(query, [",".join(run.run_id for run in runs), limit]), form)
+    if form is Format.table:
+        tell_rest(limit, facts["trials" if is_sweep else "runs"], "trial" if is_sweep else "run")

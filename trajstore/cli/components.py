@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trajstore.cli.app import Commands, FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, print_result, print_rows, rounded, tell
+from trajstore.cli.output import Format, print_result, print_rows, rounded, tell, warn
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.export.text_formats import inert, strict_json
 from trajstore.report.wording import plural
@@ -60,7 +60,7 @@ def register(
     with opened(context, store, create=True) as engine:
         for path in manifests:
             try:
-                found, new = register_file(engine, path, lambda message: tell(f"warning: {message}"))
+                found, new = register_file(engine, path, warn)
             except InvalidValueError as error:
                 tell(f"error: {error}")
                 failed = True
@@ -155,7 +155,7 @@ def diff(
     elif rows:
         print_rows(result.columns, [[*row[:3], *(_brief(row, value) for value in row[3:])] for row in rows], form)
         for lines in dict.fromkeys(tuple(change.lines) for change in changes if change.lines):  # One per shared file.
-            print("", *("\t".join(map(inert, line.split("\t"))) for line in lines), sep="\n")
+            print("", *(inert(line, keep="\t") for line in lines), sep="\n")
     else:
         print("no differences")
     sys.stdout.flush()

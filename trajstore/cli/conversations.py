@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
-from trajstore.cli.output import SHOWN_ROWS, Format, print_rows, tell, tell_rest
+from trajstore.cli.output import SHOWN_ROWS, Format, print_records, row_limit, tell, tell_rest
 from trajstore.export.text_formats import inert
 from trajstore.report.wording import plural
 
@@ -42,15 +42,13 @@ def search(
 
     if not phrase:
         raise typer.BadParameter("the phrase is empty", param_hint="PHRASE")
-    limit = SHOWN_ROWS if limit is None and form is Format.table else limit
     with opened(context, store) as engine:
         chosen = select_runs(engine, runs or (), tag or ())
-        hits = conversations.search(engine, phrase, chosen, roles or (), limit, retracted=retracted)
+        hits = conversations.search(engine, phrase, chosen, roles or (), row_limit(limit, form), retracted=retracted)
     if form is Format.table:
         _print_hits(hits.rows)
     else:
-        columns = conversations.HIT_COLUMNS
-        print_rows(columns, [[row[name] for name in columns] for row in hits.rows], form)
+        print_records(conversations.HIT_COLUMNS, hits.rows, form)
     sys.stdout.flush()
     if not hits.total:
         whose = f" of {' or '.join(roles)}" if roles else ""

@@ -52,4 +52,4 @@ def _print_file(path: Path) -> None:
 
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8", errors="backslashreplace") as file:
         for line in file:
-            print("\t".join(map(inert, line.removesuffix("\n").split("\t"))))
+            print(inert(line.removesuffix("\n"), keep="\t"))

@@ -19,7 +19,7 @@ from trajstore.report.wording import plural
 if TYPE_CHECKING:
     from trajstore.query.result import Result
 
-SHOWN_ROWS = 200  # The default row limit for the tables that `show` prints.
+SHOWN_ROWS = 200  # The default row limit for the tables that `show` and `search` print.
 
 
 class Format(enum.StrEnum):
@@ -30,7 +30,11 @@ class Format(enum.StrEnum):
 
 
 def tell(message: str) -> None:
-    print("\n".join(map(inert, message.split("\n"))), file=sys.stderr, flush=True)
+    print(inert(message, keep="\n"), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    tell(f"warning: {message}")
 
 
 def print_result(result: Result, form: Format) -> None:
@@ -44,6 +48,15 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
         write_csv(sys.stdout, columns, rows)
     else:
         write_json(sys.stdout, columns, rows, lines=form is Format.jsonl)
+
+
+def print_records(columns: Sequence[str], records: Iterable[Mapping[str, Any]], form: Format) -> None:
+    print_rows(columns, ([record[name] for name in columns] for record in records), form)
+
+
+def filled_columns(records: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The reward, and the other columns in which some record has a value."""
+    return [name for name in records[0] if name == "reward" or any(record[name] is not None for record in records)]
 
 
 def print_record(record: Mapping[str, Any], form: Format) -> None:
@@ -78,6 +91,11 @@ def rounded(value: Any) -> Any:
     return float(f"{value:.6g}") if type(value) is float else value
 
 
-def tell_rest(shown: int, count: int, noun: str) -> None:
-    if count > shown:
+def row_limit(limit: int | None, form: Format) -> int | None:
+    """How many rows to print, given `--limit`. None means all."""
+    return SHOWN_ROWS if limit is None and form is Format.table else limit
+
+
+def tell_rest(shown: int | None, count: int, noun: str) -> None:
+    if shown is not None and count > shown:
         tell(f"showing {shown:,} of {plural(count, noun)}; --limit shows more")

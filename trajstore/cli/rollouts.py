@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
-from trajstore.cli.output import Format, print_rows, tell
+from trajstore.cli.output import Format, print_records, tell
 from trajstore.errors import needs_extra
 from trajstore.report.wording import plural
 
@@ -124,6 +124,6 @@ def rollouts(
             tell(f"the batch {batch['batch']} of {plural(batch['items'], 'item')} {done}")
         rows = (inspection.batches if batches else inspection.buffers)(engine, run)
         if rows or form is Format.json:
-            print_rows(list(rows[0]) if rows else [], [list(row.values()) for row in rows], form)
+            print_records(list(rows[0]) if rows else [], rows, form)
         else:
             tell(f"there are no {'batches' if batches else 'rollout buffers'} in this store")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
-from trajstore.cli.output import Format, print_rows, tell
+from trajstore.cli.output import Format, print_records, print_rows, tell
 from trajstore.export.text_formats import inert
 from trajstore.report.wording import plural
 
@@ -43,7 +43,7 @@ def runs(
     rows = [row for row in rows if row["run_id"] in ids]
     if form is Format.table:
         columns = _worth_showing(columns, rows)
-    print_rows(columns, [[row[name] for name in columns] for row in rows], form)
+    print_records(columns, rows, form)
     if pooled:
         print()
         _print_experiments([row for row in pooled if row["runs"] > 1], form)

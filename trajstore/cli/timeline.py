@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trajstore import values
-from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
+from trajstore.cli.output import Format, print_record, print_result, print_rows, rounded, tell, tell_rest
 from trajstore.engine import Engine
 from trajstore.export.text_formats import inert
 from trajstore.query.database import sql_file
@@ -18,24 +18,21 @@ _WIDEST = 100
 
 def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: Format) -> None:
     key = [facts["run_id"]]
-    count, only = engine.rows("SELECT count(*), min(episode_id) FROM episodes WHERE run_id = ?", key)[0]
-    if count == 1:
-        show_episode(engine, only, limit, form)
-    elif form is not Format.table:
+    if form is not Format.table:
         print_result(engine.sql("FROM episodes WHERE run_id = ? ORDER BY position LIMIT ?", [*key, limit]), form)
     else:
-        shown = SHOWN_ROWS if limit is None else limit
+        ((count,),) = engine.rows("SELECT count(*) FROM episodes WHERE run_id = ?", key)
         print_record(
             {name: facts[name] for name in ("run", "run_id", "source", "started_at")} | {"episodes": count}, form
         )
         columns = ["position", "episode_id", "seed", "steps", "total_reward", "joint_reward", "ending"]
-        episodes = engine.records(sql_file("episode_list").format("run_id"), [*key, shown])
+        episodes = engine.records(sql_file("episode_list").format("run_id"), [*key, limit])
         if any(episode["retracted"] for episode in episodes):
             columns.append("retracted")
             episodes = [episode | {"retracted": bool(episode["retracted"])} for episode in episodes]
         print()
         print_rows(columns, [[rounded(episode[name]) for name in columns] for episode in episodes], form)
-        tell_rest(shown, count, "episode")
+        tell_rest(limit, count, "episode")
         tell("`trajstore show EPISODE_ID` prints one as a timeline")
 
 
@@ -44,12 +41,11 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
     if form is not Format.table:
         print_result(engine.sql(calls, [episode_id, limit]), form)
         return
-    shown = SHOWN_ROWS if limit is None else limit
     (facts,) = engine.records(sql_file("episode_list").format("episode_id"), [episode_id, 1])
     del facts["position"]
     facts |= {name: _brief(facts[name]) or None for name in ("metadata", "first_observation")}
     print_record({name: rounded(value) for name, value in facts.items()}, form)
-    steps = engine.records(f"SELECT *, count(*) OVER () AS total {calls}", [episode_id, shown])
+    steps = engine.records(f"SELECT *, count(*) OVER () AS total {calls}", [episode_id, limit])
     print()
     for line in _timeline(steps):
         print(inert(line.rstrip()))
@@ -61,7 +57,7 @@ def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Forma
     if returns:
         print()
         print_rows(columns, [list(map(rounded, row)) for row in returns], form)
-    tell_rest(shown, steps[0]["total"] if steps else 0, "call")
+    tell_rest(limit, steps[0]["total"] if steps else 0, "call")
 
 
 def _timeline(steps: list[dict[str, Any]]) -> Iterator[str]:

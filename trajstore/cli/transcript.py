@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from trajstore.cli.output import SHOWN_ROWS, Format, print_record, print_result, print_rows, rounded, tell, tell_rest
+from trajstore.cli.output import (
+    Format,
+    filled_columns,
+    print_record,
+    print_result,
+    print_rows,
+    rounded,
+    tell,
+    tell_rest,
+)
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.export.selection import ORDERS
 from trajstore.export.text_formats import as_text, inert, strict_json
 from trajstore.query.conversations import Rollout
 from trajstore.query.database import sql_file
-from trajstore.query.episodes import find_episode
 from trajstore.report import wording
 
 _TURN = "position, role, content, reasoning, calls, tool_call_id"
@@ -29,16 +37,15 @@ def show_run(engine: Engine, facts: dict[str, Any], limit: int | None, form: For
     record = {name: facts[name] for name in ("run", "run_id", "kind", "source", "started_at", "experiment", "note")}
     record |= {"tags": None if facts["tags"] == "{}" else facts["tags"], "retracted": facts["retracted"] or None}
     print_record(record | {name.replace("_", " "): rounded(value) for name, value in counts.items()}, form)
-    shown = SHOWN_ROWS if limit is None else limit
-    rows = engine.records(sql_file("rollout_list"), {"run_id": run_id, "most": shown})
+    rows = engine.records(sql_file("rollout_list"), {"run_id": run_id, "most": limit})
     for row in rows:
         row["answer"] = wording.shortened(" ".join(row["answer"].split()), _WIDEST_ANSWER)
         row["group"] = row["group"] and wording.shortened(row["group"], _WIDEST_ANSWER)
     if rows:
-        columns = [name for name in rows[0] if name == "reward" or any(row[name] is not None for row in rows)]
+        columns = filled_columns(rows)
         print()
         print_rows(columns, [[rounded(row[name]) for name in columns] for row in rows], form)
-    tell_rest(shown, counts["rollouts"], "rollout")
+    tell_rest(limit, counts["rollouts"], "rollout")
     if rows:
         tell("`trajstore show UID` prints a conversation; the start of a uid is enough")
 
@@ -72,11 +79,10 @@ def _for_reading(facts: dict[str, Any], item: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def show_episode(engine: Engine, name: str, limit: int | None, form: Format) -> None:
-    episode_id = find_episode(engine, name)
+def show_episode(engine: Engine, episode_id: str, limit: int | None, form: Format) -> None:
     query = f"SELECT {_TURN} FROM internal.agent_turns WHERE uid = ? ORDER BY position"
-    if not (turns := engine.records(query, [episode_id]) if episode_id else []):
-        raise NotFoundError(f"{name!r} is not the id of an episode with messages; `trajstore search` gives such ids")
+    if not (turns := engine.records(query, [episode_id])):
+        raise NotFoundError(f"the episode {episode_id} has no messages; without --messages, its steps are shown")
     if form is Format.table:
         columns = "episode_id, run, total_reward, nullif(retracted, false) AS retracted"
         print_record(engine.records(f"SELECT {columns} FROM episodes WHERE episode_id = ?", [episode_id])[0], form)

@@ -16,9 +16,9 @@ _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def inert(text: str) -> str:
-    """Escape control characters, so that the text is safe to print on a terminal."""
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+def inert(text: str, keep: str = "") -> str:
+    """Escape the control characters that are not in `keep`, so that the text is safe to print on a terminal."""
+    return _ACTIVE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
 def has_controls(text: str) -> bool:

@@ -22,6 +22,12 @@ def find_episode(database: Database, name: str) -> str | None:
     return found[0] if found else None
 
 
+def only_episode(database: Database, run_id: str) -> str | None:
+    """The id of the run's episode, if it has exactly one."""
+    found = database.rows("SELECT episode_id FROM episodes WHERE run_id = ? LIMIT 2", [run_id])
+    return str(found[0][0]) if len(found) == 1 else None
+
+
 def changes(observations: Iterable[str | None]) -> Iterator[Any]:
     """Each observation, read from its JSON. A dict that follows a dict has only the keys that changed."""
     before: Any = None
