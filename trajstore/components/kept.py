@@ -83,7 +83,7 @@ def content_of(contents: Contents, path: Path, digest: str) -> bytes:
 def code_to_build(contents: Contents, graph: Graph, warn: Warn, *, by_name: bool) -> files.Code:
     """The files on disk if they are the version that is asked for, and otherwise the kept ones.
 
-    A name does not ask for a version of the imported modules, so it gets today's unless a source has changed too.
+    A component that is asked for `by_name` runs with today's imported modules, unless one of its sources has changed.
     """
     today, root, listing = files.Code(), graph.root, graph.code
     change = files.first_change(graph, today)

@@ -38,7 +38,7 @@ def cleaned(messages: Any) -> list[Message] | None:
 
 
 def _cleaned(message: Message) -> Message:
-    """Templates ask whether a key is there, and join the content to other text, so nothing is left null."""
+    """The message without null values, because chat templates only test for keys, and expect text as the content."""
     content = message.get("content")
     result = {"role": message["role"], "content": _content(message.get("refusal") if content is None else content)}
     if len(message) > 2 or "content" not in message:
@@ -107,7 +107,7 @@ def gist(message: Message) -> bytes:
 def exchanges(messages: list[Message], tools: Any) -> Iterator[Exchange]:
     """One for each time that the model answered the user, and one for a last question that it has not answered.
 
-    An answer is the model's turns until the user speaks again. The results of tools are not the model's doing.
+    An answer is the model's turns until the user speaks again. The results of tools are no part of it.
     """
     gists = list(map(gist, messages))
     prompt = blake2b(_sorted_json(tools), digest_size=16)

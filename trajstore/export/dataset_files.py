@@ -24,6 +24,8 @@ _BATCH_BYTES = 4 << 20
 
 
 class Spool:
+    """Rows in a temporary file, as JSON lines."""
+
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self.size = 0
@@ -57,13 +59,13 @@ class Dataset:
     def __init__(self, rows: Iterable[Row], spool: Spool) -> None:
         self._spool = spool
         self._shape = Shape(_MESSAGE_DEPTH)
-        self._telling: dict[int, Row] = {}  # By their number, the rows that first showed a column, a key or a type.
+        self._type_examples: dict[int, Row] = {}  # By number, the first rows with each column, key and type.
         self._has_late_types = False
         self.count = 0
         for row in rows:
             spool.add(row)
             if self._shape.add(row):
-                self._telling[self.count] = row
+                self._type_examples[self.count] = row
                 self._has_late_types |= spool.size > _SAMPLED_BYTES
             self.count += 1
 
@@ -72,7 +74,7 @@ class Dataset:
 
     def write_jsonl(self, file: BinaryIO) -> None:
         """In a large file the few rows that show all of its types come first."""
-        first = dict(self._telling) if self._has_late_types else {0: self._telling[0]}
+        first = dict(self._type_examples) if self._has_late_types else {0: self._type_examples[0]}
         for name, shape in self._messages().items():
             if shape.has_mixed_types and not shape.ragged:
                 # `datasets` keeps messages whole if their keys differ. Otherwise it would read each content as JSON.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections import Counter
@@ -27,7 +26,8 @@ try:
 
     from trajstore.integrations.spaces import rebuild
     from trajstore.query.readback.arrays import stack
-    from trajstore.query.readback.episodes import EpisodeArrays, read_episodes
+    from trajstore.query.readback.episodes import EpisodeArrays, episodes_with_ids
+    from trajstore.query.readback.selection import named_episodes, not_retracted
 except ImportError as error:
     raise needs_extra("this export", error.name, "minari") from None
 
@@ -35,8 +35,6 @@ _ENVS = """
 SELECT DISTINCT ON (1) metadata ->> 'env_key', metadata -> 'env' FROM internal.all_episodes
 WHERE json_exists(metadata, '$.env_key') AND json_exists(metadata, '$.env')
 """
-_RETRACTED = "SELECT episode_id FROM episodes WHERE retracted"
-_LISTED = """SELECT unnest(from_json(?, '["VARCHAR"]')) AS episode_id"""
 
 
 class MinariExport:
@@ -46,19 +44,15 @@ class MinariExport:
     """
 
     def __init__(self, engine: Engine, query: str) -> None:
-        result = engine.sql(query)
-        if "episode_id" not in result.columns:
-            raise InvalidValueError(f"the query must select episode_id, and has only {', '.join(result.columns)}")
-        at = result.columns.index("episode_id")
-        ids = dict.fromkeys(str(row[at]) for row in result)
-        retracted = {episode_id for (episode_id,) in engine.rows(_RETRACTED)} & ids.keys()
-        kept = [episode_id for episode_id in ids if episode_id not in retracted]
+        ids = named_episodes(engine.sql(query))
+        kept = not_retracted(engine, ids)
+        retracted = len(ids) - len(kept)
         if retracted and not kept:
-            raise NotFoundError(f"there is no episode to export: all {len(retracted):,} of the chosen are retracted")
-        self._episodes = read_episodes(engine, _LISTED, [json.dumps(kept)])
+            raise NotFoundError(f"there is no episode to export: all {retracted:,} of the chosen are retracted")
+        self._episodes = episodes_with_ids(engine, kept)
         self._envs = {key: values.from_json(text) for key, text in engine.rows(_ENVS)}
         self._known: dict[tuple[Any, str | None], tuple[Space[Any], Space[Any]]] = {}
-        self._noted: Counter[str] = +Counter({"episodes left out because they are retracted": len(retracted)})
+        self._noted: Counter[str] = +Counter({"episodes left out because they are retracted": retracted})
         self.count = 0
 
     def notes(self) -> list[str]:

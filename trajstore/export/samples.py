@@ -16,7 +16,7 @@ from trajstore import values
 from trajstore.engine import Engine
 from trajstore.errors import QueryError
 from trajstore.export import chats
-from trajstore.export.selection import Selection, of_runs
+from trajstore.export.selection import Selection, of_runs, rows_of
 from trajstore.projection.database import among, literal
 from trajstore.query.database import sql_file
 from trajstore.query.runs import Run
@@ -62,8 +62,7 @@ class Samples:
         if "uid" not in places:
             raise QueryError("the query must select the column uid, as in 'select uid from rollouts where reward > 0'")
         columns = [name for name in ("uid", "run_id", "run") if name in places]
-        batches = selection.batches([f"#{places[name]}::VARCHAR AS {name}" for name in columns])
-        wanted = {row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True)}
+        wanted = set(rows_of(selection.batches([f"#{places[name]}::VARCHAR AS {name}" for name in columns])))
         found: dict[tuple[str, ...], str] = {}
         stored = f"SELECT run_id, {', '.join(columns)} FROM internal.rollout_items WHERE {self._runs} ORDER BY ALL"
         for row in self._engine.sql(stored):
@@ -82,7 +81,10 @@ class Samples:
         return notes
 
     def may_span_epochs(self, group: list[Sample]) -> bool:
-        """Whether these are items from a file of slime's, which are known by their `rollout_index`. It is always 1."""
+        """Whether the group may mix answers from several epochs, because it is from a file that slime wrote.
+
+        Such items are recognised by their `rollout_index`. That is always 1, so it does not tell the epochs apart.
+        """
         first = group[0]
         is_slimes = first.state == "recorded" and field(first.item, "rollout_index") is not None
         return is_slimes and self._group_size is None and field(first.item, "epoch", "step", "weight_version") is None
@@ -91,15 +93,14 @@ class Samples:
         return self._units("group")
 
     def by_session(self) -> Iterator[list[Sample]]:
-        """A rollout that is no step of a session comes alone."""
+        """The steps of each session. A rollout that belongs to no session is a list of one."""
         return self._units("thread")
 
     def _units(self, unit: str) -> Iterator[list[Sample]]:
         query = sql_file("samples", __file__).format(
             runs=self._runs, chosen=self._chosen, unit=unit, group_size=self._group_size or "NULL"
         )
-        batches = self._engine.batches(query, _BATCH_ROWS)
-        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        rows = rows_of(self._engine.batches(query, _BATCH_ROWS))
         for _, members in itertools.groupby(rows, key=lambda row: row[0]):
             if samples := [sample for row in members if (sample := self._sample(row))]:
                 yield samples

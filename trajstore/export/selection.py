@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import duckdb
@@ -49,6 +49,11 @@ def contents(engine: Engine, runs: Sequence[Run]) -> dict[str, list[Run]]:
 def rows_query(view: str, runs: Sequence[Run]) -> str:
     """A query for the runs' rollouts, episodes or curves that are not retracted."""
     return f"FROM {view} WHERE {of_runs(runs)} AND NOT retracted ORDER BY run, run_id, {ORDERS[view]}"
+
+
+def rows_of(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    """The rows of Arrow batches, of which only one is in memory at a time."""
+    return (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
 
 
 class Selection:

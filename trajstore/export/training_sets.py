@@ -95,7 +95,7 @@ class TrainingSet:
         )
 
     def _widest(self, answers: list[_Answer]) -> Iterator[tuple[_Answer, _Answer]]:
-        """The widest pair has the best or the worst answer in it, so two candidates are enough."""
+        """Candidates for the pair with the largest gap in reward. That pair includes the best or the worst answer."""
         worthy = sorted((one for one in answers if not self._unworthy(one.sample)), key=lambda one: -one.reward)
         rising = sorted(answers, key=lambda one: one.reward)
         for candidates in (itertools.product(worthy[:1], rising), itertools.product(worthy, rising[:1])):

@@ -16,7 +16,7 @@ from trajstore import identity, values
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
 from trajstore.export.destination import run_paths
-from trajstore.export.selection import of_runs
+from trajstore.export.selection import of_runs, rows_of
 from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.cloudai.trajectory_lines import CORE_COLUMNS, csv_line, record_line
 from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES
@@ -66,8 +66,7 @@ class TrajectoryExport:
             SELECT run_id, left_out, cached, attempt, exact, step, reward, {", ".join(_PARTS)}
             FROM {self._trials} ORDER BY run_id, attempt, position
         """
-        batches = self._engine.batches(query, _BATCH_ROWS)
-        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        rows = rows_of(self._engine.batches(query, _BATCH_ROWS))
         for run_id, group in itertools.groupby(rows, key=lambda row: row[0]):
             yield run_id, headers.get(run_id, CORE_COLUMNS) if self._file_type == "csv" else None, group
 

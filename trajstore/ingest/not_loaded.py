@@ -44,7 +44,7 @@ def is_notable(name: str) -> bool:
 
 
 def explain(paths: Iterable[str], loaded: Iterable[Path], request: Request, summary: IngestSummary) -> None:
-    """Name those that look like results in the summary: the damaged ones as problems, the others as not loaded."""
+    """Add the `paths` that look like results to the summary: damaged ones as problems, others as not loaded."""
     suspects = [Path(path) for path in paths if is_notable(name := os.path.basename(path)) or _is_table_name(name)]
     used = {other for path in loaded for other in (path, *registry.companions(path))} if suspects else set()
     for path in (path for path in suspects if path not in used):
@@ -62,7 +62,7 @@ def _is_table_name(name: str) -> bool:
 
 
 def _cure(file: File) -> str | None:
-    """None if the file does not look like results after all. Raises if it is damaged."""
+    """What would load the file, or None if it does not look like results after all. Raises if it is damaged."""
     name, reward = file.path.name.lower().removesuffix(".gz"), file.options.reward
     if (cure := registry.why_not_loaded(file)) is not None:
         return cure or None

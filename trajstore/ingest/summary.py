@@ -79,7 +79,7 @@ class IngestSummary:
 
 
 def grouped(notices: Sequence[Notice], named: int = 2) -> list[str]:
-    """One line for each message, which names so many of the files that it is about."""
+    """One line for each message, with the first `named` of the files that it is about."""
     paths: dict[str, dict[str, None]] = defaultdict(dict)
     for notice in notices:
         paths[notice.message][notice.path] = None
@@ -97,7 +97,7 @@ def rejections(path: str, numbers: Sequence[int], rows: Rows) -> list[Notice]:
 
 
 def count_stored_bad_lines(engine: Engine, found: list[Source], summary: IngestSummary) -> None:
-    """Count them in the store, so that an ingest of unchanged files ends as the first one did."""
+    """Count the bad lines in the store, so that an ingest of unchanged files ends as the first one did."""
     ids = " ".join(map(str, {source for stored in _stored(engine, found, summary).values() for source in stored}))
     rows = engine.rows(_REJECTIONS, [ids, BAD_LINES_SHOWN]) if ids else []
     summary.bad_lines = rows[0][3] if rows else 0

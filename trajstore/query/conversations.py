@@ -17,7 +17,7 @@ HIT_COLUMNS = ("run", "uid", "position", "role", "excerpt", "run_id", "kind", "r
 _LISTED = 20
 _WORD = re.compile("[A-Za-z0-9]+")
 _MOST_WORDS = 4
-_FEW = 5000
+_FEW = 5000  # Up to this many likely rollouts are listed by key, so that only they are parsed.
 _MARGIN = 40  # The characters on each side of a phrase in its excerpt.
 
 
@@ -37,9 +37,9 @@ class Hits(NamedTuple):
 
 
 def named_exactly(database: Database, name: str, within: str | None, tags: Sequence[str]) -> list[Rollout]:
-    """What `name` stands for before it is tried as a part of a run's name. A run of that very name comes first.
+    """The rollouts whose uid is `name`. There are none if a run or an experiment has exactly that name.
 
-    With `within`, a run's name, it must be a uid in that run or the start of one.
+    If `within` names a run, only that run is searched, the start of a uid is enough, and no match is an error.
     """
     if within is not None:
         if found := find(database, name, select_runs(database, [within], tags)):

@@ -164,7 +164,7 @@ class Buffer:
         return item
 
     def _retracted_of(self, instance: str) -> Group:
-        """The pending items that this group has lost."""
+        """The pending items of this group that are withheld because they are retracted."""
         withheld = self._withheld.get(instance, {}).values()
         return [item for item in withheld if item.key in self.retracted and self._is_of_job(item)]
 

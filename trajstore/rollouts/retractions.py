@@ -8,10 +8,10 @@ _NEVER = (-1, False)
 
 
 class Retractions:
-    """Events may come in any order, and more than once. The latest word holds, and at equal times the retraction."""
+    """Events may come in any order, and more than once. The latest decides, and in a tie the retraction."""
 
     def __init__(self) -> None:
-        self._items: dict[str, tuple[int, bool]] = {}  # By key: the time of the latest word, and whether it retracts.
+        self._items: dict[str, tuple[int, bool]] = {}  # By key: the time of the latest event, and whether it retracts.
         self._run = _NEVER
 
     @property

@@ -87,7 +87,10 @@ class EpisodeArrays:
 
 
 def read_episodes(database: Database, query: str, parameters: Parameters | None = None) -> Iterator[EpisodeArrays]:
-    ids = selection.episode_ids(database, database.sql(query, parameters))
+    return episodes_with_ids(database, selection.episode_ids(database, database.sql(query, parameters)))
+
+
+def episodes_with_ids(database: Database, ids: list[str]) -> Iterator[EpisodeArrays]:
     return (part for episode in stored_episodes(database, ids) for part in _parts(_whole(episode)))
 
 

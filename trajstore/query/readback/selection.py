@@ -56,23 +56,33 @@ def _whole(number: float) -> int:
     return int(number)
 
 
-def episode_ids(database: Database, result: Result) -> list[str]:
-    """The episodes that the result names, each once."""
+def named_episodes(result: Result) -> list[str]:
+    """The ids in the result's column `episode_id`, each once."""
     if "episode_id" not in result.columns:
         raise InvalidValueError(f"the query must select episode_id, and has only {', '.join(result.columns)}")
     at = result.columns.index("episode_id")
-    return _standing(database, list(dict.fromkeys(str(row[at]) for row in result)))
+    return list(dict.fromkeys(str(row[at]) for row in result))
+
+
+def not_retracted(database: Database, ids: list[str]) -> list[str]:
+    retracted = {row[0] for row in database.sql(_RETRACTED, {"ids": ",".join(ids)})}
+    return [episode_id for episode_id in ids if episode_id not in retracted]
+
+
+def episode_ids(database: Database, result: Result) -> list[str]:
+    """The episodes to read, of those that the result names."""
+    return _warning_of_retracted(database, named_episodes(result))
 
 
 def single_steps(database: Database, result: Result) -> tuple[list[str], Steps]:
     """The episodes to read, and the steps that the result names. Some of those may be of episodes that are left out."""
     steps = Steps(result)
-    return _standing(database, steps.episode_ids), steps
+    return _warning_of_retracted(database, steps.episode_ids), steps
 
 
-def _standing(database: Database, ids: list[str]) -> list[str]:
-    retracted = {row[0] for row in database.sql(_RETRACTED, {"ids": ",".join(ids)})}
-    if retracted:
-        what = "1 retracted episode" if len(retracted) == 1 else f"{len(retracted):,} retracted episodes"
+def _warning_of_retracted(database: Database, ids: list[str]) -> list[str]:
+    kept = not_retracted(database, ids)
+    if retracted := len(ids) - len(kept):
+        what = "1 retracted episode" if retracted == 1 else f"{retracted:,} retracted episodes"
         warnings.warn(f"left out {what} of the {len(ids):,} that the query selects", stacklevel=_USERS_CALL)
-    return [episode_id for episode_id in ids if episode_id not in retracted]
+    return kept

@@ -25,7 +25,8 @@ def describe(
 
     The folder was `rewritten` if a row's test-run.toml is newer than the file of rows.
     """
-    # The best-known rows speak for the file: those with a script, else those with a job, else an earlier version's.
+    # The scope comes from the rows that have a job script. If none has, it comes from those with a test-run.toml,
+    # or else from the rows that an earlier trajstore annotated.
     sources = {row.job_source for row in rows if row.settings_digest}
     source = next((name for name in ("script", "definition") if name in sources), None)
     digests = {row.settings_digest for row in rows if row.settings_digest and (row.job_source or not source)}

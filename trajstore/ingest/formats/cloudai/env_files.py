@@ -25,7 +25,7 @@ _PREFIX = "env_params."
 
 
 class Sample(NamedTuple):
-    """`sure` is false while a value is missing or in doubt, and `whole` while the line may be cut short."""
+    """`sure` is false if a value is missing or in doubt, and `whole` is false if the line may be cut short."""
 
     values: dict[str, Any]
     sure: bool

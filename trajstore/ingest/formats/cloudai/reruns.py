@@ -34,7 +34,7 @@ def job_stamps(facts: RowAnnotated) -> dict[str, bytes]:
 def restamped(
     known: RowAnnotated, step: Step, job: Job | None, scripts: Iterable[str] | None, *, anew: bool
 ) -> bytes | None:
-    """The row's stamps once it has taken the step's job, its node and, unless that is None, these of its scripts."""
+    """The row's stamps once it has taken the step's job, its node and these `scripts`. None keeps the known scripts."""
     stamps, files = job_stamps(known), _files(step)
 
     def replace_all(kind: set[str], names: Iterable[str]) -> None:
