@@ -197,3 +197,16 @@ def test_any_order_of_events_gives_the_rows_of_the_rules(store, seed, monkeypatc
         assert snapshot(shuffled, VIEWS) == expected
         shuffled.projection.merge_slots()
         assert snapshot(shuffled, VIEWS) == expected
+
+
+def test_episodes_that_are_summed_up_in_turns_equal_the_rules(store, monkeypatch):
+    """A long projection sums up as it goes. The first episode lasts through all turns."""
+    monkeypatch.setattr("trajstore.projection.feed._BATCH_EVENTS", 1)
+    monkeypatch.setattr("trajstore.projection.resolve.episodes._STEPS_AT_ONCE", 1)
+    long = store.episode("played", 0)
+    for number in range(3):
+        store.episode("played", 0).step(action=0, reward=number, terminated=True)
+        long.step(action=0, reward=10)
+        store.flush()
+    assert store.sql("SELECT position, steps FROM episodes ORDER BY 1").fetchall() == [(0, 3), (1, 1), (2, 1), (3, 1)]
+    assert_follows_the_rules(store)

@@ -146,9 +146,25 @@ class Draft:
         """The slots with a row that meets a condition. Each is looked up in its turn, as it may have been replaced."""
         kind = migrations.kind_of(table)
         for index in range(len(self.of(kind))):
-            slot = self.of(kind)[index]
-            if self.connection.execute(f"SELECT 1 FROM {self.whole(slot, table)} WHERE {condition} LIMIT 1").fetchall():
+            if self._holds(slot := self.of(kind)[index], table, condition):
                 yield slot
+
+    def matching(self, table: str, condition: str) -> str:
+        """A query for the rows that meet a condition, which reads only the slots that have some.
+
+        In a large draft, the search detaches slots, since DuckDB would keep what it has read of them in memory.
+        """
+        found = []
+        for slot in self.of(migrations.kind_of(table)):
+            found += [slot] if self._holds(slot, table, condition) else []
+            if self.is_large:
+                self._attached.keep_only([])
+        rows = " UNION ALL ".join(f"FROM {self.readable(slot)}.{table}" for slot in found)
+        return f"FROM ({rows}) WHERE {condition}" if found else f"FROM {self.everywhere(table)} WHERE false"
+
+    def _holds(self, slot: Slot, table: str, condition: str) -> bool:
+        query = f"SELECT 1 FROM {self.whole(slot, table)} WHERE {condition} LIMIT 1"
+        return bool(self.connection.execute(query).fetchall())
 
     def close(self, slot: Slot) -> None:
         """Write a slot out, which frees its memory."""

@@ -16,7 +16,7 @@ from trajstore.projection.draft import Draft
 from trajstore.projection.resolve.rules import AS_LINES, EPISODE_RULES, Rules
 from trajstore.projection.steps import new_steps
 
-_EPISODES_AT_ONCE = 50_000
+_EPISODES_AT_ONCE, _STEPS_AT_ONCE = 50_000, 500_000
 _RUNS_AT_ONCE = 500
 _ROW_BYTES = 200  # A guess, which only decides the slot for new rows.
 _STEPS = ", ".join(migrations.tables()["env_steps"])
@@ -27,6 +27,7 @@ class Episodes:
         self._draft = draft
         self._rules = rules
         self._episodes: set[int] = set()  # Recorded ones to sum up again.
+        self._new_steps = 0  # Those added since episodes were last summed up.
         self._runs: set[str] = set()  # Runs whose files, if they have any, are to be resolved again.
         self._opened: set[str] = set()
         self._new_roles: set[str] = set()
@@ -41,17 +42,24 @@ class Episodes:
 
     def add(self, started: Sequence[events.EpisodeStarted], steps: Sequence[events.StepsRecorded]) -> None:
         """Call this once the batch's other events are stored."""
-        rules, late = self._rules, {event.episode for event in started}
+        rules, begun = self._rules, {event.episode for event in started}
+        given_roles: set[int] = set()
         if self._new_roles:
-            late |= rules.column("episode_starts", "episode", f"roles_id IN {among(self._new_roles)}")
+            given_roles = rules.column("episode_starts", "episode", f"roles_id IN {among(self._new_roles)}")
             self._runs |= rules.column("configurations", "run_id", f"roles_id IN {among(self._new_roles)}")
             self._new_roles = set()
-        if not (late or steps):
+        if not (begun or given_roles or steps):
             return
         rules.need(EPISODE_RULES)
         rules.load(role_declarations="true")
-        self._episodes |= late
-        if late and (early := rules.column("env_steps", "episode", f"batch IS NOT NULL AND episode IN {among(late)}")):
+        current = begun | given_roles
+        # A step whose start is unknown has no run. Such steps are rare, so DuckDB's statistics skip nearly all slots.
+        early = (
+            rules.column("env_steps", "episode", f"run_id IS NULL AND episode IN {among(begun)}") if begun else set()
+        )
+        if given_roles:
+            early |= rules.column("env_steps", "episode", f"episode IN {among(given_roles)}")
+        if early:
             chosen = f"batch IS NOT NULL AND episode IN {among(early)}"  # These steps came before their start or roles.
             rules.load(episode_starts=f"episode IN {among(early)}")
             rules.use("env_steps", f"FROM {self._draft.everywhere('env_steps')} WHERE {chosen}")
@@ -63,10 +71,15 @@ class Episodes:
                 rules.use("env_steps", "FROM incoming")
                 slot = self._draft.last("steps", data.nbytes)
                 self._draft.add(slot, "env_steps", f"SELECT {_STEPS} FROM internal.step_rules", data.nbytes)
-            self._episodes |= episodes
+            current |= episodes
+            self._new_steps += len(data)
         rules.use("env_steps")
-        if len(self._episodes) > _EPISODES_AT_ONCE:
+        if len(self._episodes) > _EPISODES_AT_ONCE or self._new_steps > _STEPS_AT_ONCE:
+            self._episodes -= current  # They may go on, and a very long episode must not be read again and again.
             self._sum_up()
+            for slot in self._draft.of("events") + self._draft.of("episodes"):
+                self._draft.close(slot)
+        self._episodes |= current
 
     def _synchronise_steps(self, condition: str) -> None:
         self._rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS SELECT {_STEPS} FROM internal.step_rules")
@@ -109,6 +122,7 @@ class Episodes:
     def _sum_up(self) -> None:
         """The episodes that began after the touched ones may get other positions. Earlier ones only need counting."""
         rules, touched, self._episodes = self._rules, f"episode IN {among(self._episodes)}", set()
+        self._new_steps = 0
         rules.need(EPISODE_RULES)
         rules.load(episode_starts=touched, role_declarations="true")
         began = rules.rows("SELECT run_id, min(time_ns) FROM internal.episode_starts GROUP BY run_id")
@@ -116,7 +130,7 @@ class Episodes:
             return
         chosen, since = f"run_id IN {among([run for run, _ in began])}", min(time_ns for _, time_ns in began)
         rules.load(openings=chosen, reads=chosen, configurations=None)
-        rules.use("env_steps", f"FROM {self._draft.everywhere('env_steps')} WHERE {touched}")
+        rules.use("env_steps", self._draft.matching("env_steps", touched))
         later = f"{chosen} AND NOT is_summed AND coalesce(started_at >= {since}, true)"
         stored = self._draft.everywhere("resolved_episodes")
         rules.rows(f"""
