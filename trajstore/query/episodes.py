@@ -28,13 +28,25 @@ def only_episode(database: Database, run_id: str) -> str | None:
     return str(found[0][0]) if len(found) == 1 else None
 
 
+def is_large_array(value: Any) -> bool:
+    """Whether this is what the tables hold in place of an array's values: its type and shape."""
+    return isinstance(value, dict) and value.keys() == {"__array__", "shape"}
+
+
 def changes(observations: Iterable[str | None]) -> Iterator[Any]:
-    """Each observation, read from its JSON. A dict that follows a dict has only the keys that changed."""
+    """Each observation, read from its JSON. A dict that follows a dict has only the keys that may have changed.
+
+    The tables cannot say whether a large array has changed, so it is never left out.
+    """
     before: Any = None
     for text in observations:
         seen = values.from_json(text or "null")
-        if isinstance(seen, dict) and isinstance(before, dict):
-            yield {key: value for key, value in seen.items() if key not in before or repr(before[key]) != repr(value)}
+        if isinstance(seen, dict) and isinstance(before, dict) and not is_large_array(seen):
+            yield {
+                key: value
+                for key, value in seen.items()
+                if key not in before or repr(before[key]) != repr(value) or is_large_array(value)
+            }
         else:
             yield seen
         before = before if seen is None else seen

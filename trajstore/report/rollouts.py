@@ -1,4 +1,4 @@
-"""The part of the report about rollout buffers: reward by weight version, group variance, drops and backlog."""
+"""The part of the report about rollouts: reward by step and weight version, group variance, drops and backlog."""
 
 from __future__ import annotations
 
@@ -9,8 +9,20 @@ from trajstore.report.layout import evenly, heading, table
 from trajstore.report.question import Record
 from trajstore.report.wording import retracted_rollouts
 
-_SHOWN_VERSIONS = 12
+_SHOWN_ROWS = 12
 VERSIONS = "FROM rollout_versions WHERE list_contains($runs, run_id) ORDER BY weight_version NULLS FIRST"
+_BY_STEP = """
+    WITH rewarded AS (
+        SELECT step, reward FROM rollouts
+        WHERE run_id = $run AND session_id IS NULL AND step IS NOT NULL AND abs(reward) < 1e150 AND NOT retracted
+    )
+    SELECT
+        min(step) AS first_step, max(step) AS last_step, count(*) AS rollouts,
+        avg(reward) AS mean, stddev_pop(reward) AS deviation
+    FROM rewarded
+    GROUP BY step // (SELECT (max(step)::HUGEINT - min(step)) // {most} + 1 FROM rewarded)::BIGINT
+    ORDER BY first_step
+"""
 _GROUPS = """
     SELECT
         run_id,
@@ -28,6 +40,11 @@ _GROUPS = """
 _VERSION_COLUMNS = ("weight_version", "items", "mean_reward", "reward_stddev", "share_filtered", "mean_staleness")
 
 
+def by_step(most: int) -> str:
+    """The query for the reward of `$run` by training step. Neighbouring steps are pooled, to give about `most` rows."""
+    return _BY_STEP.format(most=most)
+
+
 def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
     found: dict[str, Record] = {run["run_id"]: {**run, "versions": [], "outcomes": []} for run in chosen}
     for name, query in (("versions", VERSIONS), ("outcomes", _GROUPS)) if found else ():
@@ -38,6 +55,7 @@ def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
             buffer[name] = sum(version[name] for version in buffer["versions"])
         buffer["retracted_rollouts"] = sum(version["retracted"] for version in buffer["versions"])
         buffer["versions"] = [version for version in buffer["versions"] if version["items"]]
+        buffer["by_step"] = engine.records(by_step(_SHOWN_ROWS), {"run": buffer["run_id"]})
     return list(found.values())
 
 
@@ -48,8 +66,12 @@ def lines(buffer: Record) -> Iterator[str]:
     yield f"Rollouts       {buffer['items']:,}{fates if is_buffer else ''}"
     if buffer["retracted_rollouts"]:
         yield f"Left out       {retracted_rollouts(buffer)}"
-    if versions := buffer["versions"]:
-        shown = evenly(versions, _SHOWN_VERSIONS)
+    if steps := buffer["by_step"]:
+        yield from ("", "Reward by training step")
+        yield from _table(list(steps[0]), steps)
+    versions = buffer["versions"]
+    if versions and not (steps and [version["weight_version"] for version in versions] == [None]):
+        shown = evenly(versions, _SHOWN_ROWS)
         note = f" ({len(shown)} of {len(versions):,})" if len(shown) < len(versions) else ""
         yield from ("", f"By weight version{note}")
         yield from _table([*_VERSION_COLUMNS, "backlog"], shown)

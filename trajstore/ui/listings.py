@@ -8,6 +8,7 @@ from typing import Any
 from trajstore import values
 from trajstore.engine import Engine
 from trajstore.errors import InvalidValueError
+from trajstore.query.episodes import is_large_array
 from trajstore.report import wording
 from trajstore.report.question import Record
 from trajstore.ui.answers import Asked
@@ -51,11 +52,6 @@ def cut(text: str | None, longest: int) -> str | None:
     if text is None or len(text) <= longest:
         return text
     return f"{text[:longest]}… [{wording.plural(len(text) - longest, 'more character')}]"
-
-
-def is_large_array(value: Any) -> bool:
-    """Whether this is what the tables hold in place of an array's values: its type and shape."""
-    return isinstance(value, dict) and value.keys() == {"__array__", "shape"}
 
 
 def fields(value: Any, longest: int) -> list[tuple[str, str | None]]:

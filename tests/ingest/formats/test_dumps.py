@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import column, write
+from in_process import command
 
 from trajstore import Store, TrajstoreError
 from trajstore.ingest import job, sources
@@ -259,3 +260,14 @@ def test_the_corpus(corpus, store):
     query = "SELECT format, count(*), sum(reward) FROM rollouts JOIN sources ON source = path GROUP BY format"
     found = {name: {"rollouts": count, "reward_sum": total} for name, count, total in store.sql(query)}
     assert found == json.loads((folder / "expected.json").read_text())
+
+
+def test_the_report_gives_a_dumps_reward_by_step(store):
+    for step, scores in {1: (0.0, 1.0), 2: (1.0, 1.0)}.items():
+        write(f"math/{step}.jsonl", lines(*(verl(step, str(n), score) for n, score in enumerate(scores))))
+    store.ingest("math")
+    table = command(store, "report")[0].partition("Reward by training step\n")[2].partition("\n\n")[0]
+    assert [row.split() for row in table.splitlines()[-2:]] == [
+        ["1", "1", "2", "0.5", "0.5"],
+        ["2", "2", "2", "1", "0"],
+    ]

@@ -17,18 +17,7 @@ from trajstore.ui.answers.conversation import LAST_WORDS, transcript
 from trajstore.ui.answers.queries import spelled
 
 _MOST_CHARTED = 100
-_BY_STEP = """
-    WITH rewarded AS (
-        SELECT step, reward FROM rollouts
-        WHERE run_id = $run AND session_id IS NULL AND step IS NOT NULL AND abs(reward) < 1e150 AND NOT retracted
-    )
-    SELECT
-        min(step) AS first_step, max(step) AS last_step, count(*) AS rollouts,
-        avg(reward) AS mean, stddev_pop(reward) AS deviation
-    FROM rewarded
-    GROUP BY step // (SELECT (max(step)::HUGEINT - min(step)) // 200 + 1 FROM rewarded)::BIGINT
-    ORDER BY first_step
-"""
+_MOST_STEPS = 200
 _REWARDS = """
     WITH
         rewarded AS (SELECT reward FROM rollouts WHERE run_id = $run AND abs(reward) < 1e150 AND NOT retracted),
@@ -75,7 +64,7 @@ def rollout_table(engine: Engine, asked: Asked) -> Record:
 
 
 def _charts(engine: Engine, run_id: str) -> Record:
-    queries = {"steps": _BY_STEP, "rewards": _REWARDS}
+    queries = {"steps": rollouts.by_step(_MOST_STEPS), "rewards": _REWARDS}
     shown = {name: spelled(query, {"run": run_id}) for name, query in queries.items()}
     shown["versions"] = spelled(rollouts.VERSIONS, {"runs": [run_id]})
     return {name: engine.records(query, {"run": run_id}) for name, query in queries.items()} | {"queries": shown}

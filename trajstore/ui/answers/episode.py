@@ -65,8 +65,7 @@ def timeline(engine: Engine, episode_id: str, start: int, *, in_full: bool) -> R
 
 def _calls(rows: Sequence[Record], longest: int) -> Iterator[Record]:
     kept = ("position", "step", "agent", "reward", "raw_reward", "terminated", "truncated")
-    for row, changed in zip(listings.exact(rows), changes(row["observation"] for row in rows), strict=True):
-        seen = _with_arrays(changed, row["observation"])
+    for row, seen in zip(listings.exact(rows), changes(row["observation"] for row in rows), strict=True):
         call = {name: row[name] for name in kept} | {"rejection": listings.cut(row["rejection"], longest)}
         action, info = listings.parsed(row["action"]), listings.parsed(row["info"])
         if row["message"] is not None:
@@ -76,16 +75,6 @@ def _calls(rows: Sequence[Record], longest: int) -> Iterator[Record]:
             seen = _without(listings.parsed(row["observation"]), "results")
         parts = {"action": action, "saw": seen, "info": info}
         yield call | {name: listings.fields(value, _LONGEST_VALUE) for name, value in parts.items()}
-
-
-def _with_arrays(changed: object, text: str | None) -> object:
-    """The tables cannot say whether a large array has changed, so it is never left out as unchanged."""
-    if not isinstance(changed, dict) or '"__array__"' not in (text or ""):
-        return changed
-    whole = listings.parsed(text)
-    if listings.is_large_array(whole):
-        return whole
-    return {name: value for name, value in whole.items() if name in changed or listings.is_large_array(value)}
 
 
 def _without(value: object, name: str) -> object:
