@@ -65,12 +65,13 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----((?:[\w\s+/=:,]|\\
 _KEY_LINE = re.compile(r"(?:\\+[nr])*([A-Za-z0-9+/=]{16,})")
 _RANDOM = re.compile(r"(?=[A-Za-z]{0,15}\d)[A-Za-z0-9]{16}|\A(?=.*\d)[^\s/.:()\[\]<>{}$]+\Z")
 _PASSWORD = re.compile(r"(?i)(passw(or)?d|passphrase|secret(_?key)?)$")
-# Any text in which `secrets_in` finds something matches this. RE2 can run it too, so it has no lookaround.
+# A quick test for `secrets_in`, on text or MessagePack in lower case. RE2 runs it too, so it has no lookaround.
 SUSPECT = (
-    rb"(?i)(token|key|key_id|secret|pass|passw(or)?d|passphrase|pwd|credentials?|auth|authorization|jwt|pat)"
-    rb"[_-]?(id|value|b64|base64|[0-9]+)?[\x22'\\]*[=:]"
-    rb"|--[\w.-]*(token|key|secret|pass|pwd|credential|auth|jwt|pat)|://[^\s/@]+@|(sig|signature)=|bearer |basic "
-    rb"|hf_|nvapi-|gh[pos]_|glpat-|sk-[\w-]{32}|private key-"
+    rb"(token|key|secret|pass|pwd|credential|auth|jwt|pat|sig)[\w-]{0,12}"
+    rb"([\x22'\\]* ?[=:] ?\[?(\\*[\x22'][^\x00-\x20\x22]{12}|[!#-+\--~]{12})"
+    rb"|[\x91-\x9f]?([\xac-\xbf]|\xd9(?s:.)|\xda(?s:..))[!-~]{12})"
+    rb"|(--[\w.-]+|bearer|basic) +[\x22'\\]*[!-~]{12}|://[!-.0-~]{12,}@"
+    rb"|(hf_|nvapi-|gh[pos]_|glpat-|sk-)[\w-]{20}|private key-"
 )
 
 
@@ -201,7 +202,7 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
                 yield value
         if may_hold_secret(value):
             found = [match[2] for login in _LOGINS for match in login.finditer(value)]
-            found += [match["value"] for match in _secret_settings(value)]
+            found += [match["value"] for match in _secret_settings(value.replace(" = ", "="))]
             yield from (text for text in found if _is_distinctive(text) and _RANDOM.search(text))
             yield from _TOKEN_SHAPE.findall(value)
             yield from (line for key in _PRIVATE_KEY.findall(value) for line in _KEY_LINE.findall(key))

@@ -1,6 +1,7 @@
 """A copy has the chosen runs as they were, and no byte of another run or of a secret."""
 
 import errno
+import io
 import json
 import os
 import shutil
@@ -269,6 +270,8 @@ def test_no_secret_is_anywhere(store, monkeypatch):
     ("text", "found"),
     [
         ("export DB_PASSWORD=correct-h0rse-battery", ["correct-h0rse-battery"]),
+        (f'api_key = "{SECRET}"', [SECRET]),
+        (f'{{"headers": {{"Authorization": "Bearer {SECRET}"}}}}', [SECRET]),
         (f"serve --api-key {SECRET}", [SECRET]),
         (f"git clone https://me:{SECRET}@example.org/x", [SECRET]),
         (f"-----BEGIN PRIVATE KEY-----\n{'Ab1+' * 16}\n-----END PRIVATE KEY-----", ["Ab1+" * 16]),
@@ -281,6 +284,7 @@ def test_no_secret_is_anywhere(store, monkeypatch):
 def test_what_is_removed_from_any_text(text, found):
     for filler in ("", " " * secrets._LARGE_BYTES):
         assert list(secrets.in_event(events.RunTagged(time_ns=1, run_id="r", value=text + filler))) == found
+        assert list(secrets.in_file(io.BytesIO(b"\x80\0" + (text + filler).encode() + b"\xff"))) == found
 
 
 def test_a_named_secret_never_spoils_a_row():

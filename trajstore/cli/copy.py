@@ -52,7 +52,7 @@ def copy(
     for name in copied.withheld:
         tell(f"warning: {name} holds a credential, so it is not in the copy")
     for secret in copied.unmet:
-        tell(f"note: nothing in the copy needed the secret on line {given[secret]} of {secrets} to be removed")
+        tell(f"note: the secret on line {given[secret]} of {secrets} was not found in the copied runs")
     if hits := sum(selection.orphans.values()):
         tell(f"note: the copy has {plural(hits, 'cache hit')} with the result of a left-out run")
     if copied.shared:

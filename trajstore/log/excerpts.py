@@ -87,10 +87,10 @@ def _part_of(event: StepsRecorded | ValuesLogged, members: Sequence[object]) -> 
     """A part needs a batch id of its own. It is not random, because a batch that was retried is in the log twice."""
     subjects = sorted({subject_of(event, member) for member in members})
     batch = int.from_bytes(blake2b(repr((event.batch, subjects)).encode(), digest_size=8).digest(), signed=True)
-    return replace(with_members(event, members), batch=batch)
+    return replace(_with_members(event, members), batch=batch)
 
 
-def with_members(event: StepsRecorded | ValuesLogged, members: Sequence[object]) -> StepsRecorded | ValuesLogged:
+def _with_members(event: StepsRecorded | ValuesLogged, members: Sequence[object]) -> StepsRecorded | ValuesLogged:
     data = msgspec.msgpack.encode(members)
     if isinstance(event, StepsRecorded):
         return replace(event, steps=zlib.compress(data, 1), size=len(data), count=len(members))

@@ -37,8 +37,8 @@ _SETTINGS: dict[type, tuple[str, ...]] = {
     events.RunDeclared: ("hyperparameters",),
     events.RowAnnotated: ("config",),
 }
+_TEXT = re.compile(rb"[\s -~]{12,}")  # What `strings` would show of a binary file.
 _COLUMNS = ("action", "observation", "env_params", "extra", "facts")
-_PACKED_NAME = rb"|(token|key|key_id|secret|pass|passw(or)?d|passphrase|pwd|credentials?|auth|jwt)[\x91-\xbf\xd9\xda]"
 
 
 def _matches(pattern: bytes, data: bytes) -> bool:
@@ -49,6 +49,10 @@ def _matches(pattern: bytes, data: bytes) -> bool:
         pa.binary(), 1, [None, pa.py_buffer(struct.pack("=2i", 0, len(data))), pa.py_buffer(data)]
     )
     return bool(pc.match_substring_regex(array, pattern.decode())[0].as_py())
+
+
+def _is_suspect(data: bytes) -> bool:
+    return _matches(credentials.SUSPECT, data.lower())
 
 
 def _chunks(file: Stream) -> Iterator[bytes]:
@@ -68,13 +72,13 @@ def _is_json(text: str | bytes) -> bool:
 
 
 def _in_text(text: str) -> Iterator[str]:
-    if _matches(credentials.SUSPECT, text.encode(errors="replace")):
+    if _is_suspect(text.encode(errors="replace")):
         yield from credentials.secrets_in(values.from_json(text) if text[0] in '{["' and _is_json(text) else text)
 
 
 def in_event(event: Event) -> Iterator[str]:
     if isinstance(event, StepsRecorded):
-        if _matches(credentials.SUSPECT + _PACKED_NAME, zlib.decompress(event.steps)):
+        if _is_suspect(zlib.decompress(event.steps)):
             parts = {bytes(part) for step in event.decode() for part in (step.action, step.observation, step.info)}
             for part in parts:
                 yield from credentials.secrets_in(values.unpack(part, _no_array))
@@ -82,9 +86,9 @@ def in_event(event: Event) -> Iterator[str]:
     texts = [value for value in msgspec.structs.astuple(event) if type(value) is str]
     if isinstance(event, LinesRead):
         for column in (getattr(event.rows, name) for name in _COLUMNS):
-            texts += set(column.decode().split("\n")) if _matches(credentials.SUSPECT, column) else ()
+            texts += set(column.decode().split("\n")) if _is_suspect(column) else ()
         texts += [text for bad in event.rows.bad.values() for text in bad]
-    if _matches(credentials.SUSPECT, "\n".join(texts).encode(errors="replace")):
+    if _is_suspect("\n".join(texts).encode(errors="replace")):
         for text in texts:
             yield from _in_text(text)
 
@@ -95,10 +99,10 @@ def _no_array(dtype: str, shape: list[int], content: bytes) -> None:
 
 def in_file(file: Stream) -> Iterator[str]:
     for chunk in _chunks(file):
-        if _matches(credentials.SUSPECT, chunk):
-            for line in chunk.split(b"\0"):
-                if len(line) >= SHORTEST and re.search(credentials.SUSPECT, line):
-                    yield from credentials.secrets_in(line.decode(errors="replace").replace("\ufffd", "\n"))
+        if _is_suspect(chunk):
+            for text in _TEXT.findall(chunk):
+                if _is_suspect(text):
+                    yield from credentials.secrets_in(text.decode())
 
 
 class Secrets:
@@ -128,17 +132,19 @@ class Secrets:
         return bool(self._pattern) and sum(self.overwritten(chunk) is not chunk for chunk in _chunks(file)) > 0
 
     def removed_from(self, event: Event) -> Event:
-        event = _masked(event)
         if not self._pattern:
-            return event
+            return _masked(event)
         if isinstance(event, StepsRecorded | ValuesLogged):
             name = "steps" if isinstance(event, StepsRecorded) else "calls"
             data = zlib.decompress(getattr(event, name))
             changes: dict[str, Any] = {name: zlib.compress(self.overwritten(data), 1)} if self.are_in(data) else {}
             return replace(event, **changes) if changes else event
+        if not self.are_in(data := msgspec.msgpack.encode(event)):
+            return _masked(event)
+        self.met.update(map(self._secret_of.__getitem__, re.findall(self._pattern, data)))  # Masking may be first.
         if isinstance(event, LinesRead) and event.tail and self.are_in(event.tail):
             event = replace(event, tail=b"*" * len(event.tail))
-        cleaned: Event = self.overwritten(event) if self.are_in(msgspec.msgpack.encode(event)) else event
+        cleaned: Event = self.overwritten(_masked(event))
         return cleaned
 
     def overwritten(self, value: Any) -> Any:
@@ -192,6 +198,6 @@ def _masked(event: Event) -> Event:
 
 
 def _masked_lines(column: bytes) -> bytes:
-    if not _matches(credentials.SUSPECT, column):
+    if not credentials.may_hold_secret(column):
         return column
     return "\n".join(map(credentials.mask_json, column.decode().split("\n"))).encode()
