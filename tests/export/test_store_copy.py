@@ -166,7 +166,13 @@ def test_every_event_has_a_subject_and_is_tried_here(source, kept):
     assert set(map(type, logged(kept))) == every
 
 
-def test_the_kept_runs_have_the_same_rows_and_hits_and_no_other_is_anywhere(source, kept):
+def test_no_byte_of_a_left_out_run_is_anywhere(source, kept):
+    assert b"gone" in all_bytes(source.path)
+    assert b"gone" not in all_bytes(kept).lower()
+
+
+@pytest.mark.slow
+def test_the_kept_runs_have_the_same_rows_and_hits(source, kept):
     run_ids = column(source, "SELECT run_id FROM runs WHERE contains(run, 'keep')")
     with Store(shutil.copytree(kept, "copy")) as store:
         assert sorted(column(store, "SELECT run_id FROM runs")) == sorted(run_ids)
@@ -178,8 +184,6 @@ def test_the_kept_runs_have_the_same_rows_and_hits_and_no_other_is_anywhere(sour
         assert store.fetch("keep-trials", "keep/agent.py", "out.py").read_text() == "class keep: pass\n"
         folder = source.path.parent
         assert store.ingest([folder / "keep-mirror", folder / "results/keep.csv"]).new_rows == 0
-    assert b"gone" in all_bytes(source.path)
-    assert b"gone" not in all_bytes(kept).lower()
 
 
 def test_copies_and_their_source_merge_in_any_order_with_everything_once(source, kept):
@@ -191,8 +195,13 @@ def test_copies_and_their_source_merge_in_any_order_with_everything_once(source,
         merge(f"merged-{number}", *order)
         assert units(f"merged-{number}") == whole
         assert merge(f"merged-{number}", *order, "merged-0") == 0
+
+
+@pytest.mark.slow
+def test_two_halves_merge_into_the_whole(source, kept):
+    copy(source.path, "rest", without=["*keep*"])
     merge("halves", "rest", kept)
-    assert units("halves") == whole
+    assert units("halves") == units(source.path)
     with Store("halves") as halves:
         assert rows(halves) == rows(source)
         assert len(list(halves.read_episodes("FROM episodes"))) == 2

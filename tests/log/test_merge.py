@@ -147,6 +147,7 @@ def test_runs_of_one_name_and_other_settings_are_not_joined_unasked(store, their
     assert store.trajectory("sweep").find({"x": 1}) is None
 
 
+@pytest.mark.slow
 def test_runs_are_joined_on_request_and_each_trial_keeps_its_scope(store):
     with Store("other") as other:
         other.trajectory("sweep", scope="a100").append(action={"x": 1}, reward=9.0, observation=[])
