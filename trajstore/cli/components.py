@@ -13,7 +13,7 @@ from trajstore.cli.app import Commands, FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_result, print_rows, rounded, tell, warn
 from trajstore.errors import InvalidValueError, NotFoundError
 from trajstore.export.text_formats import inert, strict_json
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:
     from trajstore.components.changes import Change

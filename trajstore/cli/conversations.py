@@ -10,7 +10,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
 from trajstore.cli.output import SHOWN_ROWS, Format, print_records, row_limit, tell, tell_rest
 from trajstore.export.text_formats import inert
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:
     from trajstore.query.conversations import Hits

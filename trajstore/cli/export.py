@@ -12,7 +12,7 @@ from trajstore.cli.app import StoreOption, TagOption, app, opened
 from trajstore.cli.output import tell
 from trajstore.export import formats
 from trajstore.export.formats import ExportFormat
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 
 @app.command()

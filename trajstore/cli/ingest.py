@@ -18,7 +18,7 @@ from trajstore.cli.app import LabelOption, StoreOption, app, labels_of, opened, 
 from trajstore.cli.output import tell
 from trajstore.cli.progress import bar
 from trajstore.export.text_formats import inert
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:
     from trajstore.ingest.options import Request

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from trajstore.export.text_formats import as_text, inert, strict_json, write_csv, write_json
 from trajstore.report import layout
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:
     from trajstore.query.result import Result

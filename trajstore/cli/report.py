@@ -12,7 +12,7 @@ from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
 from trajstore.cli.output import Format, print_rows, tell
 from trajstore.export.text_formats import strict_json
 from trajstore.report import LARGE_RUN
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 _SHOWN_DIFFERENCES = 10
 

@@ -15,7 +15,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_records, tell
 from trajstore.errors import needs_extra
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 _MOST = 1 << 31
 

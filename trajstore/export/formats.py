@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trajstore.errors import InvalidValueError, NotFoundError
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:  # Writers import what they need, so that other commands start without DuckDB and Arrow.
     from trajstore.engine import Engine

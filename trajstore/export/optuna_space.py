@@ -9,12 +9,13 @@ from __future__ import annotations
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from statistics import median
 from typing import Any
 
 from trajstore import values
+from trajstore.text.dotted import leaves
 
 MOST_CHOICES = 1000  # Every trial of a journal repeats all choices.
 _FEWEST_FOR_LOG = 8
@@ -23,15 +24,7 @@ _CATEGORICAL, _INT, _FLOAT = "CategoricalDistribution", "IntDistribution", "Floa
 
 def flattened(action: dict[str, Any]) -> dict[str, Any]:
     """Nested parameters under dotted names, unless two of them would get the same one."""
-
-    def leaves(mapping: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in mapping.items():
-            if isinstance(value, dict) and value:
-                yield from leaves(value, f"{prefix}{key}.")
-            else:
-                yield prefix + key, value
-
-    found = list(leaves(action, ""))
+    found = list(leaves(action))
     return dict(found) if len(dict(found)) == len(found) else action
 
 

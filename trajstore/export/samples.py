@@ -20,7 +20,7 @@ from trajstore.export.selection import Selection, of_runs, rows_of
 from trajstore.projection.database import among, literal
 from trajstore.query.database import sql_file
 from trajstore.query.runs import Run
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 _BATCH_ROWS = 256
 _PLACE = """

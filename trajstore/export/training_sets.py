@@ -11,7 +11,8 @@ from trajstore import values
 from trajstore.export import chats
 from trajstore.export.dataset_files import Row, Spool
 from trajstore.export.samples import Sample, Samples, field
-from trajstore.report.wording import number, plural
+from trajstore.report.wording import number
+from trajstore.text.phrases import plural
 
 _TRUTHS = ("ground_truth", "gts", "label", "solution", "answer")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trajstore.errors import TrajstoreError
 from trajstore.text.lines import printable
+from trajstore.text.phrases import few_and_more
 
 if TYPE_CHECKING:
     from trajstore.engine import Engine
@@ -86,9 +87,8 @@ def grouped(notices: Sequence[Notice], named: int = 2) -> list[str]:
     lines = []
     for message, (*names,) in paths.items():
         folder = os.path.commonpath(names).rstrip(os.sep) if names[1:] and all(map(os.path.isabs, names)) else ""
-        shown = ", ".join(name.removeprefix(folder + os.sep) if folder else name for name in names[:named])
-        more = f" and {len(names) - named:,} more" if names[named:] else ""
-        lines.append(f"{shown}{more}{f' in {folder}' if folder else ''}: {message}")
+        shown = few_and_more([name.removeprefix(folder + os.sep) if folder else name for name in names], named)
+        lines.append(f"{shown}{f' in {folder}' if folder else ''}: {message}")
     return lines
 
 

@@ -34,7 +34,7 @@ FROM internal.all_trials WHERE reward_function IS NOT NULL AND list_contains(?, 
 """
 _CONTENTS = {"sweep": "trials", "episodes": "episodes", "curve": "curves", "rollouts": "rollouts"}
 
-# From the parameters of compare_runs, it gives a side's `counts` of the verdicts, and whatever else is wanted of them.
+# It takes the parameters of the macro compare_runs, and returns fields to add to a side, among them `counts`.
 Matcher = Callable[[Record], Record]
 
 

@@ -10,7 +10,8 @@ from trajstore.engine import Engine
 from trajstore.report import selection
 from trajstore.report.layout import table
 from trajstore.report.question import Question, Record, ids
-from trajstore.report.wording import interval, metric_name, number, plural
+from trajstore.report.wording import interval, metric_name, number
+from trajstore.text.phrases import plural
 
 _MOST_SHOWN = 50
 # Patterns for the curves that a training is usually judged by, in order of preference.

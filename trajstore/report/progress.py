@@ -11,7 +11,8 @@ from trajstore.query.runs import suggestion
 from trajstore.report import curves, intervals, notes, selection
 from trajstore.report.layout import table
 from trajstore.report.question import Question, Record, ids
-from trajstore.report.wording import interval, labels, number, plural
+from trajstore.report.wording import interval, labels, number
+from trajstore.text.phrases import plural
 
 RETURN = "return"
 _PARTS = 4  # The sides are also compared at this many evenly spaced points, up to the final one.

@@ -10,6 +10,7 @@ from typing import Any
 from trajstore.engine import Engine
 from trajstore.errors import NotFoundError
 from trajstore.query.runs import suggestion
+from trajstore.text.phrases import few_and_more
 
 Record = dict[str, Any]
 CONDITION = re.compile(r"\s*([^<>=!\s].*?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*?)\s*")
@@ -64,6 +65,5 @@ def check_names(engine: Engine, runs: Sequence[Record], question: Question) -> N
         unknown = [name for name in unknown if name not in known]
     if unknown and known:
         known = list(dict.fromkeys([*_ALWAYS_KNOWN, *known]))
-        near = suggestion(unknown[0], known)
-        listed = ", ".join(known[:_LISTED]) + (f" and {len(known) - _LISTED} more" if len(known) > _LISTED else "")
+        near, listed = suggestion(unknown[0], known), few_and_more(known, _LISTED)
         raise NotFoundError(f"no metric or parameter is named {unknown[0]!r}{near}\nThere are: {listed}")

@@ -9,6 +9,7 @@ from trajstore.engine import Engine
 from trajstore.events import Trait
 from trajstore.query.runs import choose
 from trajstore.report.question import Record
+from trajstore.text.phrases import few_and_more
 
 _RUNS = """
     SELECT
@@ -92,5 +93,4 @@ def _has(run: Record, key: str, value: object) -> bool:
 def _signed(note: str, runs: Sequence[Record]) -> str:
     """The note, followed by the runs that have it unless they all do."""
     owners = [run["run"] for run in runs if run["note"] == note]
-    more = f" and {len(owners) - 1} more" if owners[1:] else ""
-    return note if len(owners) == len(runs) else f"{note} ({owners[0]}{more})"
+    return note if len(owners) == len(runs) else f"{note} ({few_and_more(owners, 1)})"

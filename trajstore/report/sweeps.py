@@ -222,14 +222,8 @@ def add_analysis(draft: Draft) -> None:
 
 
 Section = Callable[[Draft], None]
-HEAD: tuple[Section, ...] = (
-    _counts,
-    _ranking,
-    _stopped,
-    _savings,
-    _unanalysed,
-    _notes,
-)  # What a live page shows first.
+# What a live page shows first.
+HEAD: tuple[Section, ...] = (_counts, _ranking, _stopped, _savings, _unanalysed, _notes)
 SECTIONS: tuple[Section, ...] = (
     _counts,
     _ranking,

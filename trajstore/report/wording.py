@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from trajstore.export.text_formats import as_text, strict_json
+from trajstore.text.phrases import first_few
+from trajstore.text.phrases import plural as plural
 
 UNKNOWN = "n/a"
 _NEEDS_QUOTES = re.compile(r"|true|false|null|NaN|-?Infinity|[-+.\d][-+.\deE]*|[\s\"\[{].*|.*\s", re.DOTALL)
@@ -25,7 +27,10 @@ def number(value: float | None, digits: int = 6) -> str:
 
 
 def telling(values: Iterable[float | None]) -> Callable[[float | None], str]:
-    """Like `number`, with more digits for those of these values that would look like another. Rounding noise does."""
+    """Like `number`, with more digits for those of these values that would otherwise look alike.
+
+    Values that differ only by rounding noise still look alike.
+    """
     known = sorted({float(f"{value:.15g}") for value in values if value is not None and math.isfinite(value)})
     texts = {}
     for place, own in enumerate(known):
@@ -41,11 +46,7 @@ def interval(row: Mapping[str, Any]) -> str:
 
 
 def members(names: Sequence[str], most: int = 8) -> str:
-    return f"{len(names):,}: {', '.join(names[:most])}{', ...' if len(names) > most else ''}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{len(names):,}: {first_few(names, most)}"
 
 
 def duration(seconds: float | None) -> str:

@@ -21,7 +21,7 @@ from trajstore.ingest.formats.shared import sqlite
 from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.log.frames import ZSTD
 from trajstore.log.reader import LogReader
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 _REST_FACTOR = 9  # Pause for this many times the length of a scan, so that scans take a tenth of the time.
 _BRIEF_SCAN_S = 0.1  # No pause follows a scan that is shorter than this.

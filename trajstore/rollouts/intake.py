@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from trajstore.engine import Engine
 from trajstore.events import RolloutWritten
-from trajstore.report.wording import plural
 from trajstore.rollouts import feeds, stored
 from trajstore.rollouts.buffer import Buffer
 from trajstore.rollouts.journal import Journal
+from trajstore.text.phrases import plural
 
 
 class Intake:

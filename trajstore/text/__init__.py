@@ -1,1 +1,1 @@
-"""From the bytes of a file to its lines, cells and values."""
+"""From the bytes of a file to its lines, cells and values, and the wording of counts and lists in messages."""

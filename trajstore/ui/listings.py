@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trajstore import values
@@ -11,6 +11,7 @@ from trajstore.errors import InvalidValueError
 from trajstore.query.episodes import is_large_array
 from trajstore.report import wording
 from trajstore.report.question import Record
+from trajstore.text.phrases import plural
 from trajstore.ui.answers import Asked
 
 PAGE_ROWS = 25
@@ -51,7 +52,7 @@ def exact(rows: Sequence[Record]) -> list[Record]:
 def cut(text: str | None, longest: int) -> str | None:
     if text is None or len(text) <= longest:
         return text
-    return f"{text[:longest]}… [{wording.plural(len(text) - longest, 'more character')}]"
+    return f"{text[:longest]}… [{plural(len(text) - longest, 'more character')}]"
 
 
 def fields(value: Any, longest: int) -> list[tuple[str, str | None]]:
@@ -59,16 +60,7 @@ def fields(value: Any, longest: int) -> list[tuple[str, str | None]]:
     if not isinstance(value, dict) or is_large_array(value):
         return [] if value is None else [("", cut(_text(value), longest))]
     shown = [(str(name)[:200], cut(_text(item), longest)) for name, item in list(value.items())[:_MOST_FIELDS]]
-    return shown + [("…", wording.plural(len(value) - _MOST_FIELDS, "more field"))] * (len(value) > _MOST_FIELDS)
-
-
-def flat(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested mappings, under dotted names."""
-    for name, item in value.items():
-        if type(item) is dict and item:
-            yield from flat(item, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", item
+    return shown + [("…", plural(len(value) - _MOST_FIELDS, "more field"))] * (len(value) > _MOST_FIELDS)
 
 
 def parsed(text: str | None) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trajstore.errors import InvalidValueError
 from trajstore.query.database import Database
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:
     from trajstore.query.result import Result
@@ -83,6 +84,6 @@ def single_steps(database: Database, result: Result) -> tuple[list[str], Steps]:
 def _warning_of_retracted(database: Database, ids: list[str]) -> list[str]:
     kept = not_retracted(database, ids)
     if retracted := len(ids) - len(kept):
-        what = "1 retracted episode" if retracted == 1 else f"{retracted:,} retracted episodes"
+        what = plural(retracted, "retracted episode")
         warnings.warn(f"left out {what} of the {len(ids):,} that the query selects", stacklevel=_USERS_CALL)
     return kept

@@ -11,6 +11,7 @@ from trajstore.engine import Engine
 from trajstore.query.database import sql_file
 from trajstore.report import model, wording
 from trajstore.report.question import Question, Record
+from trajstore.text.dotted import leaves
 from trajstore.ui import listings
 from trajstore.ui.answers import Asked, Filed, answer, in_file
 
@@ -65,7 +66,7 @@ def _node(component: Component) -> Record:
         "package": component.package,
         "unresolved": component.kind == "reference" and not component.resolved_id,
         "source": source and f"{source.path} ({source.hash[:12] if source.hash else 'not found'})",
-        "parameters": listings.fields(dict(listings.flat(spec)), _LONGEST_VALUE),
+        "parameters": listings.fields(dict(leaves(spec)), _LONGEST_VALUE),
         "dependencies": len(component.dependencies),
     }
 

@@ -14,6 +14,7 @@ from trajstore.errors import InvalidValueError, TrajstoreError
 from trajstore.report import LARGE_RUN, comparison, curves, model, progress, selection, wording
 from trajstore.report.draft import key
 from trajstore.report.question import Question, Record, ids
+from trajstore.text.phrases import plural
 from trajstore.ui import compared_curves, compared_jobs, trial_table
 from trajstore.ui.answers import Asked, Filed, answer, in_file
 from trajstore.ui.answers.overview import texts
@@ -186,7 +187,7 @@ def _in_order(engine: Engine, question: Question, subjects: Sequence[Record]) ->
 def _pairs(engine: Engine, question: Question, sweeps: Sequence[Record], left_out: list[str]) -> list[list[Record]]:
     small = _in_order(engine, question, [run for run in sweeps if run["trials"] <= LARGE_RUN])
     if len(sweeps) > max(len(small), 1):
-        left_out.append(f"{wording.plural(len(sweeps) - len(small), 'sweep')} of more than {LARGE_RUN:,} trials.")
+        left_out.append(f"{plural(len(sweeps) - len(small), 'sweep')} of more than {LARGE_RUN:,} trials.")
     if len(small) < 3:
         return [small] * (len(small) == 2)
     members = {run_id: place for place, run in enumerate(small) for run_id in ids([run]).split(",")}

@@ -10,6 +10,7 @@ from trajstore.errors import NotFoundError, TrajstoreError
 from trajstore.query.database import sql_file
 from trajstore.query.episodes import changes, find_episode
 from trajstore.report.question import Record
+from trajstore.text.dotted import leaves
 from trajstore.ui import listings, samples, turns
 from trajstore.ui.answers import Asked, answer
 from trajstore.ui.answers.queries import spelled
@@ -35,7 +36,7 @@ def timeline(engine: Engine, episode_id: str, start: int, *, in_full: bool) -> R
     key = {"episode": int.from_bytes(bytes.fromhex(episode_id), signed=True)}
     (facts,) = listings.exact(engine.records(sql_file("episode_facts", __file__).format(ending=ENDING), key))
     metadata = listings.parsed(facts["metadata"])
-    facts["metadata"] = listings.fields(dict(listings.flat(metadata)) if type(metadata) is dict else metadata, 200)
+    facts["metadata"] = listings.fields(dict(leaves(metadata)) if type(metadata) is dict else metadata, 200)
     progress = sql_file("episode_returns", __file__).partition("\n")[2]
     first = start or -1  # Position -1 has the first observation.
     rows = engine.records(sql_file("episode_calls", __file__), key | {"first": first, "end": start + _PAGE_CALLS})

@@ -19,6 +19,7 @@ from trajstore.query.database import sql_file
 from trajstore.query.job_output import output_files
 from trajstore.report import curves, wording
 from trajstore.report.question import Record
+from trajstore.text.dotted import leaves
 from trajstore.ui import trial_cells
 from trajstore.ui.answers import Asked, Filed, answer
 from trajstore.ui.answers.queries import spelled
@@ -187,7 +188,7 @@ def _facts(row: Record, *, whole: bool = True) -> Record:
         row = row | {"config": None}
     for part in ("action", "env_params", "config", "metrics", "extra", "node_info"):
         values = row[part] or {}
-        values = list(_flat(values) if part in ("config", "node_info") else values.items())
+        values = list(leaves(values) if part in ("config", "node_info") else values.items())
         facts[part] = [(inert(name), trial_cells.cell(value, _LONGEST_VALUE)) for name, value in values[:_MOST_VALUES]]
         if part == "node_info":  # These are all text, so a version needs no quotes.
             facts[part] = [(name, text.strip('"')) for name, text in facts[part] if text != "{}"]
@@ -196,18 +197,10 @@ def _facts(row: Record, *, whole: bool = True) -> Record:
     return facts
 
 
-def _flat(values: Record, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
 def _text(text: str) -> str:
     """Lines without colour codes, and with other control characters escaped, except for tabs."""
     lines = re.split("\r\n|[\r\n]", re.sub(r"\x1b\[[\d;]*m", "", text))
-    return "\n".join("\t".join(map(inert, line.split("\t"))) for line in lines)
+    return inert("\n".join(lines), keep="\n\t")
 
 
 def _log(path: Path) -> Record:
