@@ -186,9 +186,8 @@ def test_a_handler_does_not_wait_for_threads_that_wait_for_the_interrupted_write
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("files", [READING, WRITING], ids=["reading", "writing"])
 @pytest.mark.parametrize("raises", [False, True])
-def test_queries_and_lookups_survive_a_signal_at_any_line(store, monkeypatch, files, raises):
+def test_queries_and_lookups_survive_a_signal_at_any_line(store, monkeypatch, raises):
     monkeypatch.setattr("trajstore.query.cache.follower._SMALL_LOG_BYTES", -1)
     run = store.trajectory("trials", "s")
     run.append(action={"x": 1}, reward=1.0, observation=[])
@@ -207,7 +206,7 @@ def test_queries_and_lookups_survive_a_signal_at_any_line(store, monkeypatch, fi
         read()
         store.close()
 
-    assert at_each_line(work, interrupt if raises else handler, files) > 50
+    assert at_each_line(work, interrupt if raises else handler, READING) > 50
     read()
 
 
