@@ -106,10 +106,24 @@ def field_names(cls):
     return cls.__struct_fields__ if issubclass(cls, msgspec.Struct) else getattr(cls, "_fields", ())
 
 
+API_OPENING = """Everything starts from a `Store`. [Recording](recording.md) is the guide, and this page the reference.
+
+```python
+from trajstore import Store
+
+with Store(".trajstore") as store:
+    run = store.trajectory("sweep", scope="llama-8b@h100")
+    if run.find({"tp": 4}) is None:
+        run.append(action={"tp": 4}, reward=0.5, observation=[2.0])
+    print(store.sql("SELECT run, action, reward FROM best_trials").fetchall())
+```"""
+
+
 def api_page():
     blocks = [
         NOTICE.format("the docstrings"),
         "# Python API",
+        API_OPENING,
         "The integrations are described with [episodes](episodes.md) and [CloudAI](cloudai.md).",
     ]
     exported = [getattr(trajstore, name) for name in trajstore.__all__ if name not in ("Store", "__version__")]

@@ -33,6 +33,7 @@ from trajstore.projection.versions import ClashError, Version, Versions
 
 _READER_WAIT_S = 5
 _WRITER_WAIT_S = 120
+_CLOSE_WAIT_S = 5
 _KEPT = "tables.before-rebuild-"
 _T = TypeVar("_T")
 
@@ -205,13 +206,18 @@ class Projection:
             self._shared.merge_slots(_WRITER_WAIT_S)
 
     def close(self) -> None:
-        with self._mutex:
+        """Another thread's long refresh is not waited for, since the caller may be a signal handler."""
+        if not self._mutex.acquire(timeout=_CLOSE_WAIT_S):
+            return  # What is open is closed when that thread lets go of this object.
+        try:
             self._shared.close()
             self._current = self._shared
             if self._private is not None:
                 self._private.close()
                 self._remove_private()
                 self._private = None
+        finally:
+            self._mutex.release()
 
 
 def _remove_own(folder: Path, owner: int) -> None:
