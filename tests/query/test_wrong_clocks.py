@@ -30,6 +30,7 @@ def fresh(run, max_age=HOUR):
     return [hit.action["x"] for hit in run.find_many([{"x": x} for x in (1, 2, 3)], max_age=max_age) if hit]
 
 
+@pytest.mark.many_cases
 def test_later_trials_keep_their_order_and_their_own_age(store, state):
     run = store.trajectory("run", "s")
     with clock_ahead(YEAR):
@@ -74,6 +75,7 @@ def test_hosts_may_differ_by_a_minute_but_not_by_more_than_the_age(store, ahead,
     assert fresh(run, max_age) == hits
 
 
+@pytest.mark.slow
 def test_an_ingested_time_in_the_future_is_no_known_age(store):
     stamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(time.time() + YEAR))
     store.ingest(write(f"results/sweep_{stamp}/train/0/trajectory.csv", HEADER + row(1)))

@@ -164,6 +164,7 @@ WRAPPED = {
 }
 
 
+@pytest.mark.slow
 def test_the_episode_in_progress_stays_with_the_original_environment(store):
     expected = []
     for copied in (copy.deepcopy, elsewhere):

@@ -71,6 +71,7 @@ def test_every_append_to_and_lookup_in_a_store_that_is_gone_is_an_error(store, f
     assert files(store.path) == left
 
 
+@pytest.mark.slow
 def test_queries_show_what_is_at_the_path(store):
     add(store.trajectory("run"), 1)
     assert column(store, "SELECT run FROM trials") == ["run"]
@@ -83,6 +84,7 @@ def test_queries_show_what_is_at_the_path(store):
     assert not store.path.exists()
 
 
+@pytest.mark.slow
 def test_a_hit_from_the_tables_does_not_outlive_the_store(store, monkeypatch):
     monkeypatch.setattr(follower, "_SMALL_LOG_BYTES", -1)
     add(store.trajectory("run", "s"), 1)
@@ -100,6 +102,7 @@ def test_a_hit_from_the_tables_does_not_outlive_the_store(store, monkeypatch):
         ]
 
 
+@pytest.mark.slow
 def test_buffered_steps_are_refused_after_a_flush_and_kept_until_the_store_is_back(store):
     episode = store.episode("run", 0)
     store.flush()
@@ -113,6 +116,7 @@ def test_buffered_steps_are_refused_after_a_flush_and_kept_until_the_store_is_ba
     assert store.sql("SELECT step, action::INT FROM steps ORDER BY step").fetchall() == [(1, 1), (2, 3)]
 
 
+@pytest.mark.slow
 def test_the_tables_may_be_deleted(store):
     run = store.trajectory("run")
     add(run, 1)

@@ -134,6 +134,7 @@ def test_ctrl_c_at_any_line_repeats_and_skips_no_step_number(store):
     job.check()
 
 
+@pytest.mark.slow
 def test_an_interrupted_step_can_be_appended_again_only_if_it_was_not_stored(store):
     run, steps = store.trajectory("trials"), []
 
@@ -160,6 +161,7 @@ def test_a_handler_that_appends_doubles_no_row_of_the_mirror(store):
     assert [int(line.split(",")[0]) for line in run.output_path.read_text().split()[1:]] == [*range(1, len(run) + 1)]
 
 
+@pytest.mark.slow
 def test_a_handler_does_not_wait_for_threads_that_wait_for_the_interrupted_write(store, monkeypatch):
     job, real, done = Job(store), disk.Disk.sync, []
     calls = (store.flush, job.record, lambda: store.sql("FROM trials"), lambda: job.run.find({}))
@@ -210,6 +212,7 @@ def test_queries_and_lookups_survive_a_signal_at_any_line(store, monkeypatch, ra
     read()
 
 
+@pytest.mark.slow
 def test_a_handler_may_query_and_exit_while_duckdb_runs_a_query(store):
     store.trajectory("trials").append(action={}, reward=1.0, observation=[])
     store.sql("SET threads = 1")  # DuckDB would wait for its other threads to end their part of this endless query.
