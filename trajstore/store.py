@@ -12,6 +12,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
+from trajstore import host
 from trajstore.components.declaration import BackingFiles, Declaration, Declarations
 from trajstore.engine import Engine, store_folder
 from trajstore.labels import parse as parse_labels
@@ -323,6 +324,7 @@ class Store:
 
         Raises `TrajstoreError`, after loading the rest, if a path is missing or a named file gave nothing readable.
         """
+        host.check_libraries()
         from trajstore.ingest.job import ingest
         from trajstore.ingest.options import Options, Request
 
