@@ -11,7 +11,7 @@ import typer
 from trajstore.cli.app import StoreOption, TagOption, app, opened
 from trajstore.cli.output import tell
 from trajstore.errors import InvalidValueError, StorageError
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 
 @app.command()

@@ -11,7 +11,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, app, opened
 from trajstore.cli.output import Format, print_record, tell
 from trajstore.errors import StorageError
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 _MERGE_WAIT_S = 3600
 

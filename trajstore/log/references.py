@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from trajstore.events import ArtifactSaved, ComponentRegistered, Event
 from trajstore.log.contents import ContentError, Contents
+from trajstore.text.phrases import few_and_more
 
 _NAMED_USERS = 3
 
@@ -42,7 +43,7 @@ class References:
                 check(digest)
                 entries = contents.listing(digest)
             except ContentError as error:
-                yield f"{error}; it lists the files of {_some(list(users))}"
+                yield f"{error}; it lists the files of {few_and_more(list(users), _NAMED_USERS)}"
                 continue
             for entry in entries:
                 if entry.kept:
@@ -51,7 +52,7 @@ class References:
             try:
                 check(digest)
             except ContentError as error:
-                yield f"{error}; it holds {_some(names)}"
+                yield f"{error}; it holds {few_and_more(names, _NAMED_USERS)}"
 
 
 def described(event: ArtifactSaved | ComponentRegistered) -> str:
@@ -59,8 +60,3 @@ def described(event: ArtifactSaved | ComponentRegistered) -> str:
         return f"the component {event.name!r} ({event.component_id[:12]})"
     step = "" if event.step is None else f" at step {event.step}"
     return f"{event.name.rstrip('/')!r} of the run {event.run!r}{step}"
-
-
-def _some(users: list[str]) -> str:
-    more = len(users) - _NAMED_USERS
-    return ", ".join(users[:_NAMED_USERS]) + (f" and {more:,} more" if more > 0 else "")

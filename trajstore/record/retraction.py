@@ -21,6 +21,7 @@ from trajstore.query.runs import Run
 from trajstore.record import retraction_targets
 from trajstore.record.retraction_targets import Target
 from trajstore.record.trial_values import label
+from trajstore.text.phrases import few_and_more, plural
 
 _OF_RUNS = "run_id IN (SELECT unnest(string_split($runs, ',')))"
 _STATES = f"""
@@ -41,7 +42,7 @@ _REST_OF_SEEDS = f"""
 
 
 class _State(NamedTuple):
-    """The latest word on a target."""
+    """What the latest event says about a target."""
 
     time_ns: int = 0
     retracted: bool = False
@@ -134,7 +135,7 @@ def _events(
     undo: bool,
     cache_only: bool,
 ) -> Iterator[Retracted | ItemRetracted]:
-    """Each event sorts after the last word on its target, even if that came from a host whose clock is ahead."""
+    """Each event sorts after the last one about its target, even if that came from a host whose clock is ahead."""
     now, author = clock.after(None), login()
     # Stopping the reuse of a run covers its trials so far, so it must sort after those too.
     newest = dict(engine.rows(_NEWEST_TRIALS, _of_runs(targets))) if cache_only and targets[0].kind == "run" else {}
@@ -159,7 +160,7 @@ def _events(
 
 def _counted(targets: Iterable[Target]) -> str:
     counts = Counter(target.kind for target in targets)
-    return " and ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in sorted(counts.items()))
+    return " and ".join(plural(count, kind) for kind, count in sorted(counts.items()))
 
 
 def _described(targets: Sequence[Target], runs: Sequence[Run], name: str) -> str:
@@ -187,8 +188,8 @@ def _notes(engine: Engine, targets: Sequence[Target], again: int) -> Iterator[st
     if counted := _counted(item for item in served if item in chosen or Target(item.run_id, "run") in chosen):
         yield f"{counted} had already been served, so the trainer may have learned from them"
     if targets[0].kind == "run" and (rest := [run for (run,) in engine.rows(_REST_OF_SEEDS, runs)]):
-        more = f" and {len(rest) - 1:,} more" if rest[1:] else ""
-        yield f"its seed still counts in reports through {rest[0]}{more}; name the seed's folder to retract all of it"
+        others = few_and_more(rest, 1)
+        yield f"its seed still counts in reports through {others}; name the seed's folder to retract all of it"
 
 
 def _notes_on_undo(targets: Sequence[Target], skipped: int, before: dict[Target, _State]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from trajstore import values
 from trajstore.engine import Engine
 from trajstore.errors import InvalidTypeError, InvalidValueError, NotFoundError
 from trajstore.query.runs import Run, only_run, select_runs
+from trajstore.text.phrases import few_and_more
 
 _LISTED = 5
 _ID_COLUMNS = {"uid": "rollout", "episode_id": "episode", "trial_id": "trial"}
@@ -117,8 +118,9 @@ def items(engine: Engine, runs: Sequence[Run], name: str, wanted: Collection[Wan
         matches = [(target, run) for target, run in stored[one.kind, one.id] if one.run in (None, target.run_id, run)]
         ours = {target: run for target, run in matches if target.run_id in own}
         if len({target.run_id for target in ours}) > 1:
+            owners = few_and_more(sorted(set(ours.values())), _LISTED)
             raise NotFoundError(
-                f"several runs of {name} have the {one.kind} {one.id!r}: {_some(sorted(set(ours.values())))}; "
+                f"several runs of {name} have the {one.kind} {one.id!r}: {owners}; "
                 "name one run, or use a query that selects run_id too"
             )
         if not ours:
@@ -127,10 +129,9 @@ def items(engine: Engine, runs: Sequence[Run], name: str, wanted: Collection[Wan
     if unknown:
         kinds = " or ".join(sorted({one.kind for one in unknown}))
         others = sorted({run for names in unknown.values() for run in names})
-        where = f" (found in {_some(others)})" if others else ""
-        raise NotFoundError(
-            f"{name} has no {kinds} {_some([repr(one.id) for one in unknown])}{where}; nothing was changed"
-        )
+        where = f" (found in {few_and_more(others, _LISTED)})" if others else ""
+        ids = few_and_more([repr(one.id) for one in unknown], _LISTED)
+        raise NotFoundError(f"{name} has no {kinds} {ids}{where}; nothing was changed")
     return list(found)
 
 
@@ -146,10 +147,6 @@ def _stored(engine: Engine, wanted: Collection[Wanted]) -> defaultdict[tuple[str
     return found
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
-
-
 def selected(engine: Engine, runs: Sequence[Run], name: str, query: str) -> list[Target]:
     """The items whose ids a query selects."""
     query = _one_select(query)
@@ -163,7 +160,7 @@ def selected(engine: Engine, runs: Sequence[Run], name: str, query: str) -> list
     others = {run for matches in _stored(engine, loose).values() for item, run in matches if item.run_id not in own}
     if others and not set(loose) <= set(_selected_ids(engine, _seeing_only(runs, query))):
         raise InvalidValueError(
-            f"the query may select rollouts of {_some(sorted(others))}, where {name}'s uids occur too; "
+            f"the query may select rollouts of {few_and_more(sorted(others), _LISTED)}, where {name}'s uids occur too; "
             "limit it with WHERE run = ..., and select run_id as well. Nothing was changed"
         )
     return found
