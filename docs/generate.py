@@ -20,6 +20,7 @@ from trajstore.ingest.summary import IngestSummary
 from trajstore.projection import catalog
 from trajstore.query.readback.episodes import EpisodeArrays
 from trajstore.query.result import Result
+from trajstore.record.rollouts.recorder import Rollouts
 from trajstore.record.team import Reply
 
 NOTICE = "<!-- Written by `make docs`. Edit {}, not this page. -->"
@@ -127,7 +128,7 @@ def api_page():
         "The integrations are described with [episodes](episodes.md) and [CloudAI](cloudai.md).",
     ]
     exported = [getattr(trajstore, name) for name in trajstore.__all__ if name not in ("Store", "__version__")]
-    for cls in [trajstore.Store, *exported, Reply, Result, EpisodeArrays, IngestSummary, Registry, Component]:
+    for cls in [trajstore.Store, *exported, Reply, Rollouts, Result, EpisodeArrays, IngestSummary, Registry, Component]:
         blocks += [f"## {cls.__name__}", *map(prose, inspect.getdoc(cls).split("\n\n"))]
         members = [(name, "") for name in field_names(cls) if not name.startswith("_")]
         for name, member in vars(cls).items() if cls is not IngestSummary else ():  # Its methods are for ingest itself.
