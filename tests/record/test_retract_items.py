@@ -233,6 +233,14 @@ def test_the_latest_word_holds_in_any_order_and_after_a_merge(store, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_retraction_names_the_experiment_if_others_have_a_run_of_that_name(store):
+    for algorithm in ("ppo", "a2c"):
+        for seed in range(2):
+            write(f"{algorithm}/seed{seed}/monitor.csv", MONITOR + f"{seed},5,1\n")
+    store.ingest("ppo", "a2c")
+    assert say(store, "ppo/seed1") == ["retracted the run seed1/monitor in the experiment ppo"]
+
+
 def test_the_logs_of_a_seed_are_retracted_by_their_folder_and_stay_so_as_they_grow(store):
     for seed in range(2):
         write(f"ppo/seed{seed}/0.monitor.csv", MONITOR + "".join(f"{10 * seed + n},5,{n}\n" for n in range(8)))

@@ -106,7 +106,7 @@ def retract(
     time.sleep(LEASE_NS / 1e9)
     engine.projection.refresh()  # So that an open shell shows it.
 
-    described = described or _described(targets, runs, name)
+    described = (described or _described(targets, runs, name)) + _experiment_if_needed(engine, runs)
     if undo:
         return [f"restored {described}", *_notes_on_undo(targets, len(asked) - len(active), states)]
     if cache_only:
@@ -167,6 +167,14 @@ def _described(targets: Sequence[Target], runs: Sequence[Run], name: str) -> str
     if targets[0].kind != "run":
         return f"{_counted(targets)} of {name if runs[1:] else runs[0].run}"
     return f"{len(targets):,} of the runs of {name}" if runs[1:] else f"the run {runs[0].run}"
+
+
+def _experiment_if_needed(engine: Engine, runs: Sequence[Run]) -> str:
+    """The end of a description, for a run whose name is in other experiments too, as seed1/monitor often is."""
+    run, *others = runs
+    if others or not engine.rows("FROM runs WHERE run = ? AND experiment <> ?", [run.run, run.experiment]):
+        return ""
+    return f" in the experiment {run.experiment}"
 
 
 def _nothing_to_restore(asked: Sequence[Target], described: str) -> str:
