@@ -67,6 +67,10 @@ class Loaded:
     paused: bool = False
 
 
+class _Inner(list[int]):
+    """The sources that were last found in a file. Asking the store for them in mid-turn would cost a publish."""
+
+
 class _Turn:
     """The time for one file. Finding where to go on is repeated after a pause, so it must stay a small part of it."""
 
@@ -124,7 +128,8 @@ class Loader:
         With `only`, no others will come, and the store is asked again, as other processes may have read them.
         """
         if only:
-            self._ledger = self._read_ledger([source.id for source in sources])
+            inner = [one for source in sources for one in self._memory.peek(_Inner, source.id) or ()]
+            self._ledger = self._read_ledger([*(source.id for source in sources), *inner])
         self._ledger.expect(source.id for source in sources)
 
     def is_new_trajectory(self, source: Source) -> bool:
@@ -249,6 +254,8 @@ class Loader:
         notes = [run.parser.note for run in runs] or [EMPTY_FILE]
         self._summary.warnings += [Notice(printable(file.path), note) for note in notes if note]
         self._ledger.include(run.source.id for run in runs)
+        if file.memory and (inner := _Inner(run.source.id for run in runs if run.source.id != file.source.id)):
+            file.memory.keep(inner, file.source.id, 40 * len(inner))
         for run in runs:
             self._follow_deletion(run)
         copies = len(self._summary._copies)

@@ -24,7 +24,7 @@ class _Trouble:
 
 
 class Backlog:
-    """A file that was slow to load gets its turns alone. After each, the others may take as long as it did."""
+    """The files that were slow to load get turns of their own. After each, the others may take as long."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, int] = {}  # In the order of arrival, with the time of the change.
@@ -52,11 +52,15 @@ class Backlog:
         """The latest changed and the longest waiting by turns, so that neither live runs nor old ones starve."""
         slow = [path for path in self._waiting if path in self._slow] if self._slow else []
         if slow and (time.monotonic() >= self._slow_at or len(slow) == len(self._waiting)):
-            return slow[:1]
+            return slow[:count]
         self._slow_at = min(self._slow_at, time.monotonic() + self._owed_s)
         quick = {path: at for path, at in self._waiting.items() if path not in self._slow} if slow else self._waiting
         latest = heapq.nlargest(count, quick, key=quick.__getitem__)
         return list(islice(dict.fromkeys(chain.from_iterable(zip(latest, quick, strict=False))), count))
+
+    def all(self) -> list[str]:
+        """The quick files, then the slow ones, each with the latest changed first."""
+        return sorted(self._waiting, key=lambda path: (path in self._slow, -self._waiting[path]))
 
     def drop(self, path: str) -> None:
         self._slow.discard(path)
@@ -70,7 +74,7 @@ class Backlog:
         self.drop(path)
         if seconds > _SLOW_S:
             self._slow.add(path)
-            self._owed_s, self._slow_at = seconds, inf
+            self._owed_s, self._slow_at = seconds + (self._owed_s if self._slow_at == inf else 0), inf
         if not notices:
             return []
         self._troubles[path] = trouble

@@ -76,6 +76,7 @@ class Watcher:
         self._loader: Loader | None = None
         self._configured: dict[object, None] = {}
         self._warned: dict[object, None] = {}
+        self._overhead_s = 0.0  # What the last turn took besides loading. A turn loads for at least as long.
         self._store_failures = 0
         self._store_retry_at = 0.0
         self._stopped_at: float | None = None
@@ -107,9 +108,9 @@ class Watcher:
         saw_all = self._scanner.sweep(time.monotonic() + _LAST_LOOK_S)
         self._count()
         self._store_retry_at = 0.0
-        self._turn()
+        self._turn(deadline)
         while self._backlog and not self._store_failures and time.monotonic() < deadline:
-            self._turn()
+            self._turn(deadline)
         if not saw_all:
             self._display.warn("there was no time to check all quiet files; the next watch or ingest does")
         if self._backlog:
@@ -144,12 +145,12 @@ class Watcher:
         except queue.Empty:
             self._scanner.hint(paths)
 
-    def _turn(self) -> None:
+    def _turn(self, deadline: float | None = None) -> None:
         changed = self._scanner.take_changed()
         self._backlog.add(changed)
         if time.monotonic() >= self._store_retry_at:
             try:
-                self._load()
+                self._load(deadline)
                 self._engine.projection.publish(wait_s=2)
             except NewerFormatError:
                 raise
@@ -170,10 +171,10 @@ class Watcher:
             self._display.warn(str(error))
         self._store_retry_at = time.monotonic() + min(self._store_failures / 2, _LONGEST_STORE_PAUSE_S)
 
-    def _load(self) -> None:
-        """Files stay in the backlog until their events are on disk."""
-        paths = []
-        for path in self._backlog.first(_FILES_PER_TURN):
+    def _load(self, deadline: float | None) -> None:
+        """Files stay in the backlog until their events are on disk. Before a stop, they share one turn if they can."""
+        paths, turn_began = [], time.monotonic()
+        for path in self._backlog.all()[:_FILES_PER_TURN] if deadline else self._backlog.first(_FILES_PER_TURN):
             if self._scanner.holds(path):
                 paths.append(path)
             else:
@@ -185,7 +186,7 @@ class Watcher:
         outcomes: dict[sources.Source, tuple[IngestSummary, Loaded, float]] = {}
         try:
             loader.expect(found, only=True)
-            deadline = time.monotonic() + _TURN_S
+            deadline = deadline or time.monotonic() + max(_TURN_S, self._overhead_s)
             for source in found:
                 summary, began = IngestSummary(), time.monotonic()
                 loaded = loader.load(source, summary, pause_after_s=_LONG_FILE_S)
@@ -201,6 +202,9 @@ class Watcher:
             self._loader = None
             loader.close()
             raise
+        self._overhead_s = min(
+            time.monotonic() - turn_began - sum(took for *_, took in outcomes.values()), _LONG_FILE_S
+        )
         for source, outcome in outcomes.items():
             self._report(source, *outcome)
 

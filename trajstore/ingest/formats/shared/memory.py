@@ -24,11 +24,15 @@ class Memory:
         self._kept: dict[tuple[type, Hashable], tuple[object, int]] = {}
         self._bytes = 0
 
+    def peek(self, kind: type[_T], key: Hashable) -> _T | None:
+        found, _ = self._kept.get((kind, key), (None, 0))
+        return found if isinstance(found, kind) else None
+
     def take(self, kind: type[_T], key: Hashable) -> _T | None:
         """It is gone until it is kept again, so a reading that fails leaves nothing half updated."""
-        found, size = self._kept.pop((kind, key), (None, 0))
-        self._bytes -= size
-        return found if isinstance(found, kind) else None
+        found = self.peek(kind, key)
+        self._bytes -= self._kept.pop((kind, key), (None, 0))[1]
+        return found
 
     def keep(self, thing: object, key: Hashable, size: int = 0) -> None:
         """`size` is a rough count of its bytes."""
