@@ -229,7 +229,7 @@ def watcher(root, rows=3):
         said = watch.stderr.read()
     assert watch.returncode == 0, said
     same(in_shell("A", root, "SELECT count(*) FROM bad_lines"), "0")
-    return f"{rows} rows, each within {max(delays):.0f} s"
+    return f"{rows} rows, after {', '.join(f'{delay:.0f} s' for delay in delays)}; the first includes the start"
 
 
 def cached_attributes(root):
