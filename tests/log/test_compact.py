@@ -1,5 +1,6 @@
 """Compaction changes which files hold the log, and nothing that a writer or reader can see."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -148,3 +149,19 @@ def test_looking_for_news_opens_no_finished_segment(layout, monkeypatch):
     monkeypatch.setattr(os, "open", lambda path, *rest: opened.add(os.path.normpath(path)) or real(path, *rest))
     assert logged(reader) == []
     assert opened == {str(layout.log)}
+
+
+def test_a_reader_takes_a_stale_nfs_handle_for_a_compacted_segment(store, monkeypatch):
+    """NFS gives that error when another host removes the segment between its opening and the question for its size."""
+    store.trajectory("run").append(action={"x": 1}, reward=1.0, observation=[])
+    (segment,) = (store.path / "log").glob("*.seg")
+    real, failures = os.fstat, [OSError(errno.ESTALE, "Stale file handle")]
+
+    def fstat(fd):
+        if real(fd).st_ino == segment.stat().st_ino and failures:
+            raise failures.pop()
+        return real(fd)
+
+    monkeypatch.setattr(os, "fstat", fstat)
+    assert LogReader(store.path / "log", Position()).pending() == [segment.name]
+    assert not failures

@@ -62,7 +62,6 @@ class IngestSummary:
     _bad_sidecars: int = field(default=0, repr=False)
     _imported: list[tuple[Importer, Path]] = field(default_factory=list, repr=False)
     _copies: list[tuple[Path, int]] = field(default_factory=list, repr=False)  # Each with its original's source.
-    _rollout_runs: list[str] = field(default_factory=list, repr=False)  # They are not named after their files.
     _plug_in_failures: list[Notice] = field(default_factory=list, repr=False)  # They are among the warnings too.
 
     def add_bad_lines(self, notices: Sequence[Notice]) -> None:

@@ -23,13 +23,23 @@ class Damage(NamedTuple):
         return f"log/{self.segment} at offset {self.offset}: {self.cause}"
 
 
+def _stale_as_missing(error: OSError, path: str | Path) -> OSError:
+    """Over NFS, another host can remove a file that is open here."""
+    if error.errno == errno.ESTALE:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    return error
+
+
 def fresh_status(path: str) -> os.stat_result:
     """An up-to-date `stat`. NFS answers `stat` from a cache that may be a minute old, but asks the server on `open`."""
-    fd = os.open(path, os.O_RDONLY)
     try:
-        return os.fstat(fd)
-    finally:
-        os.close(fd)
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return os.fstat(fd)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise _stale_as_missing(error, path) from None
 
 
 def read_segment(path: Path, offset: int = 0) -> Generator[Frame | Damage, None, None]:
@@ -37,9 +47,7 @@ def read_segment(path: Path, offset: int = 0) -> Generator[Frame | Damage, None,
     try:
         yield from _read(path, offset)
     except OSError as error:
-        if error.errno == errno.ESTALE:  # Over NFS, another host can remove a file that is open here.
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from error
-        raise
+        raise _stale_as_missing(error, path) from None
 
 
 def _read(path: Path, offset: int) -> Generator[Frame | Damage, None, None]:
