@@ -27,7 +27,7 @@ from trajstore.cli.ingest import (
     SystemOption,
 )
 from trajstore.export.text_formats import inert
-from trajstore.report.wording import plural
+from trajstore.text.phrases import plural
 
 if TYPE_CHECKING:
     from trajstore.watch.watcher import Status

@@ -16,7 +16,14 @@ from trajstore.ingest.formats.protocol import File
 from trajstore.ingest.loader import EMPTY_FILE, Loader
 from trajstore.ingest.options import Request
 from trajstore.ingest.resume.chains import BlockReader, parse_block
-from trajstore.ingest.summary import IngestSummary, Notice, count_stored_bad_lines, rejections, unreadable
+from trajstore.ingest.summary import (
+    IngestSummary,
+    Notice,
+    add_bad_lines,
+    count_stored_bad_lines,
+    rejections,
+    unreadable,
+)
 from trajstore.ingest.workers import Workers
 from trajstore.text.lines import printable
 
@@ -99,7 +106,7 @@ def _planned(file: File, path: str, summary: IngestSummary) -> Iterator[Planned]
         for block in () if parser.is_deleted else BlockReader(source, parser):
             lines += len(block.lines)
             if block.lines:
-                summary.add_bad_lines(rejections(path, block.numbers, parse_block(parser, block)))
+                add_bad_lines(summary, rejections(path, block.numbers, parse_block(parser, block)))
         if parser.note:
             summary.warnings.append(Notice(path, parser.note))
         bad = summary.bad_lines - bad_before

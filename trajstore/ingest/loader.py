@@ -44,7 +44,7 @@ from trajstore.ingest.resume.rollouts import RolloutReading, Tally
 from trajstore.ingest.resume.stored import Ledger
 from trajstore.ingest.resume.versions import Bookmarks, ParseAhead, Reading
 from trajstore.ingest.sources import Source
-from trajstore.ingest.summary import IngestSummary, Notice, rejections
+from trajstore.ingest.summary import IngestSummary, Notice, add_bad_lines, rejections
 from trajstore.log.clock import may_change_unseen, status_of
 from trajstore.objectives import objective
 from trajstore.projection.publisher import Publisher
@@ -358,7 +358,7 @@ class Loader:
     def _emit(self, event: Event) -> None:
         self._batches.add(event)
         if isinstance(event, LinesRead):
-            self._summary.add_bad_lines(rejections(event.path, event.lines, event.rows))
+            add_bad_lines(self._summary, rejections(event.path, event.lines, event.rows))
             if event.kind == "rollouts":
                 self._originals.note(event)
             if self._progress:

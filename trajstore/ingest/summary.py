@@ -64,10 +64,6 @@ class IngestSummary:
     _copies: list[tuple[Path, int]] = field(default_factory=list, repr=False)  # Each with its original's source.
     _plug_in_failures: list[Notice] = field(default_factory=list, repr=False)  # They are among the warnings too.
 
-    def add_bad_lines(self, notices: Sequence[Notice]) -> None:
-        self.bad_lines += len(notices)
-        self.first_bad_lines += notices[: max(BAD_LINES_SHOWN - len(self.first_bad_lines), 0)]
-
     def add(self, other: IngestSummary) -> None:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
@@ -76,6 +72,11 @@ class IngestSummary:
         if self.failed:
             causes = [*self.problems, *self.first_bad_lines, *self.warnings][:3]
             raise TrajstoreError(f"nothing readable in {', '.join(self.failed)}: {'; '.join(map(str, causes))}")
+
+
+def add_bad_lines(summary: IngestSummary, notices: Sequence[Notice]) -> None:
+    summary.bad_lines += len(notices)
+    summary.first_bad_lines += notices[: max(BAD_LINES_SHOWN - len(summary.first_bad_lines), 0)]
 
 
 def grouped(notices: Sequence[Notice], named: int = 2) -> list[str]:
@@ -102,7 +103,7 @@ def count_stored_bad_lines(engine: Engine, found: list[Source], summary: IngestS
     summary.bad_lines = rows[0][3] if rows else 0
     summary.first_bad_lines = [Notice(path, f"line {line}: {cause}") for path, line, cause, _ in rows]
     for importer, path in summary._imported:
-        summary.add_bad_lines(importer.stored_bad_lines(engine, path))
+        add_bad_lines(summary, importer.stored_bad_lines(engine, path))
 
 
 def unreadable(engine: Engine, named: list[Source], summary: IngestSummary) -> list[Source]:

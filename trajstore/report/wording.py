@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from trajstore.export.text_formats import as_text, strict_json
-from trajstore.text.phrases import first_few
-from trajstore.text.phrases import plural as plural
+from trajstore.text.phrases import first_few, plural
 
 UNKNOWN = "n/a"
 _NEEDS_QUOTES = re.compile(r"|true|false|null|NaN|-?Infinity|[-+.\d][-+.\deE]*|[\s\"\[{].*|.*\s", re.DOTALL)

@@ -55,6 +55,14 @@ def printed_scalar(text: str) -> int | float | None:
     return _unwrapped(text) if len(text) <= _LONGEST and _CALL.fullmatch(text) else None
 
 
+def as_metric(value: object) -> object:
+    """The value itself, unless it is the printed text of a scalar, as Ray and pandas write a tensor."""
+    if type(value) is not str or not value.endswith(")"):
+        return value
+    number = printed_scalar(value)
+    return value if number is None else number
+
+
 def _unwrapped(text: str) -> int | float | None:
     for _ in range(_MOST_WRAPPERS):
         match = next(filter(None, (wrapper.fullmatch(text) for wrapper in _WRAPPERS)), None)

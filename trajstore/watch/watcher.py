@@ -18,8 +18,8 @@ from trajstore.ingest.formats.cloudai.config import read_request
 from trajstore.ingest.loader import Loaded, Loader
 from trajstore.ingest.options import Request
 from trajstore.ingest.summary import IngestSummary
-from trajstore.report.wording import plural
 from trajstore.text.lines import printable
+from trajstore.text.phrases import plural
 from trajstore.watch.backlog import Backlog
 from trajstore.watch.notifier import Notifier
 from trajstore.watch.scanner import Scanner

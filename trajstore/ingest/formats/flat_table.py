@@ -11,12 +11,13 @@ from itertools import islice
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.protocol import File, Format, Run
-from trajstore.ingest.formats.shared import flat_rows, json_tables, nested_keys, tables
+from trajstore.ingest.formats.shared import flat_rows, json_tables, tables
 from trajstore.ingest.formats.shared.flat_rows import FlatParser, listed, matches
 from trajstore.ingest.formats.shared.tables import TableParser
 from trajstore.ingest.options import Options
 from trajstore.text import kinds
 from trajstore.text import lines as text
+from trajstore.text.dotted import leaves
 
 Opener = Callable[[], AbstractContextManager[Iterator[bytes]]]
 _CURE = "To load a table of trials, name them with --reward COLUMN [--step COLUMN] [--param COLUMN]..."
@@ -116,9 +117,7 @@ class _Found:
 
 
 def _with_nested(names: list[str], rows: list[tables.Row]) -> list[str]:
-    inner = {
-        name: [one for row in rows if name in row for one in nested_keys.names({name: row[name]})] for name in names
-    }
+    inner = {name: [one for row in rows if name in row for one, _ in leaves({name: row[name]})] for name in names}
     return list(dict.fromkeys(one for name in names for one in inner[name] or [name]))
 
 

@@ -132,13 +132,7 @@ def flat(row: Row, prefix: str = "") -> Row:
 
 def metrics(row: Row) -> Row:
     own = {name: value for name, value in row.items() if name != "config" and not is_config_column(name)}
-    return {name: _unprinted(value) for name, value in flat(own).items() if name not in BOOKKEEPING}
-
-
-def _unprinted(value: Any) -> Any:
-    """Ray writes a tensor as the text that Python prints for it."""
-    number = numbers.printed_scalar(value) if isinstance(value, str) else None
-    return value if number is None else number
+    return {name: numbers.as_metric(value) for name, value in flat(own).items() if name not in BOOKKEEPING}
 
 
 def first_metrics(table: Table, head: list[bytes]) -> list[str]:

@@ -12,7 +12,7 @@ from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
 from trajstore.ingest.formats.protocol import File, Importer
 from trajstore.ingest.formats.safactory.database import StepReader, may_have_steps, run_of
 from trajstore.ingest.formats.shared import sqlite
-from trajstore.ingest.summary import IngestSummary, Notice
+from trajstore.ingest.summary import IngestSummary, Notice, add_bad_lines
 from trajstore.record.rollouts import rollout_items
 from trajstore.text.lines import printable
 
@@ -46,7 +46,7 @@ class Safactory(Importer):
                 first = []
                 bad = [Notice(printable(file.path), event.problem) for event in page if event.problem]
                 summary.new_rows += len(page) - len(bad)
-                summary.add_bad_lines(bad)
+                add_bad_lines(summary, bad)
 
     def stored_bad_lines(self, engine: Engine, path: Path) -> list[Notice]:
         return [Notice(*row) for row in engine.rows(_UNREADABLE, [run_of(path)[0]])]

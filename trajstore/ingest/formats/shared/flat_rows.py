@@ -16,6 +16,7 @@ from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
 from trajstore.objectives import objective
 from trajstore.text import numbers
+from trajstore.text.phrases import first_few
 
 _SHOWN = 40
 
@@ -30,7 +31,7 @@ def matches(name: str, pattern: str) -> bool:
 
 def listed(names: Iterable[str], most: int = _SHOWN) -> str:
     shown = [name if name.isprintable() and len(name) < 60 else repr(name[:60]) for name in map(str, names) if name]
-    return ", ".join(shown[:most]) + (", ..." if shown[most:] else "")
+    return first_few(shown, most)
 
 
 def rows(table: tables.Table, lines: Iterable[bytes], options: Options) -> Iterator[tuple[bytes, Row]]:
@@ -124,7 +125,7 @@ class FlatParser(TableParser):
     def _of_row(self, row: Row) -> Trial:
         outcome, step, reward = self._statuses.outcome(row), self._step, row.get(self._reward)
         action = self._action(row, outcome)
-        metrics = {name: _measured(value) for name, value in row.items() if name not in action and name != step}
+        metrics = {name: numbers.as_metric(value) for name, value in row.items() if name not in action and name != step}
         if isinstance(reward, bool):
             reward = int(reward)
         elif outcome.status != "ok" and self._number(reward) is None:
@@ -177,11 +178,3 @@ class FlatParser(TableParser):
 def _chosen_by(patterns: tuple[str, ...]) -> Callable[[str, Any], bool]:
     is_chosen = lru_cache(4096)(lambda name: any(matches(name, pattern) for pattern in patterns))
     return lambda name, value: is_chosen(name)
-
-
-def _measured(value: Any) -> Any:
-    """A metric that was written as a tensor is that number."""
-    if type(value) is not str or not value.endswith(")"):
-        return value
-    number = numbers.printed_scalar(value)
-    return value if number is None else number

@@ -11,6 +11,7 @@ from trajstore.ingest.formats.protocol import File
 from trajstore.ingest.formats.shared import nested_keys
 from trajstore.ingest.formats.shared.flat_rows import listed
 from trajstore.ingest.formats.shared.tables import Row, objects
+from trajstore.text.dotted import leaves
 from trajstore.text.lines import read_lines
 from trajstore.text.literals import is_json, parse_json
 
@@ -62,12 +63,12 @@ def refusal(file: File, reward: str | None) -> str | None:
     if document is None:
         return None
     tables = [rows for _, rows in _tables(document, None)] if isinstance(document, dict | list) else []
-    names = dict.fromkeys(name for rows in tables for row in rows[:100] for name in nested_keys.names(row))
+    names = dict.fromkeys(name for rows in tables for row in rows[:100] for name, _ in leaves(row))
     lack = f"with no column {reward!r}" if reward else "of no known tool"
     if names:
         return f"it is a JSON document {lack}. As a table, its columns are {listed(names)}; --reward COLUMN loads it"
     if isinstance(document, dict) and document:
-        keys = listed(nested_keys.names(document))
+        keys = listed(name for name, _ in leaves(document))
         return f"it is a JSON document {lack}. Its keys are {keys}; --reward KEY loads it as one trial"
     return "it is a JSON document that holds no table with named columns"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 SEPARATORS = "./"
@@ -29,12 +29,3 @@ def _path(name: str, key: object, marks: list[str], wanted: Sequence[str]) -> st
     """It is spelled as it was asked for."""
     paths = [f"{name}{mark}{key}" for mark in marks]
     return next((path for path in paths if _reaches(wanted, path)), paths[0])
-
-
-def names(row: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """The name of every value that is no mapping."""
-    for name, value in row.items():
-        if isinstance(value, dict) and value:
-            yield from names(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}"
