@@ -14,32 +14,32 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 import data
 from harness import TRAJSTORE, report, report_growth, report_speedup, run_process
+from plain_chromium import Browser, chromium
 
 from trajstore import Store
-
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from browsing import chromium
 
 TURNS = 3
 SMALL = 1000
 PATIENCE_MS = 120_000
-OURS_DRAWN = "document.body.dataset.shown === location.hash && document.body.ariaBusy === 'false'"
+OURS_DRAWN = "document.body?.dataset.shown === location.hash && document.body.ariaBusy === 'false'"
 # Its history chart has all the trials. That comes before its other charts, which are not waited for.
 THEIRS_DRAWN = """[...document.querySelectorAll('.js-plotly-plot')].some((plot) =>
     plot._fullData?.some((trace) => trace.x?.length >= TRIALS))"""
 # The page's own clock is read after the next frame, so neither starting a tab nor talking to it is counted.
-TIMED = """() => new Promise((resolve) => {
-    const stop = () => setTimeout(() => resolve(performance.now()));
+TIMED = """new Promise((resolve) => {
+    const fail = () => resolve(document.body.innerText);
+    const stop = () => setTimeout(() =>
+        document.querySelector('#failure, #problem') ? fail() : resolve(performance.now()));
     const look = () => (DRAWN) ? requestAnimationFrame(stop) : setTimeout(look, 5);
     look();
-    setTimeout(() => resolve(null), PATIENCE);
+    setTimeout(fail, PATIENCE);
 })"""
 DASHBOARD = """
 import sys, optuna_dashboard
@@ -48,14 +48,11 @@ optuna_dashboard.run_server(JournalStorage(JournalFileBackend(sys.argv[1])), hos
 """
 
 
-def seconds_to_draw(browser: Any, url: str, drawn: str) -> float:
-    with closing(browser.new_context(viewport={"width": 1300, "height": 900})) as context:
-        tab = context.new_page()
-        tab.goto(url, wait_until="domcontentloaded", timeout=PATIENCE_MS)
-        milliseconds = tab.evaluate(TIMED.replace("DRAWN", drawn).replace("PATIENCE", str(PATIENCE_MS)))
-        if milliseconds is None or tab.locator("#failure, #problem").count():
-            raise SystemExit(f"failed: {url.partition('#')[2] or url}: {tab.inner_text('body')[:300]}")
-        return float(milliseconds) / 1000
+def seconds_to_draw(browser: Browser, url: str, drawn: str) -> float:
+    milliseconds = browser.value_at(url, TIMED.replace("DRAWN", drawn).replace("PATIENCE", str(PATIENCE_MS)))
+    if not isinstance(milliseconds, int | float):
+        raise SystemExit(f"failed: {url.partition('#')[2] or url}: {str(milliseconds)[:300]}")
+    return milliseconds / 1000
 
 
 @contextmanager
@@ -68,7 +65,7 @@ def server(*command: object, **options: Any) -> Iterator[subprocess.Popen[str]]:
 
 
 @contextmanager
-def live_page(browser: Any, path: Path) -> Iterator[Callable[[str], float]]:
+def live_page(browser: Browser, path: Path) -> Iterator[Callable[[str], float]]:
     """A function that gives the median time to open an address."""
     with Store(path) as store, server(*TRAJSTORE, "ui", "--store", path, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
@@ -105,7 +102,7 @@ def write_study(path: Path, count: int) -> None:
         study.add_trial(optuna.trial.create_trial(params=chosen, distributions=space, value=trial["reward"]))
 
 
-def against_dashboard(browser: Any, folder: Path, count: int) -> None:
+def against_dashboard(browser: Browser, folder: Path, count: int) -> None:
     work = f"Open a study of {count:,} trials in the browser"
     if importlib.util.find_spec("optuna_dashboard") is None:
         return report(work, "not measured", "needs `pip install optuna-dashboard`", "", "≥ 3x", False)
@@ -176,7 +173,7 @@ def fill(results: Path) -> tuple[Path, dict[str, str]]:
     }
 
 
-def against_itself(browser: Any, folder: Path, trials: int, runs: int) -> None:
+def against_itself(browser: Browser, folder: Path, trials: int, runs: int) -> None:
     """A sweep has all of its store's trials, and so do the two sides of a comparison together."""
     stores = {
         "small": fill(data.write_csv(folder / "small", SMALL)),
@@ -202,6 +199,6 @@ def against_itself(browser: Any, folder: Path, trials: int, runs: int) -> None:
 
 
 def run(folder: Path, scale: float) -> None:
-    with chromium() as browser:
+    with chromium(folder / "profile") as browser:
         against_dashboard(browser, folder, max(int(10_000 * scale), 10))
         against_itself(browser, folder, max(int(1_000_000 * scale), 10), max(int(2000 * scale), 2))

@@ -104,6 +104,7 @@ def test_every_command_has_help_and_is_named_in_the_docs():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
+@pytest.mark.many_cases
 def test_the_python_blocks_of_a_page_run(page, tmp_path):
     shutil.copytree(PROJECT / "examples", tmp_path / "examples")
     (tmp_path / "page.py").write_text(program(page))

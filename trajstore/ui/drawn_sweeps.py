@@ -48,13 +48,13 @@ def _keep_query(draft: Draft, run: Record, name: str, query: str, **more: Any) -
     run["queries"] = run.get("queries", {}) | {name: spelled(*draft.bound(query, [run], **more))}
 
 
-def add_points(draft: Draft) -> None:
+def add_points(draft: Draft, most: int = _POINTS_PER_RUN) -> None:
     """Add the trials to plot.
 
     A small run gets all its trials. A large run gets a sample, its best and its failed trials, those of its front if
     that is known, and summary ranges over all its trials.
     """
-    size = _size(draft)
+    size = min(_size(draft), most)
     named = {
         key(run): [trial["trial_id"] for trial in (*run["top"], *(run["pareto"] or {}).get("front", ()))]
         for run in draft.runs

@@ -16,6 +16,8 @@ from trajstore.report.question import Question, Record
 from trajstore.ui import charted_curves, drawn_sweeps, trial_table
 from trajstore.ui.answers import Asked, Filed, answer, in_file, trial
 
+_LIVE_POINTS = 1000  # Fewer than in a file: the live page lists all trials, and draws its charts again at each change.
+
 
 @answer
 def run(engine: Engine, asked: Asked) -> Record:
@@ -47,7 +49,7 @@ def sweep_trials(engine: Engine, asked: Asked) -> Record:
 def sweep_points(engine: Engine, asked: Asked) -> dict[str, Record]:
     draft = _draft(engine, asked)
     sweeps.add_progress(draft)
-    drawn_sweeps.add_points(draft)
+    drawn_sweeps.add_points(draft, _LIVE_POINTS)
     charted_curves.add(engine, draft.runs)
     return {run["key"]: run | {"failed_sample": None} for run in draft.runs}
 
