@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pytest
 from cloudai_trees import GENERATIONS, Sweep
 from helpers import HEADER, column, row, snapshot, write
 
@@ -82,6 +83,7 @@ def test_a_copy_with_longer_line_ends_does_not_hide_stored_rows(store):
     assert attempts(store)[-2:] == [(1, 30, 31), (2, 30, 99)]
 
 
+@pytest.mark.slow
 def test_a_file_cut_at_every_byte_ends_as_if_read_once(store):
     jsonl = "".join(f'{{"step": {step}, "action": {{"é": 1}}, "reward": {step}}}\n' for step in (1, 2))
     texts = {"csv": (rows(1) + HEADER + row(2)).replace("\n", "\r\n").encode(), "jsonl": jsonl.encode()}

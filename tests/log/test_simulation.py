@@ -21,7 +21,7 @@ def test_random_schedules_lose_and_double_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.many_cases
+@pytest.mark.slow
 def test_each_disk_operation_may_fail_in_turn(tmp_path, fault):
     sound = Schedule(tmp_path / "sound", SWEPT, only=(0, fault)).run()
     assert sound["segments packed"]

@@ -14,7 +14,7 @@ VIEWS = ("trials", "bad_lines", "sources")
 
 
 @pytest.mark.parametrize(("most_bytes", "are_some_decoded"), [(1 << 30, False), (150_000, True)])
-@pytest.mark.many_cases
+@pytest.mark.slow
 def test_handed_frames_give_the_rows_of_the_log(store, monkeypatch, most_bytes, are_some_decoded):
     decoded, decode = [], Frame.events
     monkeypatch.setattr(Frame, "events", lambda frame: decoded.append(frame.header.raw_size) or decode(frame))

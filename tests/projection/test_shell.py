@@ -28,7 +28,7 @@ def ingest_row(store, step):
 
 
 @pytest.mark.parametrize("flags", [["-readonly"], []], ids=["read-only", "read-write"])
-@pytest.mark.many_cases
+@pytest.mark.slow
 def test_an_open_shell_follows_ingests_and_blocks_none(store, flags, monkeypatch):
     monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 3)
     ingest_row(store, 1)

@@ -273,6 +273,7 @@ def test_compare_matches_trials_by_identity(path, engine):
         comparison.compare(engine, Question(["one"]), None)
 
 
+@pytest.mark.slow
 def test_every_report_figure_of_the_corpus_matches(corpus, store):
     trees = sorted(path.parent for path in corpus.glob("cloudai/*/expected.json"))
     for tree in trees:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 
+import pytest
 from helpers import cli
 from serving import call, free_port, item, process, uids, until
 
@@ -15,6 +16,7 @@ from trajstore.rollouts import inspection
 SIZE = 4
 
 
+@pytest.mark.slow
 def test_killing_the_server_loses_no_acknowledged_write_and_serves_no_group_twice(store):
     port, stop = free_port(), threading.Event()
     acknowledged, received, batches = [], [], set()

@@ -58,7 +58,7 @@ def keep_counting(done):
 
 @pytest.mark.parametrize("seed", list(map(int, os.environ.get("WATCH_SEEDS", "0").split(","))))
 @pytest.mark.parametrize("trees", ["own", "corpus"])
-@pytest.mark.many_cases
+@pytest.mark.slow
 def test_the_end_equals_one_ingest_and_a_shell_never_notices(trees, seed, request):
     finished, chance = Path("finished"), random.Random(seed)
     if trees == "own":
