@@ -225,6 +225,13 @@ def mask_json(text: str) -> str:
     return text if masked == text or masked == values.to_json(value) else masked
 
 
+def mask_lines(column: bytes) -> bytes:
+    """A column with one JSON value on each line. It is the very same object if nothing in it looks secret."""
+    if not may_hold_secret(column):
+        return column
+    return "\n".join(map(lru_cache(1024)(mask_json), column.decode().split("\n"))).encode()
+
+
 def mask_packed(parts: bytes) -> bytes:
     """The exact form of a trial's parts, masked as their JSON is."""
     unpacked = values.unpack(parts)
@@ -236,8 +243,8 @@ def mask_rows(rows: Rows) -> Rows:
     changes: dict[str, Any] = {"masked": True}
     for name in ("action", "env_params", "extra"):
         column = getattr(rows, name)
-        if may_hold_secret(column):
-            changes[name] = "\n".join(map(lru_cache(1024)(mask_json), column.decode().split("\n"))).encode()
+        if (masked := mask_lines(column)) is not column:
+            changes[name] = masked
     if len(changes) > 1:
         changes["exact"] = {index: mask_packed(parts) for index, parts in rows.exact.items()}
     bad = {index: (mask_text(cause), mask_text(line)) for index, (cause, line) in rows.bad.items()}

@@ -156,7 +156,8 @@ class Draft:
         """
         found = []
         for slot in self.of(migrations.kind_of(table)):
-            found += [slot] if self._holds(slot, table, condition) else []
+            if self._holds(slot, table, condition):
+                found.append(slot)
             if self.is_large:
                 self._attached.keep_only([])
         rows = " UNION ALL ".join(f"FROM {self.readable(slot)}.{table}" for slot in found)

@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import json
 import re
-import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from hashlib import shake_128
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
@@ -23,6 +21,7 @@ from trajstore import credentials, events, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Event, LinesRead, StepsRecorded, TrialRecorded, ValuesLogged
 from trajstore.log.contents import Stream
+from trajstore.projection import columns
 from trajstore.upgrades import upgraded
 
 SHORTEST = 8
@@ -45,10 +44,7 @@ def _matches(pattern: bytes, data: bytes) -> bool:
     """Arrow's RE2 is many times faster than `re`, but each call compiles the pattern again."""
     if len(data) < _LARGE_BYTES:
         return re.search(pattern, data) is not None
-    array = pa.Array.from_buffers(
-        pa.binary(), 1, [None, pa.py_buffer(struct.pack("=2i", 0, len(data))), pa.py_buffer(data)]
-    )
-    return bool(pc.match_substring_regex(array, pattern.decode())[0].as_py())
+    return bool(pc.match_substring_regex(columns.column([data], "BLOB"), pattern.decode())[0].as_py())
 
 
 def _is_suspect(data: bytes) -> bool:
@@ -180,7 +176,7 @@ def _masked(event: Event) -> Event:
         bad = {
             index: (credentials.mask_text(why), credentials.mask_text(line)) for index, (why, line) in rows.bad.items()
         }
-        rows = replace(rows, bad=bad, masked=event.rows.masked, facts=_masked_lines(rows.facts))
+        rows = replace(rows, bad=bad, masked=event.rows.masked, facts=credentials.mask_lines(rows.facts))
         tail = event.tail
         if tail and (rows != event.rows or credentials.mask_text(text := tail.decode(errors="replace")) != text):
             tail = b"*" * len(tail)  # Its length is enough to check its chain.
@@ -195,9 +191,3 @@ def _masked(event: Event) -> Event:
         upgraded(event), **{name: credentials.mask_json(text) for name, text in texts.items() if text}
     )
     return result
-
-
-def _masked_lines(column: bytes) -> bytes:
-    if not credentials.may_hold_secret(column):
-        return column
-    return "\n".join(map(credentials.mask_json, column.decode().split("\n"))).encode()
