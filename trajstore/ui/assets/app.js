@@ -9,7 +9,12 @@ let isNavigating = true;
 let storeVersion = null;
 let updateCount = 0; // How often the store has changed or the server has come back.
 let problem = null; // Why the live page cannot be kept up to date.
+let isIncomplete = false; // Whether a request was lost, so that the screen must be drawn again although the store is the same.
 let isOverdue = false; // Whether the server is slow to say if the store has changed.
+
+// Gives a function that tells whether the drawing that is under way now is still the newest. Ask it before acting on a
+// late answer: what is on the page may be older than that drawing, and the address may be newer.
+const presentTurn = () => ((own) => () => own === turn)(turn);
 
 const focusMain = () => document.querySelector("main").focus({ preventScroll: true });
 const problemNote = () => problem && element("p", { className: "note", id: "problem", key: "problem", role: "alert" }, problem);
@@ -34,13 +39,19 @@ function drawFrame() {
   if (problem) document.querySelector("main").prepend(problemNote());
 }
 
+// Say that a request was lost. The screen is drawn again as soon as the server answers.
+function noteLoss(message) {
+  [problem, isIncomplete] = [message, true];
+  drawFrame();
+}
+
 async function built({ screen, view }) {
   try {
     if (!Object.hasOwn(screens, screen)) throw new Error(`There is no screen named "${screen}".`);
     return await screens[screen](view);
   } catch (error) {
     if (error.constructor !== Error) console.error(error);
-    if (error.isPassing) problem = error.message;
+    if (error.isPassing) noteLoss(error.message);
     const cause = !error.isPassing && element("p", { className: "note", id: "failure", role: "alert" }, error.message);
     const content = [element("h1", {}, "Nothing to show"), cause, element("a", { href: "#/" }, "Back to the start")];
     return { title: "Nothing to show", content, isPassing: error.isPassing };
@@ -59,9 +70,9 @@ async function redraw({ isUpdate = false } = {}) {
   if (own !== turn) return;
   document.body.classList.remove("outdated");
   try {
-    if (isPassing && !isNavigating) return drawFrame(); // The old screen is of more use than none.
+    if (isPassing && !isNavigating) return; // The old screen is of more use than none.
     document.title = `${title} · trajstore`;
-    const main = element("main", { key: `${now.screen} ${now.view.id}`, tabIndex: -1 }, problemNote(), content);
+    const main = element("main", { key: subjectOf(now), tabIndex: -1 }, problemNote(), content);
     patchChildren(document.getElementById("page"), [header(now.screen), main]);
     if (isNavigating) {
       isNavigating = false;
@@ -71,8 +82,7 @@ async function redraw({ isUpdate = false } = {}) {
     }
     await drawCharts().catch((error) => {
       if (error instanceof Error) throw error;
-      problem = "The chart library could not be loaded.";
-      drawFrame();
+      noteLoss("The chart library could not be loaded.");
     });
   } finally {
     if (own === turn) {
@@ -87,7 +97,7 @@ async function redraw({ isUpdate = false } = {}) {
 // The store's version, or null if it cannot be had.
 async function polled() {
   const timer = setTimeout(() => ((isOverdue = true), drawFrame()), OVERDUE_MS);
-  const version = await fetched("version").then((found) => ((problem = null), found), (error) => ((problem = error.message), null));
+  const version = await fetched("version").then((found) => ((problem = null), found), (error) => (noteLoss(error.message), null));
   clearTimeout(timer);
   isOverdue = false;
   drawFrame();
@@ -101,10 +111,10 @@ async function follow() {
     await new Promise((resolve) => setTimeout(resolve, pause));
     pause = POLL_MS;
     if (document.hidden || drawnTurn !== turn) continue;
-    const [began, hadProblem] = [performance.now(), problem];
+    const began = performance.now();
     const now = await polled();
-    if (now === null || (now === storeVersion && !hadProblem)) continue;
-    storeVersion = now;
+    if (now === null || (now === storeVersion && !isIncomplete)) continue;
+    [storeVersion, isIncomplete] = [now, false];
     updateCount++;
     remembered.clear();
     await redraw({ isUpdate: true }).catch(console.error);

@@ -29,6 +29,7 @@ function overviewSelect(title, value, options, onchoose) {
 const overviewChip = (text, title, onclick, more) => element("button", { className: "overview-chip", key: text, title, onclick, ...more }, text);
 
 function overviewGoal(row) {
+  if (row.failure) return element("span", { className: "stale" }, row.failure);
   if (row.kind === "curve" && row.best == null && row.objectives) return "";
   if (!row.objectives) return "its runs disagree on the direction";
   const [{ name, direction, assumed }, ...others] = row.objectives;
@@ -87,24 +88,25 @@ async function overviewSelection() {
 // The best value of a curve takes a pass over its points. So the list shows the last known ones, and is drawn again.
 const overviewCurveBests = {};
 
-function overviewWithCurves(rows) {
+function overviewWithCurves(rows, isPresent) {
   const wanted = rows.filter((row) => row.kind === "curve" && row.id.startsWith("experiment:") && !row.retracted);
   const keep = (found) => {
+    if (!isPresent()) return;
     const before = JSON.stringify(overviewCurveBests);
     for (const { id } of wanted) overviewCurveBests[id] = found[id];
-    if (JSON.stringify(overviewCurveBests) !== before && document.querySelector(".overview-list")) redraw({ isUpdate: true });
+    if (JSON.stringify(overviewCurveBests) !== before) redraw({ isUpdate: true });
   };
+  const fail = ({ isPassing, message }) => (isPassing ? noteLoss(message) : keep(Object.fromEntries(wanted.map(({ id }) => [id, { failure: message }]))));
   // The pause lets the screen's other requests go first.
-  if (wanted.length) setTimeout(() => ask("overview_curves", { experiments: JSON.stringify(wanted.map((row) => row.name)) }).then(keep, () => {}), 50);
+  if (wanted.length) setTimeout(() => ask("overview_curves", { experiments: JSON.stringify(wanted.map((row) => row.name)) }).then(keep, fail), 50);
   return rows.map((row) => (wanted.includes(row) ? { ...row, ...overviewCurveBests[row.id] } : row));
 }
 
 async function overviewList(view) {
   const { of, experiment, kind, state } = view;
-  const tags = overviewListOf("tags");
+  const [tags, isPresent] = [overviewListOf("tags"), presentTurn()];
   const [found, selection] = await Promise.all([ask("overview_list", { of, experiment, kind, state, tags: view.tags, ...tableView("list") }), overviewSelection()]);
-  if (found.page !== (Number(tableView("list").page) || 0)) setView({ "list.page": null });
-  const rows = overviewWithCurves(found.rows);
+  const rows = overviewWithCurves(found.rows, isPresent);
   const isRuns = of === "runs" || Boolean(experiment);
   const chosen = overviewListOf("chosen");
   const tab = (text, wanted) => element("button", {
@@ -123,7 +125,7 @@ async function overviewList(view) {
       tags.map((tag) => overviewChip(`${tag} ×`, "Remove this filter", () => overviewFilter({ tags: overviewToggled(tags, tag) }), { ariaPressed: true }))),
     found.total
       ? pagedTable("list", overviewColumns(view, rows, isRuns), rows, found.total,
-        { pageRows: found.page_rows, rowKey: (row) => row.id, rowClass: (row) => (chosen.includes(row.id) ? "chosen" : "") })
+        { page: found.page, pageRows: found.page_rows, rowKey: (row) => row.id, rowClass: (row) => (chosen.includes(row.id) ? "chosen" : "") })
       : element("p", { className: "overview-none", key: "none" }, "Nothing matches. ", element("button", { onclick: unfilter }, "Clear the filters")),
     selection);
 }
@@ -162,13 +164,13 @@ function overviewWorkers({ workers, total }) {
   return total > 0 && card("At work now", "overview-workers", about, table(columns, workers, { id: "workers", pageRows: 10, rowKey: (worker) => `${worker.host} ${worker.pid}` }));
 }
 
-function overviewBadLines({ rows, total, page_rows }) {
+function overviewBadLines({ rows, total, page, page_rows }) {
   const columns = [
     { ...ownColumn("file", "path"), wraps: true, show: (row) => overviewName(row.path ?? "") }, ownColumn("line"), { ...ownColumn("cause", "reason"), wraps: true },
     { ...ownColumn("text"), wraps: true, show: (row) => element("code", { tabIndex: 0 }, row.text) },
   ].map((column) => ({ ...column, sortable: false }));
   return total > 0 && Object.assign(card("Bad lines", "overview-bad", "They could not be read. The other lines of their files were loaded.",
-    pagedTable("bad", columns, rows, total, { pageRows: page_rows, rowKey: (row) => `${row.path} ${row.line}` })), { id: "bad-lines", tabIndex: -1 });
+    pagedTable("bad", columns, rows, total, { page, pageRows: page_rows, rowKey: (row) => `${row.path} ${row.line}` })), { id: "bad-lines", tabIndex: -1 });
 }
 
 function overviewEmpty(store) {

@@ -78,7 +78,7 @@ async function fillLater(place) {
   const { figure: own } = place;
   const content = await own.content().catch((error) => {
     if (error.constructor !== Error) console.error(error);
-    return error.isPassing ? undefined : element("p", { className: "note card", role: "alert" }, error.message);
+    return error.isPassing ? noteLoss(error.message) : element("p", { className: "note card", role: "alert" }, error.message);
   });
   if (content !== undefined && place.figure === own) patchChildren(place, [...element("div", {}, content).childNodes]);
 }

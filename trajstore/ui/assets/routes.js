@@ -12,6 +12,7 @@ function route() {
   return { screen: screen || (isLive ? "overview" : "report"), view: Object.fromEntries(new URLSearchParams(hash.slice(screen.length + 2))) };
 }
 
+const subjectOf = ({ screen, view }) => `${screen} ${view.id}`;
 const address = (screen, view = {}) => `#/${screen}?${queryText(view)}`.replace(/\?$/, "");
 const link = (screen, view, ...content) => element("a", { href: address(screen, view) }, ...content);
 

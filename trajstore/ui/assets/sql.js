@@ -34,7 +34,7 @@ function sqlStop() {
   sqlDownload?.controller?.abort();
   if (!sqlRun?.controller) return;
   sqlRun.controller.abort();
-  Object.assign(sqlRun, { controller: null, error: sqlRun.isUpdate ? null : new Error("The query was stopped."), updates: -1 });
+  Object.assign(sqlRun, { controller: null, error: sqlRun.result ? null : new Error("The query was stopped."), updates: -1 });
 }
 
 addEventListener("hashchange", () => {
@@ -152,7 +152,9 @@ function sqlReference(entries) {
 }
 
 screens.sql = async (view) => {
+  const isPresent = presentTurn();
   const entries = (sqlReferenceData ??= await ask("sql_reference"));
+  if (!isPresent()) return {}; // The user has left, so the query must not start.
   const query = view.query ?? "";
   const hasQuery = query.trim() !== "";
   if (hasQuery && sqlRun?.query !== query) sqlStart(query);

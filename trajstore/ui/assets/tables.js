@@ -19,8 +19,9 @@ function tableView(id) {
 
 function filterBox(id, placeholder) {
   const oninput = ({ target }) => {
+    const subject = subjectOf(route());
     clearTimeout(target.timer);
-    target.timer = setTimeout(() => setView({ [`${id}.filter`]: target.value, [`${id}.page`]: null }), 200);
+    target.timer = setTimeout(() => subjectOf(route()) === subject && setView({ [`${id}.filter`]: target.value, [`${id}.page`]: null }), 200);
   };
   return element("input", { type: "search", placeholder, ariaLabel: placeholder, value: tableView(id).filter ?? "", oninput });
 }
