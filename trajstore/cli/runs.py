@@ -11,7 +11,7 @@ import typer
 from trajstore.cli.app import FormatOption, StoreOption, TagOption, app, opened
 from trajstore.cli.output import Format, print_records, print_rows, tell
 from trajstore.export.text_formats import inert
-from trajstore.text.phrases import first_few, plural
+from trajstore.text.phrases import few_and_more, plural
 
 if TYPE_CHECKING:
     from trajstore.engine import Engine
@@ -119,5 +119,5 @@ def tag(
         for key in remove or ():
             select_runs(engine, [run], [*(having or ()), key])  # It raises if the key is misspelt.
         tags.tag(engine, [found.run_id for found in chosen], changes | dict.fromkeys(remove or ()), note)
-    names = first_few([found.run for found in chosen], 3)
+    names = few_and_more([found.run for found in chosen], 3)
     print(inert(f"tagged {plural(len(chosen), 'run')}: {names}"))

@@ -21,7 +21,7 @@ from trajstore.export.optuna_space import MOST_CHOICES, Space, flattened
 from trajstore.export.selection import of_runs
 from trajstore.ingest.formats.optuna import journal, optuna_trials
 from trajstore.query.runs import Run
-from trajstore.text.phrases import first_few
+from trajstore.text.phrases import few_and_more
 
 Row = dict[str, Any]
 
@@ -88,7 +88,7 @@ class JournalExport:
             raise NotFoundError(f"there are no trials for an Optuna study: {self._why_empty()}")
 
     def notes(self) -> list[str]:
-        names = first_few(list(map(repr, self._names)), 10)
+        names = few_and_more(list(map(repr, self._names)), 10)
         notes = [f"the journal has the {'studies' if self._names[1:] else 'study'} {names}"]
         notes += self._guesses[:_STUDIES_DESCRIBED]
         if more := len(self._guesses[_STUDIES_DESCRIBED:]):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from trajstore.export.text_formats import as_text, strict_json
-from trajstore.text.phrases import first_few, plural
+from trajstore.text.phrases import few_and_more, plural
 
 UNKNOWN = "n/a"
 _NEEDS_QUOTES = re.compile(r"|true|false|null|NaN|-?Infinity|[-+.\d][-+.\deE]*|[\s\"\[{].*|.*\s", re.DOTALL)
@@ -45,7 +45,7 @@ def interval(row: Mapping[str, Any]) -> str:
 
 
 def members(names: Sequence[str], most: int = 8) -> str:
-    return f"{len(names):,}: {first_few(names, most)}"
+    return f"{len(names):,}: {few_and_more(names, most)}"
 
 
 def duration(seconds: float | None) -> str:

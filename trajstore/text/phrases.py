@@ -9,11 +9,6 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def first_few(names: Sequence[str], most: int) -> str:
-    """Such as "a, b, ..."."""
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
-
-
 def few_and_more(names: Sequence[str], most: int) -> str:
     """Such as "a, b and 3 more"."""
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

@@ -34,7 +34,7 @@ from trajstore.objectives import objective
 from trajstore.text import text_cells
 from trajstore.text.lines import printable, read_document, read_lines
 from trajstore.text.literals import parse_literal
-from trajstore.text.phrases import first_few
+from trajstore.text.phrases import few_and_more
 
 META = "meta.yaml"
 _TRASH = ".trash"
@@ -277,7 +277,7 @@ def _note(
             f"in the MLflow experiment {experiment!r}, {reward} is taken as the reward, to {direction}; "
             "--reward and --direction change that"
         )
-    listed = first_few(sorted(names), _SHOWN)
+    listed = few_and_more(sorted(names), _SHOWN)
     return (
         f"the MLflow experiment {experiment!r} has no {reward or 'known reward'} among its metrics ({listed}); "
         "--reward METRIC names the reward"

@@ -16,7 +16,7 @@ from trajstore.ingest.formats.shared.tables import Row, TableParser, Trial
 from trajstore.ingest.options import Options
 from trajstore.objectives import objective
 from trajstore.text import numbers
-from trajstore.text.phrases import first_few
+from trajstore.text.phrases import few_and_more
 
 _SHOWN = 40
 
@@ -31,7 +31,7 @@ def matches(name: str, pattern: str) -> bool:
 
 def listed(names: Iterable[str], most: int = _SHOWN) -> str:
     shown = [name if name.isprintable() and len(name) < 60 else repr(name[:60]) for name in map(str, names) if name]
-    return first_few(shown, most)
+    return few_and_more(shown, most)
 
 
 def rows(table: tables.Table, lines: Iterable[bytes], options: Options) -> Iterator[tuple[bytes, Row]]:
