@@ -47,7 +47,7 @@ def test_ingest_follows_updates_and_keeps_deleted_rows(store, database, columns)
     insert(database, "t", state=state, messages="[broken")
     before = [Path(f"rl/steps.db{end}").read_bytes() for end in ("", "-wal")]
     summary = store.ingest("rl")
-    assert (summary.new_rows, summary.bad_lines) == (2, 1)
+    assert (summary.new_rows, summary.new_rollouts, summary.bad_lines) == (2, 2, 1)
     assert before == [Path(f"rl/steps.db{end}").read_bytes() for end in ("", "-wal")]
     database.execute("UPDATE session_steps SET reward = 2, step_reward = 2 WHERE id = 1")
     database.execute("DELETE FROM session_steps WHERE id = 2")

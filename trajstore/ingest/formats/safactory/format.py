@@ -46,6 +46,7 @@ class Safactory(Importer):
                 first = []
                 bad = [Notice(printable(file.path), event.problem) for event in page if event.problem]
                 summary.new_rows += len(page) - len(bad)
+                summary.new_rollouts += len(page) - len(bad)
                 add_bad_lines(summary, bad)
 
     def stored_bad_lines(self, engine: Engine, path: Path) -> list[Notice]:
