@@ -21,10 +21,12 @@ def build(
     sampling: bool = False,
     every_run: bool = True,
     sections: Sequence[sweeps.Section] = sweeps.SECTIONS,
+    rollout_steps: bool = True,
 ) -> Record:
     """Build the report.
 
     A run that is covered by its experiment's entry has `in_experiment` set, and is listed only with `every_run`.
+    Without `rollout_steps`, buffers lack `by_step`.
     """
     chosen = [run for group in selection.groups(engine, question.runs, question.tags) for run in group]
     if chosen:
@@ -65,7 +67,7 @@ def build(
             *sorted(pooled + single, key=lambda entry: entry["experiment"]),
             *(entry for entry in others if entry["kind"] != "episodes" and not _is_shown_elsewhere(entry, sweeping)),
         ],
-        "buffers": rollouts.buffers(engine, buffers),
+        "buffers": rollouts.buffers(engine, buffers, with_steps=rollout_steps),
         "retracted_experiments": sorted(
             name for name, own in members.items() if not live[name] and {run["kind"] for run in own} <= _HIDDEN
         ),

@@ -45,7 +45,7 @@ def by_step(most: int) -> str:
     return _BY_STEP.format(most=most)
 
 
-def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
+def buffers(engine: Engine, chosen: Sequence[Record], *, with_steps: bool) -> list[Record]:
     found: dict[str, Record] = {run["run_id"]: {**run, "versions": [], "outcomes": []} for run in chosen}
     for name, query in (("versions", VERSIONS), ("outcomes", _GROUPS)) if found else ():
         for row in engine.records(query, {"runs": list(found)}):
@@ -55,7 +55,8 @@ def buffers(engine: Engine, chosen: Sequence[Record]) -> list[Record]:
             buffer[name] = sum(version[name] for version in buffer["versions"])
         buffer["retracted_rollouts"] = sum(version["retracted"] for version in buffer["versions"])
         buffer["versions"] = [version for version in buffer["versions"] if version["items"]]
-        buffer["by_step"] = engine.records(by_step(_SHOWN_ROWS), {"run": buffer["run_id"]})
+        if with_steps:
+            buffer["by_step"] = engine.records(by_step(_SHOWN_ROWS), {"run": buffer["run_id"]})
     return list(found.values())
 
 

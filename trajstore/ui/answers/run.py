@@ -99,7 +99,8 @@ def _head(engine: Engine, question: Question, stamp: str) -> Record:
 @lru_cache(maxsize=8)
 def _kept_head(engine: Engine, name: str, metric: str, direction: str | None, stamp: str) -> Record:
     question = Question([name], metric, direction)
-    report = _drawable(model.build(engine, question, sampling=True, every_run=False, sections=sweeps.HEAD))
+    built = model.build(engine, question, sampling=True, every_run=False, sections=sweeps.HEAD, rollout_steps=False)
+    report = _drawable(built)
     drawn_sweeps.add_wording(report["runs"])
     charted_curves.add(engine, report["experiments"])
     return report
