@@ -23,6 +23,12 @@ _MAIN_CURVES = (
     r"^(train(ing)?[/_])?loss(/train)?$",
     r"(?<![a-z])loss(?![a-z])",
 )
+# Counters and schedules, which say how far a training has come and not how good it is.
+_PROGRESS = re.compile(
+    r"((train|training|trainer|charts|misc)/)?(epoch|step|iteration|lr|num_tokens)|time/(iterations|episodes)"
+    r"|(.*/)?(global_step|total[_ ]timesteps|time_elapsed|n_?updates|num_input_tokens_seen|total_flos|learning_rate)",
+    re.IGNORECASE,
+)
 # Most sweeps have no curves. This finds that out sooner than the macro, and without reading the curves of other runs.
 _ANY = "SELECT 1 FROM curves WHERE list_contains(?::VARCHAR[], run_id) LIMIT 1"
 _SUMMARY = """
@@ -32,17 +38,34 @@ _SUMMARY = """
 
 
 def in_order(names: Iterable[str], objective: str | None = None) -> list[str]:
-    """The names, with the main curve first: the objective, or else a return, a validation loss or the like."""
+    """The names, with the main curve first: the objective, or else a return, a validation loss or the like.
+
+    Counters and schedules come last.
+    """
     names = sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
 
-    def place(name: str) -> tuple[int, bool, int]:
+    def place(name: str) -> tuple[bool, int, bool, int]:
         found = (index for index, pattern in enumerate(_MAIN_CURVES) if re.search(pattern, name.lower()))
         is_spread = re.search(r"(?<![a-z])(std|min|max|var)(?![a-z])", name.lower()) is not None
         index = -1 if name == objective else next(found, len(_MAIN_CURVES))
-        return index, is_spread, len(name) if index < len(_MAIN_CURVES) else 0
+        return _is_progress(name, objective), index, is_spread, len(name) if index < len(_MAIN_CURVES) else 0
 
     main = min(names, key=place, default=None)
-    return sorted(names, key=lambda name: name != main)
+    return sorted(names, key=lambda name: (name != main, _is_progress(name, objective)))
+
+
+def _is_progress(name: str, objective: str | None) -> bool:
+    return name != objective and _PROGRESS.fullmatch(name) is not None
+
+
+def arranged(curves: Sequence[Record], objective: str | None) -> list[Record]:
+    """Rows of `curve_summary`, in order. No direction is assumed for a counter or a schedule, so it has no best."""
+    order = {name: place for place, name in enumerate(in_order({row["name"] for row in curves}, objective))}
+    unranked = dict.fromkeys(("direction", "best", "best_step", "best_run")) | {"assumed": False}
+    return [
+        row | unranked if row["assumed"] and _is_progress(row["name"], objective) else row
+        for row in sorted(curves, key=lambda row: order[row["name"]])
+    ]
 
 
 def add(
@@ -79,8 +102,7 @@ def add(
     for subject in owners:
         subject["curves"] += found.pop((subject["experiment"], None), [])
     for subject in owners:
-        order = in_order({row["name"] for row in subject["curves"]}, metric_name(subject))
-        subject["curves"].sort(key=lambda row: order.index(row["name"]))
+        subject["curves"] = arranged(subject["curves"], metric_name(subject))
 
 
 def _leader(sweep: Record) -> tuple[str, int | None]:
