@@ -179,6 +179,8 @@ def test_a_search_leads_to_a_conversation_beside_its_group(tab, filled):
 
 
 def test_a_graph_with_a_cycle_is_drawn_and_read_by_keyboard(tab):
+    go(tab, "#/overview")
+    assert tab.locator(".overview-components tbody tr").first.inner_text().split() == ["agent", "1", "1"]
     go(tab, "#/agent?id=agent")
     assert [tab.locator(kind).count() for kind in (".ep-node", ".ep-edge", ".ep-edge.cyclic")] == [3, 4, 1]
     tab.get_by_role("button", name="memory, Memory").press("Enter")

@@ -1,21 +1,23 @@
 """The overview and the comparisons, in Chromium, with their figures checked against SQL and the commands."""
 
+import json
 import subprocess
 import sys
 from urllib.parse import urlencode
 
 import pytest
 from browsing import drawn, go, opened, served
+from helpers import cli
 
 from trajstore import Store
 from trajstore.errors import TrajstoreError
 from trajstore.query.runs import list_runs
-from trajstore.report import comparison
+from trajstore.report import comparison, model
 from trajstore.report.question import Question
 from trajstore.ui import file
 from trajstore.ui.answers import Asked
 from trajstore.ui.answers.compare import compared
-from trajstore.ui.answers.overview import overview_list
+from trajstore.ui.answers.overview import overview_curves, overview_list
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HUGE = 2**53 + 1
@@ -36,6 +38,8 @@ def filled(tmp_path_factory):
     (folder / "torn/trajectory.csv").write_text("step,action,reward,observation\n1,{'x': 1},2,[2]\n2,{'x',3,[3]\n")
     with Store(folder / "store") as store:
         store.ingest(folder / "torn")
+        (folder / "agent.yaml").write_text('specs: {unused: {type: Agent, part: "spec:a part"}, a part: {type: Part}}')
+        store.components.register(folder / "agent.yaml")
         for name, first in (("old", 0), ("new", 1)):
             run = store.trajectory(name, name, direction="minimize")
             for tp in (1, 8):
@@ -69,6 +73,9 @@ def test_from_the_overview_to_a_comparison_of_sweeps_and_of_curves(browser, fill
         assert (shown["new"], shown["ppo"]) == (["91", "↓ min reward"], ["82", "↑ max return (assumed)"])
         ((path, line, reason),) = filled.sql("SELECT path, line, reason FROM bad_lines")
         assert [row[:3] for row in cells(tab, "#bad-lines")] == [[path, str(line), reason]]
+
+        assert cells(tab, ".overview-components") == [["unused", "", "1", "0"], ["a part", "", "1", "0"]]
+        assert tab.get_by_role("link", name="unused").get_attribute("href") == "#/agent?id=unused"
 
         tab.get_by_label("Select old").press("Space")
         drawn(tab)
@@ -193,3 +200,32 @@ def test_the_file_holds_comparisons_and_says_what_it_left_out(browser, filled, t
         tab.get_by_text("regression 15").click()
         drawn(tab)
         assert [row[3] for row in cells(tab, ".compare-jobs")] == ["+20"] * 15
+
+
+def test_a_curve_that_counts_progress_is_not_ranked_unless_it_is_asked_for(store):
+    for step in (1, 2):
+        store.log(
+            "sft", {"epoch": step, "train/learning_rate": step, "perplexity": step, "time/epoch": step}, step=step
+        )
+
+    def bests(*asked):
+        (entry,) = model.build(store._engine, Question((), *asked))["experiments"]
+        return [(curve["name"], curve["best"], curve["direction"]) for curve in entry["curves"]]
+
+    assert bests() == [
+        ("perplexity", 1, "minimize"),
+        ("time/epoch", 1, "minimize"),
+        ("epoch", None, None),
+        ("train/learning_rate", None, None),
+    ]
+    assert bests("epoch") == [("epoch", 2, "maximize")]
+    assert overview_curves(store._engine, Asked(experiments='["sft"]'))["experiment:sft"]["best"] == 1
+
+
+def test_an_experiment_of_rollouts_has_their_best_reward_on_the_page_and_in_the_command(store):
+    for uid, reward in enumerate((1, 2, 3, float("nan"))):
+        store.rollouts("chats").add([{"role": "user", "content": "Hello"}], reward, "g", uid=str(uid))
+    store.retract("chats", uids=["2"], reason="a leak")
+    (row,) = overview_list(store._engine, Asked())["rows"]
+    (printed,) = json.loads(cli("runs", "--experiments", "--format", "json", "--store", store.path).stdout)
+    assert (row["rollouts"], row["best"]) == (printed["rollouts"], printed["best_reward"]) == (4, 2)

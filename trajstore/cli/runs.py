@@ -70,7 +70,7 @@ def _experiments(engine: Engine, names: set[str]) -> list[dict[str, Any]]:
 
 def _print_experiments(rows: list[dict[str, Any]], form: Format) -> None:
     columns = ["experiment", "kind", "runs", "retracted", "seeds", "trials", "failed", "episodes"]
-    columns += ["best_reward", "objectives", "tags"]
+    columns += ["rollouts", "best_reward", "objectives", "tags"]
     if form is Format.table:
         rows = list(map(for_reading, rows))
         columns = [name for name in columns if not rows or any(name in row for row in rows)]

@@ -1,4 +1,4 @@
-"""The first screen: the experiments or runs, who is at work, what the cache saved, and the bad lines.
+"""The first screen: the experiments or runs, who is at work, what the cache saved, the agents and the bad lines.
 
 The figures come from the queries of `trajstore runs`, so the two cannot disagree on which result is best.
 """
@@ -48,16 +48,14 @@ _MEMBERS = """
 """
 _EXPERIMENTS = f"""
     SELECT
-        '{PREFIX}' || experiment AS id, experiment AS name, e.* EXCLUDE (best_reward, retracted),
-        e.retracted = e.runs AS retracted, e.retracted AS retracted_runs, m.* EXCLUDE (experiment),
-        if(kind = 'rollouts', best_rollout, best_reward) AS best
+        '{PREFIX}' || experiment AS id, experiment AS name, e.* EXCLUDE (best_reward, retracted), best_reward AS best,
+        e.retracted = e.runs AS retracted, e.retracted AS retracted_runs, m.* EXCLUDE (experiment)
     FROM experiments e
     JOIN (
         SELECT
-            experiment, max(started_at) AS started_at, sum(rollouts)::BIGINT AS rollouts,
-            max(best_reward) AS best_rollout, min(note) AS note,
+            experiment, max(started_at) AS started_at, min(note) AS note,
             arg_min(present_state, list_position(['running', 'presumed dead', 'finished'], present_state)) AS state
-        FROM members LEFT JOIN ({sql_file("run_rollouts")}) USING (run_id)
+        FROM members
         GROUP BY experiment
         HAVING bool_or(is_match)
     ) m USING (experiment)
@@ -99,7 +97,8 @@ _TOTALS = """
             count(*) FILTER (status = 'failed') AS failed,
             count(*) FILTER (status = 'running') AS running_trials
         FROM internal.all_trials WHERE NOT interim
-    ), (SELECT count(*) AS episodes FROM internal.resolved_episodes), (SELECT count(*) AS rollouts FROM rollouts)
+    ), (SELECT count(*) AS episodes FROM internal.resolved_episodes), (SELECT count(*) AS rollouts FROM rollouts),
+    (SELECT count(*) > 0 AS has_components FROM internal.registrations)
 """
 _HITS = "SELECT count(*) FROM internal.all_trials WHERE cached"
 # As in the macro `savings`, a hit saves the time that its original took.
@@ -113,6 +112,19 @@ _CURVE_RUNS = """
     SELECT run_id, experiment, objectives FROM runs WHERE experiment IN (SELECT unnest(?::VARCHAR[])) AND NOT retracted
 """
 _CURVES = "SELECT experiment, name, best, direction, assumed FROM curve_summary(?) WHERE run_id IS NULL"
+# Those that nothing depends on are agents. The parts are listed too, since an agent in a cycle looks like one of them.
+_COMPONENTS = """
+    SELECT
+        name, arg_max(class_name, registered_at) AS class_name, count(DISTINCT component_id) AS versions,
+        count(DISTINCT run_id) AS runs, count(*) OVER () AS total
+    FROM components
+    LEFT JOIN (
+        SELECT component_id, run_id FROM run_components JOIN runs USING (run_id) WHERE NOT conflicting AND NOT retracted
+    ) USING (component_id)
+    WHERE kind NOT IN ('reference', 'release', 'typed')
+    GROUP BY name
+    ORDER BY name IN (SELECT to_name FROM component_edges), name
+"""
 _NAMES = "SELECT run_id, run FROM runs WHERE run_id IN (SELECT unnest(?::VARCHAR[]))"
 
 
@@ -190,11 +202,11 @@ def _objectives(row: Record) -> list[Record] | None:
 def overview_curves(engine: Engine, asked: Asked) -> dict[str, Record]:
     """The best value of the main curve of each of the `experiments`. The list does not wait for it."""
     runs = engine.records(_CURVE_RUNS, [texts(asked, "experiments")], decoded=True)
-    summaries: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+    summaries: defaultdict[str, list[Record]] = defaultdict(list)
     for row in engine.records(_CURVES, [",".join(run["run_id"] for run in runs)]) if runs else ():
-        summaries[row["experiment"]][row["name"]] = row
+        summaries[row["experiment"]].append(row)
     objectives = {run["experiment"]: run["objectives"][0]["name"] for run in runs}
-    mains = [own[curves.in_order(own, objectives[name])[0]] for name, own in summaries.items()]
+    mains = [curves.arranged(own, objectives[name])[0] for name, own in summaries.items()]
     return {
         PREFIX + main["experiment"]: {"best": main["best"], "objectives": [main] if main["direction"] else None}
         for main in mains
@@ -243,6 +255,12 @@ def overview_bad_lines(engine: Engine, asked: Asked) -> Record:
     for row in found["rows"]:
         row["text"] = inert(wording.shortened(row["text"] or "", _LONGEST_TEXT))
     return found
+
+
+@answer
+def overview_components(engine: Engine, asked: Asked) -> Record:
+    """The components that manifests define, by name, whether or not a run has used them."""
+    return _page(engine, _COMPONENTS, {}, asked.count("page"), _SHORT_PAGE_ROWS)
 
 
 @answer

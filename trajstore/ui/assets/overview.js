@@ -31,7 +31,7 @@ const overviewChip = (text, title, onclick, more) => element("button", { classNa
 function overviewGoal(row) {
   if (row.failure) return element("span", { className: "stale" }, row.failure);
   if (row.kind === "curve" && row.best == null && row.objectives) return "";
-  if (!row.objectives) return "its runs disagree on the direction";
+  if (!row.objectives) return row.kind === "curve" ? "no direction" : "its runs disagree on the direction";
   const [{ name, direction, assumed }, ...others] = row.objectives;
   const more = others.map((other) => `${other.direction} ${other.name}`).join(", ");
   return element("span", { title: more && `Also: ${more}` }, `${direction === "minimize" ? "↓ min" : "↑ max"} `, overviewName(name),
@@ -173,6 +173,15 @@ function overviewBadLines({ rows, total, page, page_rows }) {
     pagedTable("bad", columns, rows, total, { page, pageRows: page_rows, rowKey: (row) => `${row.path} ${row.line}` })), { id: "bad-lines", tabIndex: -1 });
 }
 
+function overviewComponents({ rows, total, page, page_rows }) {
+  const columns = [
+    { ...ownColumn("name"), wraps: true, show: (row) => link("agent", { id: row.name }, overviewName(row.name)) },
+    { ...ownColumn("class", "class_name"), wraps: true }, ownColumn("versions"), ownColumn("runs"),
+  ].map((column) => ({ ...column, sortable: false }));
+  return total > 0 && card("Agents and their parts", "overview-components", "Those that nothing depends on come first. A name leads to its newest version.",
+    pagedTable("components", columns, rows, total, { page, pageRows: page_rows, rowKey: (row) => row.name }));
+}
+
 function overviewEmpty(store) {
   const quoted = /^[\w./-]+$/.test(store) ? store : `'${store.replaceAll("'", "'\\''")}'`;
   const python = `from trajstore import Store\n\nrun = Store(${JSON.stringify(store)}).trajectory("first")\nrun.append(action={"lr": 0.01}, reward=0.9, observation=[])`;
@@ -186,9 +195,10 @@ screens.overview = async (view) => {
   const [list, totals, working, bad] = await Promise.all([
     overviewList(view), ask("overview_totals"), ask("overview_activity"), ask("overview_bad_lines", { page: tableView("bad").page }),
   ]);
+  const components = totals.has_components && overviewComponents(await ask("overview_components", { page: tableView("components").page }));
   const main = totals.runs ? [overviewTiles(totals, working, bad), list] : overviewEmpty(totals.store);
   return {
     title: "Overview",
-    content: [element("h1", {}, "Overview"), element("p", { className: "muted" }, overviewName(totals.store)), main, overviewWorkers(working), overviewBadLines(bad)],
+    content: [element("h1", {}, "Overview"), element("p", { className: "muted" }, overviewName(totals.store)), main, overviewWorkers(working), components, overviewBadLines(bad)],
   };
 };
