@@ -44,8 +44,9 @@ class TrialTable:
             self._draft.add(slot, "records", others)
         self._rules.use("lines")
 
-    def remove_misread(self, sources: Collection[int]) -> None:
-        """Delete the stored lines of these files that are `incoming` in a later reading."""
+    def remove_misread(self, sources: Collection[int]) -> bool:
+        """Delete the stored lines of these files that are `incoming` in a later reading, and say if there were any."""
+        removed = False
         same = "i.source = r.source AND i.chain = r.chain AND i.tail IS NOT DISTINCT FROM r.tail"
         for slot in self._draft.holding("records", f"source IN {among(sources)}"):
             ((count,),) = self._rules.rows(f"""
@@ -58,6 +59,8 @@ class TrialTable:
                 trials = f"(FROM {self._draft.whole(slot, 'records')} WHERE trial IS NOT NULL AND {chosen})"
                 self._fields.count(self._draft.connection, trials, -1)
                 self._rules.rows(f"DELETE FROM {slots.alias(slot)}.records WHERE {chosen}")
+                removed = True
+        return removed
 
     def add_recorded(self, recordings: str, earlier: dict[str, int], size: int) -> None:
         """Store the recorded trials of a query, which follow so many `earlier` ones in each run."""
@@ -135,6 +138,15 @@ class TrialTable:
             self._rules.load(recordings=f"run_id IN {among(recorded)}", completions="true", withdrawals="true")
             for slot in self._draft.holding("records", chosen := f"source IS NULL AND run_id IN {among(recorded)}"):
                 self._update(slot, chosen, f"SELECT *, NULL AS source, NULL AS tail {_RECORDED}", _OF_RECORDED)
+
+    def resolve_rivals(self, sources: Collection[int], rivals: str, context: str) -> None:
+        """Resolve some contested lines of these files again, given the conditions of `find_rivals`."""
+        related, runs = self._rules.related(sources, ())
+        self._rules.load_files(related, runs)
+        for slot in self._draft.holding("records", rivals):
+            self._use_lines(f"FROM {self._draft.everywhere('records', AS_LINES)} WHERE {context}", runs)
+            self._update(slot, rivals, _INGESTED, _OF_INGESTED)
+        self._rules.use("lines")
 
     def _update(self, slot: Slot, condition: str, trials: str, given: list[str]) -> None:
         differs = {name: f"r.{name} IS DISTINCT FROM n.{name}" for name in RESOLVED_COLUMNS if name in given}
