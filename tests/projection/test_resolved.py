@@ -15,10 +15,12 @@ from step_files import LOG, ROLES, dump
 
 from trajstore import Store, TrajstoreError
 from trajstore.engine import Engine
-from trajstore.events import BatchMarked, GroupMoved
+from trajstore.events import BatchMarked, GroupMoved, LinesRead, Rows
+from trajstore.ingest.resume.chains import NO_CURSOR
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
 from trajstore.projection import migrations
+from trajstore.projection.resolve.trials import TrialTable
 from trajstore.record.retraction import retract
 from trajstore.record.rollouts import rollout_items
 
@@ -156,8 +158,9 @@ class History:
         assert_follows_the_rules(self.store)
 
 
-def assert_follows_the_rules(store):
-    for table, (stored, rule) in RULES.items():
+def assert_follows_the_rules(store, tables=RULES):
+    for table in tables:
+        stored, rule = RULES[table]
         selected = f"SELECT {', '.join(migrations.tables()[table])} FROM internal."
         found, expected = (sorted(map(repr, store.sql(selected + rows).fetchall())) for rows in (table + stored, rule))
         assert found == expected, table
@@ -210,3 +213,84 @@ def test_episodes_that_are_summed_up_in_turns_equal_the_rules(store, monkeypatch
         store.flush()
     assert store.sql("SELECT position, steps FROM episodes ORDER BY 1").fetchall() == [(0, 3), (1, 1), (2, 1), (3, 1)]
     assert_follows_the_rules(store)
+
+
+def random_line(random, source, generation, ordinal, *, reading=1, tail=None):
+    """A line that may share its key, its step or its action with others of its file. The source decides how often."""
+    numbered = random.random() < (0, 0.5, 1)[source % 3]
+    facts = {"key": str(random.randrange((4, 12, 40)[source // 3 % 3])), "numbered": numbered, "final": True}
+    facts["status"] = random.choice(["ok", "running"])
+    action = random.choice([0, 2]) if random.random() < 0.15 else 1
+    rows = Rows(
+        step=[random.choice([None, *range(20)])],
+        reward=[1.0],
+        action=b'{"x":%d}\n' % action,
+        action_digest=bytes([action + 1]) * 16,
+        facts=json.dumps(facts).encode() + b"\n",
+    )
+    return LinesRead(
+        **dict.fromkeys(("run_id", "run", "path", "format"), str(source)),
+        **dict.fromkeys(("time_ns", "generation", "root"), generation),
+        traits="one-trial over-time",
+        source=source,
+        ordinal=ordinal,
+        position=ordinal,
+        lines=[ordinal + 1],
+        chains=bytes([source, generation, ordinal, len(tail or b""), 0, 0, 0, 0]),
+        rows=Rows(step=[None], reward=[None], bad={0: ("bad", "")}, facts=b"\n") if random.random() < 0.15 else rows,
+        tail=tail,
+        reading=reading,
+        cursor=NO_CURSOR,
+    )
+
+
+def random_file(random, source):
+    """The lines of three versions, some of them read before they were finished, and a few out of order."""
+    lines = []
+    for generation in (1, 2, 3):
+        first = random.randrange(4)
+        for ordinal in range(first, first + random.randint(1, 8)):
+            tails = [tail for tail in (b"a", b"ab") if random.random() < 0.15] + [None] * (random.random() < 0.9)
+            lines += [random_line(random, source, generation, ordinal, tail=tail) for tail in tails]
+    for _ in range(2 * bool(lines)):
+        lines.append(lines.pop(random.randrange(len(lines))))
+    return lines
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+def test_resolving_only_the_rivals_of_new_lines_gives_the_rows_of_the_rules(store, seed, monkeypatch):
+    random = Random(seed)
+    monkeypatch.setattr("trajstore.projection.resolve.rivals._ROUNDS", 1 if seed == 3 else 100)
+    files = [random_file(random, source) for source in range(1, 250)]
+    cuts = [[0, len(file) - random.randint(3, 6), len(file) - 2, len(file) - 1, len(file)] for file in files]
+    portions = [
+        [line for file, cut in zip(files, cuts, strict=True) for line in file[cut[turn] : cut[turn + 1]]]
+        for turn in range(4)
+    ]
+    if seed:  # Some lines are read again by a corrected parser.
+        again = (file[-1] for file in files if file[-1].tail is None)
+        portions.append([random_line(random, one.source, one.generation, one.ordinal, reading=2) for one in again])
+    for portion in portions:
+        store._engine.writer.append(portion)
+        assert_follows_the_rules(store, ["records"])
+
+
+@pytest.mark.slow
+def test_a_grown_file_has_only_its_last_lines_resolved_again(store, monkeypatch):
+    def results(steps):
+        records = ({"training_iteration": step, "done": False, "score": 1, "config": {"lr": 0.1}} for step in steps)
+        store.ingest(write("ray/result.json", "".join(json.dumps(record) + "\n" for record in records), "a"))
+        return store.sql("SELECT step FROM internal.records WHERE interim IS NULL").fetchall()
+
+    def count_and_resolve(trials, sources, rivals, context):
+        lines = trials._draft.everywhere("records", "source, chain, contested")
+        counts.extend(trials._rules.rows(f"SELECT count_if({rivals}), count_if({context}) FROM {lines}"))
+        resolve(trials, sources, rivals, context)
+
+    counts, resolve = [], TrialTable.resolve_rivals
+    assert results(range(100)) == [(99,)]
+    monkeypatch.setattr(TrialTable, "resolve_rivals", count_and_resolve)
+    assert results([100]) == [(100,)]
+    ((resolved, seen),) = counts
+    assert resolved == 2
+    assert seen <= 5

@@ -19,6 +19,7 @@ from trajstore.projection.draft import Draft
 from trajstore.projection.handover import Handover
 from trajstore.projection.resolve.episodes import Episodes
 from trajstore.projection.resolve.fields import Fields
+from trajstore.projection.resolve.rivals import Place, find_rivals
 from trajstore.projection.resolve.rollouts import Rollouts
 from trajstore.projection.resolve.rules import TRIAL_RULES, Rules
 from trajstore.projection.resolve.runs import copy_experiments, resolve_runs
@@ -41,7 +42,7 @@ class Resolver:
         self._mirroring: set[str] = set()  # Recorded runs whose mirror files may now repeat more of their trials.
         # The stored rows to resolve again: those that have one of these values in one of these columns.
         self._touched: dict[str, set[Any]] = defaultdict(set)
-        self._contested: set[int] = set()  # And the contested lines of these sources.
+        self._added: dict[int, Place] = {}  # And the rivals of the lines that these sources have got, from there on.
 
     def project(self, batch: Sequence[events.Event]) -> None:
         found: dict[type, list[Any]] = defaultdict(list)
@@ -78,8 +79,10 @@ class Resolver:
 
         self._episodes.add(found[events.EpisodeStarted], steps)
         self._runs |= runs
-        self._contested |= {event.source for event in overlapping}
-        self._contested |= {event.source for event in fresh if event.rows.facts or event.tail is not None} & known
+        contested = (event for event in fresh if event.source in known and (event.rows.facts or event.tail is not None))
+        for event in (*overlapping, *contested):
+            place = (event.generation, event.ordinal)
+            self._added[event.source] = min(place, self._added.get(event.source, place))
         resolved = {chain for event in fresh if event.has_sidecars for chain in array("q", event.chains)}
         self._touched["chain"] |= {event.chain for event in found[events.RowAnnotated]} - resolved
         self._touched["chain"] |= {event.trial for event in found[events.TrialCompleted]}
@@ -96,7 +99,9 @@ class Resolver:
             data = self._handover.table(group)
             with columns.incoming(self._draft.connection, data):
                 if group is overlapping and any(event.reading for event in group):
-                    self._trials.remove_misread({event.source for event in group})
+                    sources = {event.source for event in group}
+                    if self._trials.remove_misread(sources):  # It is not known whose rivals those lines were.
+                        self._added |= dict.fromkeys(sources, (0, 0))
                 query, count = ("FROM incoming", len(data)) if group is fresh else lines.not_stored(self._draft, group)
                 if count:
                     self._trials.add_lines(query, count, data.nbytes, runs=runs)
@@ -123,10 +128,11 @@ class Resolver:
             ingested = rules.column("reads", "run_id", f"run_id IN {among(mirrors)}")
             self._touched["source"] |= rules.related((), ingested)[0]
             self._runs |= ingested
-        conditions = [f"{column} IN {among(found)}" for column, found in self._touched.items() if found]
-        conditions += [f"(contested AND source IN {among(self._contested)})"] if self._contested else []
-        if conditions:
+        if conditions := [f"{column} IN {among(found)}" for column, found in self._touched.items() if found]:
             self._trials.resolve_again(" OR ".join(conditions))
+        added = {source: place for source, place in self._added.items() if source not in self._touched["source"]}
+        if added and (rivals := find_rivals(self._draft, added)):
+            self._trials.resolve_rivals(added, *rivals)
         if self._writers:
             self._runs |= rules.column("openings", "run_id", f"writer IN {among(self._writers)}")
         renamed = resolve_runs(self._draft, rules, self._runs) if self._runs else set()
