@@ -33,7 +33,7 @@ CREATE TABLE records (
     reward DOUBLE USING COMPRESSION uncompressed,
     action JSON USING COMPRESSION zstd,
     action_digest BLOB USING COMPRESSION uncompressed,
-    observation JSON USING COMPRESSION zstd,
+    observation JSON USING COMPRESSION uncompressed,
     exact BLOB,
     -- From here on, later events can change a column. All are NULL unless the row counts as a trial.
     -- `config` is NULL if it is just the action.

@@ -247,5 +247,7 @@ def mask_rows(rows: Rows) -> Rows:
             changes[name] = masked
     if len(changes) > 1:
         changes["exact"] = {index: mask_packed(parts) for index, parts in rows.exact.items()}
+    if changes.get("action", rows.action) != rows.action:
+        changes["alike"] = {}  # A number may have become text.
     bad = {index: (mask_text(cause), mask_text(line)) for index, (cause, line) in rows.bad.items()}
     return replace(rows, bad=bad, **changes)

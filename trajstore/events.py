@@ -8,6 +8,7 @@ Times are nanoseconds since the Unix epoch. Fields typed `str` and described as 
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, ClassVar, get_args
 
@@ -44,10 +45,12 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     Mappings are keyed by index into the columns. An empty column stands for no value in any row.
     `facts` is the JSON of what another tool says about its trial: see the view internal.current_lines.
     Trials are `masked` if credentials were looked for in them, which earlier versions did not do.
+    `alike` is empty, or has a sample of every good row: for each sample, how many rows have an action with its keys and
+    kinds of value. It only saves the projector from finding that out.
     """
 
-    step: list[int | None] = []
-    reward: list[float | None] = []
+    step: Sequence[int | None] = []
+    reward: Sequence[float | None] = []
     action: bytes = b""
     action_digest: bytes = b""
     observation: bytes = b""
@@ -58,6 +61,7 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     exact: dict[int, bytes] = {}
     bad: dict[int, tuple[str, str]] = {}
     masked: bool = False
+    alike: dict[int, int] = {}
 
 
 class Trait(StrEnum):
@@ -101,7 +105,7 @@ class LinesRead(_Event, tag="lines_read", frozen=True, kw_only=True):
     parent: int | None = None
     ordinal: int
     position: int
-    lines: list[int]
+    lines: Sequence[int]
     chains: bytes
     rows: Rows
     tail: bytes | None = None

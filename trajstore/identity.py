@@ -34,14 +34,15 @@ EMPTY = digest({})
 
 
 def digests_of_json(values: Sequence[Any]) -> list[bytes]:
-    """`digest` of each value, fast, for values that were decoded from strict JSON."""
+    """`digest` of each value, fast, for values that were decoded from strict JSON. A struct stands for a dict."""
     try:
         encoded = list(map(_pack_sorted, values))
     except OverflowError:
-        encoded = list(map(canonical, values))
+        encoded = list(map(canonical, msgspec.to_builtins(values)))
     if _NEGATIVE_ZERO in b"".join(encoded):
         encoded = [
-            canonical(value) if _NEGATIVE_ZERO in data else data for value, data in zip(values, encoded, strict=True)
+            canonical(msgspec.to_builtins(value)) if _NEGATIVE_ZERO in data else data
+            for value, data in zip(values, encoded, strict=True)
         ]
     digests = []
     for data in encoded:

@@ -137,7 +137,9 @@ def test_a_row_unlike_those_before_it_is_noticed_without_a_survey(store, monkeyp
     monkeypatch.setattr(fields, "_MANY_ROWS", 3)
     monkeypatch.setattr("trajstore.projection.resolve.trials._STAGED_BYTES", 0)
     alike, count_alike = [], fields.Fields.count_alike
-    monkeypatch.setattr(fields.Fields, "count_alike", lambda *given: alike.append(given[2]) or count_alike(*given))
+    monkeypatch.setattr(
+        fields.Fields, "count_alike", lambda *given: alike.append(given[1]["param"].total()) or count_alike(*given)
+    )
     run, expected = store.trajectory("bulk", cache=False), []
     usual = {"action": {"x": 1}, "observation": {"m": 0.5}, "error": None}
     changes = [{}, {}, {"action": {"x": 1.5}}, {}, {"observation": {"m": 0.5, "n": 2}}, {}, {"error": "late"}, {}, {}]
@@ -150,3 +152,20 @@ def test_a_row_unlike_those_before_it_is_noticed_without_a_survey(store, monkeyp
     assert store.sql("SELECT params.x, results.n, error FROM trials ORDER BY position").fetchall() == expected
     counted = json.loads((store.path / "tables/shell/current/manifest.json").read_bytes())["fields"]["param"]["counts"]
     assert counted == {"x": {"small": 35, "DOUBLE": 1}}
+
+
+def test_samples_from_the_parser_give_the_columns_and_counts_of_a_survey(store, monkeypatch):
+    monkeypatch.setattr(fields, "_MANY_ROWS", 3)
+    monkeypatch.setattr("trajstore.projection.resolve.trials._STAGED_BYTES", 0)
+    sampled, count_alike = [], fields.Fields.count_alike
+    monkeypatch.setattr(fields.Fields, "count_alike", lambda *given: sampled.append(given[1]) or count_alike(*given))
+    files = [[1, (1, 2)], [2, (3, 4)], [2**53 + 1, 3], [0.5, 4]]  # The last two each bring a new kind of value.
+    for number, (odd, usual) in enumerate(files):
+        lines = [row(step, x=odd if step == 7 else usual) for step in range(30)]
+        store.ingest(write(f"r{number}/trajectory.csv", HEADER + "".join(lines) + "no row\n"))
+    assert [sorted(shapes["param"].values()) for shapes in sampled] == [[1, 29]]
+    found = store.sql('SELECT params.x, params."x#other" FROM trials WHERE step IN (7, 8) ORDER BY run, step')
+    expected = [(1, None), (None, "[1,2]"), (2, None), (None, "[3,4]")]
+    assert found.fetchall() == [*expected, (None, str(2**53 + 1)), (3, None), (0.5, None), (4, None)]
+    counted = json.loads((store.path / "tables/shell/current/manifest.json").read_bytes())["fields"]["param"]["counts"]
+    assert counted == {"x": {"small": 60, "JSON": 58, "large": 1, "DOUBLE": 1}}

@@ -19,7 +19,7 @@ from trajstore.export.destination import run_paths
 from trajstore.export.selection import of_runs, rows_of
 from trajstore.ingest.formats.cloudai import trajectory_csv, trajectory_jsonl
 from trajstore.ingest.formats.cloudai.trajectory_lines import CORE_COLUMNS, csv_line, record_line
-from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES
+from trajstore.ingest.formats.shared.bulk import FIELD_TYPES
 from trajstore.query.runs import Run
 from trajstore.text import csv_header
 

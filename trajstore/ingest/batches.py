@@ -6,8 +6,12 @@ A batch spans files, because a sync per file would cost more than reading it.
 from __future__ import annotations
 
 import time
+from array import array
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+
+from msgspec.structs import replace
 
 from trajstore.events import Event, LinesRead, RolloutWritten
 from trajstore.log.writer import LogWriter
@@ -33,7 +37,7 @@ class Batches:
         self._writing: Future[None] | None = None
 
     def add(self, event: Event) -> None:
-        self._events.append(event)
+        self._events.append(_compact(event) if isinstance(event, LinesRead) else event)
         self._bytes += _SMALL_EVENT_BYTES
         if isinstance(event, LinesRead):
             rows = event.rows
@@ -77,3 +81,12 @@ class Batches:
             self._publisher.close()
         if self._handover is not None:
             self._handover.clear()  # Another process may have projected those frames.
+
+
+def _compact(event: LinesRead) -> LinesRead:
+    """With its numbers in arrays. Keeping three objects for each row until it is projected slows every allocation."""
+    rows = event.rows
+    with suppress(TypeError):  # A row lacks a number.
+        rows = replace(rows, step=array("q", rows.step))
+        rows = replace(rows, reward=array("d", rows.reward))
+    return replace(event, lines=array("q", event.lines), rows=rows)

@@ -7,6 +7,7 @@ the writer's id and the frame's sequence number, so a frame keeps its identity i
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 from zlib import crc32
@@ -22,7 +23,7 @@ ZSTD, LAST = 1, 2
 
 _FIELDS = struct.Struct("<4sBB16sQIII")
 HEADER_SIZE = _FIELDS.size + 4
-_encode = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder(enc_hook=array.tolist).encode
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
 
 

@@ -10,7 +10,7 @@ import struct
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any
 
@@ -51,9 +51,18 @@ def column(values: Sequence[Any], sql_type: str) -> Any:
     return _from_buffers(kind, count, valid, *buffers)
 
 
+def numbers(parts: Sequence[Sequence[Any]], sql_type: str) -> Any:
+    """One column of the numbers of all parts."""
+    try:
+        data = b"".join([packed(part, _NUMBER_CODES[sql_type]) for part in parts])
+    except struct.error:  # There is a None among them.
+        return column(list(chain.from_iterable(parts)), sql_type)
+    return _from_buffers(_TYPES[sql_type], len(data) // 8, None, data)
+
+
 def packed(numbers: Sequence[Any], code: str = "q") -> bytes:
     """The numbers as the bytes of a C array. This is twice as fast as the `array` module."""
-    return struct.pack(f"{len(numbers)}{code}", *numbers)
+    return numbers.tobytes() if isinstance(numbers, array) else struct.pack(f"{len(numbers)}{code}", *numbers)
 
 
 def flags(one_byte_each: bytearray) -> Any:

@@ -5,7 +5,7 @@ Lines beyond everything stored for their file, which is nearly all of them, are 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import attrgetter
@@ -79,6 +79,22 @@ def not_stored(draft: Draft, events: Sequence[LinesRead]) -> tuple[str, int]:
     return "FROM new_lines", count
 
 
+def samples(events: Sequence[LinesRead]) -> Counter[str] | None:
+    """If the parser has told: some of the actions, each with the number of lines that it stands for.
+
+    Each is after an equals sign, which makes it a shape for `resolve.fields`.
+    """
+    found = Counter[str]()
+    for rows in (event.rows for event in events):
+        if rows.alike:
+            actions = rows.action.split(b"\n", max(rows.alike) + 1)
+            for index, count in rows.alike.items():
+                found[f"={actions[index].decode()}"] += count
+        elif len(rows.bad) < len(rows.step):
+            return None
+    return found
+
+
 def read_of(event: LinesRead) -> _Read:
     return _Read._make(
         (
@@ -101,11 +117,9 @@ def table(events: Sequence[LinesRead]) -> Any:
     """One table for all events, with few Arrow calls: thousands of small files must cost little more than one big."""
     numbers: dict[str, list[bytes]] = defaultdict(list)
     sparse: dict[str, dict[int, Any]] = {name: {} for name in ("tail", "exact", "reason", "text")}
-    steps: list[int | None] = []
-    rewards: list[float | None] = []
     whole, contested, has_sidecars = bytearray(), bytearray(), bytearray()
     for event in events:
-        start, count, rows = len(steps), len(event.lines), event.rows
+        start, count, rows = len(whole), len(event.lines), event.rows
         for name in ("source", "generation", "root", "reading"):
             numbers[name].append(columns.packed([getattr(event, name)]) * count)
         ordinals = positions = columns.packed(range(event.ordinal, event.ordinal + count))
@@ -116,8 +130,6 @@ def table(events: Sequence[LinesRead]) -> Any:
         numbers["position"].append(positions)
         numbers["line"].append(columns.packed(event.lines))
         numbers["chain"].append(event.chains)
-        steps += rows.step
-        rewards += rows.reward
         whole += b"\1" * (count - 1) + bytes([event.whole])
         contested += b"\1" * count if rows.facts else bytes(count - 1) + bytes([event.tail is not None])
         has_sidecars += bytes([event.has_sidecars]) * count
@@ -128,7 +140,7 @@ def table(events: Sequence[LinesRead]) -> Any:
         for index, (reason, text) in rows.bad.items():
             sparse["reason"][start + index], sparse["text"][start + index] = reason, text
 
-    total, types = len(steps), LINE_TYPES
+    total, types = len(whole), LINE_TYPES
 
     def joined(name: str, filler: bytes) -> bytes:
         parts = [getattr(event.rows, name) for event in events]
@@ -144,8 +156,8 @@ def table(events: Sequence[LinesRead]) -> Any:
             for name in ("action", "observation", "env_params", "extra", "facts")
         },
         **{name: columns.blobs(joined(name, bytes(16)), total) for name in ("action_digest", "env_digest")},
-        "step": columns.column(steps, "BIGINT"),
-        "reward": columns.column(rewards, "DOUBLE"),
+        "step": columns.numbers([event.rows.step for event in events], "BIGINT"),
+        "reward": columns.numbers([event.rows.reward for event in events], "DOUBLE"),
         "whole": columns.flags(whole),
         "contested": columns.flags(contested),
         "has_sidecars": columns.flags(has_sidecars),

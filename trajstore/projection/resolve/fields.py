@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -45,6 +45,7 @@ _HELD = {"DOUBLE": {"small", "DOUBLE"}, "BIGINT": {"small", "large"}}
 _HELD |= {"VARCHAR": {"VARCHAR"}, "BOOLEAN": {"BOOLEAN"}, "JSON": {"JSON"}}
 _PLAIN_KEY = re.compile(r"[\w./ -]+", re.ASCII)
 _MANY_ROWS = 10_000
+Shapes = Counter[str]  # How many trials have each shape.
 
 
 class Column(NamedTuple):
@@ -57,7 +58,7 @@ class Column(NamedTuple):
 class Survey(NamedTuple):
     keys: set[tuple[str, str]]  # Each with its part.
     used: set[str]  # The watched columns that are not all NULL.
-    shapes: dict[str, str] | None  # By part, if there were many trials and all were alike.
+    shapes: dict[str, str]  # By part, if there were many trials and all were alike in it.
 
 
 class _Part(msgspec.Struct):
@@ -90,47 +91,45 @@ class Fields:
         groups.sort(key=lambda group: group[len(PARTS) + 1] or 0)  # The oldest keys are the first to get a column.
         keys, only = set(), {}
         for index, part in enumerate(PARTS):
-            found = Counter[str]()
+            found = Shapes()
             for group in groups:
                 found[usual[part][0] if group[index] == "usual" else group[index] or "{}"] += group[len(PARTS)]
             keys |= {(part, key) for key in self._count_shapes(part, found, sign)}
-            if len(groups) == 1 and found.total() >= _MANY_ROWS and _pattern(shape := next(iter(found))):
+            if len(found) == 1 and found.total() >= _MANY_ROWS and _pattern(shape := next(iter(found))):
                 only[part] = shape
         used = {name for index, name in enumerate(watch, len(PARTS) + 2) if any(group[index] for group in groups)}
-        return Survey(keys, used, only if only.keys() == PARTS.keys() else None)
+        return Survey(keys, used, only)
 
-    def has_counted(self, shapes: dict[str, str]) -> bool:
-        """Whether more trials of these shapes would leave the columns as they are."""
-        return all(
-            self._parts[part].counts.get(key, {}).get(_kind_of_structure(value))
-            for part, shape in shapes.items()
-            for key, value in values.from_json(shape).items()
-        )
+    def counted_keys(self, shapes: Mapping[str, Iterable[str]]) -> set[tuple[str, str]] | None:
+        """The keys of trials with these shapes in each part, if more of them would leave the columns as they are."""
+        found = {(part, *member) for part, own in shapes.items() for shape in own for member in _kinds(shape).items()}
+        is_counted = all(self._parts[part].counts.get(key, {}).get(kind) for part, key, kind in found)
+        return {(part, key) for part, key, _ in found} if is_counted and shapes.keys() == PARTS.keys() else None
 
-    def count_alike(self, shapes: dict[str, str], rows: int) -> None:
-        """Count in trials that are known to have these shapes."""
-        for part, shape in shapes.items():
-            self._count_shapes(part, Counter({shape: rows}), 1)
+    def count_alike(self, shapes: Mapping[str, Shapes]) -> None:
+        """Count in trials whose shapes are known."""
+        for part, own in shapes.items():
+            self._count_shapes(part, own, 1)
 
-    def _count_shapes(self, name: str, shapes: Counter[str], sign: int) -> set[str]:
+    def _count_shapes(self, name: str, shapes: Shapes, sign: int) -> set[str]:
         part, found = self._parts[name], Counter[tuple[str, str]]()
-        offered: dict[str, object] = {}
+        offered: dict[str, str] = {}
+        many = max(_MANY_ROWS, shapes.total() // 2 + 1)
         for text, rows in shapes.items():
-            shape = values.from_json(text.removeprefix("="))
-            shape = shape if isinstance(shape, dict) else {}
-            for key, value in shape.items():
-                found[key, _kind_of_value(value) if text[0] == "=" else _kind_of_structure(value)] += rows
-            if len(shape) <= MOST_FIELDS:  # One huge object must not use up the limit.
-                offered |= shape
-            if rows >= _MANY_ROWS and 2 * rows > shapes.total() and (pattern := _pattern(text)):
+            kinds = _kinds(text)
+            for member in kinds.items():
+                found[member] += rows
+            if len(kinds) <= MOST_FIELDS:  # One huge object must not use up the limit.
+                offered |= kinds
+            if rows >= many and (pattern := _pattern(text)):
                 self._usual[name] = text, pattern
         for key in [key for key in offered if key not in part.counts] if sign > 0 else ():
             part.is_full |= len(part.counts) >= MOST_FIELDS
             if not part.is_full:
                 part.counts[key] = {}
         for (key, kind), rows in found.items():
-            if (kinds := part.counts.get(key)) is not None:
-                kinds[kind] = kinds.get(kind, 0) + sign * rows
+            if (counts := part.counts.get(key)) is not None:
+                counts[kind] = counts.get(kind, 0) + sign * rows
         return {key for key, _ in found}
 
     def columns(self) -> dict[str, Column]:
@@ -170,21 +169,28 @@ def with_values(trials: str, kept: Iterable[str], columns: dict[str, Column]) ->
     for part, expression in PARTS.items():
         own = {name: column for name, column in columns.items() if column.part == part}
         mixed = {column.key for column in own.values() if column.rest_of}
-        plain = {key: kind for name, (_, key, kind, _) in own.items() if name == f"{part}:{key}" and key not in mixed}
-        if plain:
+        plain = {key: kind for name, (_, key, kind, _) in own.items() if name == f"{part}:{key}"}
+        if plain := plain | dict.fromkeys(mixed & plain.keys(), "JSON"):
             structure = literal(msgspec.json.encode(plain).decode())
             parsed.append(f"json_transform({expression}, {structure}) AS {part}_values")
         for name, column in own.items():
-            value = f"{part}_values.{identifier(column.key)}" if column.key in plain else _extracted(expression, column)
+            is_plain = column.key in plain
+            value = f"{part}_values.{identifier(column.key)}" if is_plain else _extracted(expression, column.key)
+            value = value if is_plain and column.key not in mixed else _if_held(value, column)
             picked.append(f"{value} AS {identifier(name)}")
     inner = ", ".join(["*", *parsed])
     return f"SELECT {', '.join([*kept, *picked])} FROM (SELECT {inner} FROM {trials})"
 
 
-def _extracted(expression: str, column: Column) -> str:
-    """For a key with two columns, or one that cannot be a field's name. It is spelled in hex, to hold any character."""
-    pointer = "/" + column.key.replace("~", "~0").replace("/", "~1")
-    text = f"nullif(json_extract({expression}, decode(unhex('{pointer.encode().hex()}')))::VARCHAR, 'null')"
+def _extracted(expression: str, key: str) -> str:
+    """For a key that cannot be a field's name. It is spelled in hex, to hold any character."""
+    pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+    return f"json_extract({expression}, decode(unhex('{pointer.encode().hex()}')))"
+
+
+def _if_held(json: str, column: Column) -> str:
+    """A JSON value in the column's type, or NULL if it belongs in the key's other column."""
+    text = f"nullif({json}::VARCHAR, 'null')"
     value = "json_extract_string(value, '$')" if column.type == "VARCHAR" else f"value::{column.type}"
     held = ", ".join(map(literal, sorted(_HELD[column.rest_of or column.type])))
     fits = f"internal.value_kind(value) {'NOT IN' if column.rest_of else 'IN'} ({held})"
@@ -199,6 +205,15 @@ def _pattern(shape: str) -> str | None:
     if not all(_PLAIN_KEY.fullmatch(key) and str(kind) in _PATTERNS for key, kind in members.items()):
         return None
     return "\\{" + ",".join(f'"{re.escape(key)}":{_PATTERNS[kind]}' for key, kind in members.items()) + "\\}"
+
+
+def _kinds(shape: str) -> dict[str, str]:
+    """The kind of each key's value."""
+    members, kind_of = (
+        values.from_json(shape.removeprefix("=")),
+        _kind_of_value if shape[0] == "=" else _kind_of_structure,
+    )
+    return {key: kind_of(value) for key, value in members.items()} if isinstance(members, dict) else {}
 
 
 def _kind_of_structure(structure: Any) -> str:

@@ -104,7 +104,8 @@ class Resolver:
                         self._added |= dict.fromkeys(sources, (0, 0))
                 query, count = ("FROM incoming", len(data)) if group is fresh else lines.not_stored(self._draft, group)
                 if count:
-                    self._trials.add_lines(query, count, data.nbytes, runs=runs)
+                    samples = lines.samples(group) if group is fresh else None
+                    self._trials.add_lines(query, count, data.nbytes, runs=runs, samples=samples)
 
     def _add_recorded(self, recorded: list[TrialRecorded]) -> None:
         first: dict[str, int] = {}

@@ -9,7 +9,7 @@ import duckdb
 from trajstore.projection import migrations, slots
 from trajstore.projection.database import among, identifier
 from trajstore.projection.draft import Draft
-from trajstore.projection.resolve.fields import Fields, Survey, has_shapes, with_values
+from trajstore.projection.resolve.fields import Fields, Shapes, Survey, has_shapes, with_values
 from trajstore.projection.resolve.rules import AS_LINES, LINE_COLUMNS, RESOLVED_COLUMNS, Rules
 from trajstore.projection.versions import Slot
 
@@ -32,10 +32,10 @@ class TrialTable:
         self._fields = fields
         self._columns = fields.columns()
 
-    def add_lines(self, lines: str, count: int, size: int, *, runs: Collection[str]) -> None:
-        """Store the lines of a query. The rules must have their files loaded."""
+    def add_lines(self, lines: str, count: int, size: int, *, runs: Collection[str], samples: Shapes | None) -> None:
+        """Store the lines of a query. The rules must have their files loaded. For `samples`, see `lines.samples`."""
         self._use_lines(lines, runs)
-        slot, added = self._add(_INGESTED, _OF_INGESTED, size)
+        slot, added = self._add(_INGESTED, _OF_INGESTED, size, samples)
         if added < count:
             stored = ", ".join(f"{name} AS {column}" for name, column in LINE_COLUMNS.items())
             others = f"SELECT {stored} FROM internal.lines r"
@@ -81,34 +81,53 @@ class TrialTable:
         annotated = f"{of_files} AND chain IN (SELECT chain FROM internal.lines)" if is_annotated else None
         self._rules.load(annotations=annotated, openings=mirrors, recordings=mirrors, withdrawals="true")
 
-    def _add(self, trials: str, names: list[str], size: int) -> tuple[Slot, int]:
+    def _add(self, trials: str, names: list[str], size: int, samples: Shapes | None = None) -> tuple[Slot, int]:
         relation = f"({trials})"
+        slot = self._draft.last("trials", size)
         if size < _STAGED_BYTES:
             self._rules.rows(f"CREATE OR REPLACE TEMP TABLE staged AS {trials}")
             relation = "staged"
-        slot = self._draft.last("trials", size)
-        present = self._draft.columns(slot, "records").keys() | {"chain"}
-        watched = sorted({*names} - present)
-        last = self._fields.last_added
-        if size >= _STAGED_BYTES and last and last.shapes and self._fields.has_counted(last.shapes):
-            self._settle_columns()
-            # The rows of a large file are alike. Checking that while they are inserted saves a pass over them.
-            alike = [*has_shapes(last.shapes), *(f"{name} IS NULL" for name in watched if name not in last.used)]
-            checked = f"(FROM {relation} WHERE if({' AND '.join(alike)}, true, error('{_UNLIKE}')))"
-            try:
-                added = self._insert(slot, checked, names, last, size)
-            except duckdb.InvalidInputException as error:  # Nothing was inserted.
-                if _UNLIKE not in str(error):
-                    raise
-            else:
-                self._fields.count_alike(last.shapes, added)
-                return slot, added
+        elif (added := self._add_alike(slot, relation, names, size, samples)) is not None:
+            return slot, added
+        watched = sorted({*names} - self._kept(slot, ()))
         survey = self._fields.last_added = self._fields.count(self._draft.connection, relation, watch=watched)
-        self._settle_columns()
         return slot, self._insert(slot, relation, names, survey, size)
 
+    def _add_alike(self, slot: Slot, trials: str, names: list[str], size: int, samples: Shapes | None) -> int | None:
+        """The rows of a large file are alike, and checking that while they are inserted saves a pass over them.
+
+        Returns None, and inserts nothing, if they are unlike the trials before them.
+        """
+        if (last := self._fields.last_added) is None:
+            return None
+        kept = self._kept(slot, last.used)
+        sampled = {"param": samples} if samples and "env_params" not in kept else {}
+        checked = {part: shape for part, shape in last.shapes.items() if part not in sampled}
+        keys = self._fields.counted_keys(sampled | {part: [shape] for part, shape in checked.items()})
+        if keys is None:
+            return None
+        alike = " AND ".join([*has_shapes(checked), *(f"{name} IS NULL" for name in names if name not in kept)])
+        # In a filter, the check would be pushed into the rules, which would then work out each column twice.
+        guarded = f"(SELECT * REPLACE (if({alike}, chain, error('{_UNLIKE}')) AS chain) FROM {trials})"
+        try:
+            added = self._insert(slot, guarded, names, last._replace(keys=keys), size)
+        except duckdb.InvalidInputException as error:
+            if _UNLIKE not in str(error):
+                raise
+            return None
+        if all(shapes.total() == added for shapes in sampled.values()):
+            self._fields.count_alike(sampled | {part: Shapes({shape: added}) for part, shape in checked.items()})
+        else:  # Some lines are no trials.
+            self._fields.count(self._draft.connection, trials)
+        return added
+
+    def _kept(self, slot: Slot, used: Collection[str]) -> set[str]:
+        """The columns that a slot has once it has those that are `used`."""
+        return self._draft.columns(slot, "records").keys() | {"chain", *used}
+
     def _insert(self, slot: Slot, trials: str, names: list[str], survey: Survey, size: int) -> int:
-        wanted = self._draft.columns(slot, "records").keys() | {"chain", *survey.used}
+        self._settle_columns()
+        wanted = self._kept(slot, survey.used)
         typed = {name: column for name, column in self._columns.items() if column[:2] in survey.keys}
         kept = {name: _TYPES[name] for name in names if name in wanted}
         self._draft.add_columns(slot, "records", kept | {name: column.type for name, column in typed.items()})

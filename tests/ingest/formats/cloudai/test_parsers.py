@@ -1,6 +1,8 @@
 """The bulk decoders must give exactly what the exact parsers give, for sound and for garbled lines."""
 
 import json
+import math
+from random import Random
 
 import pytest
 from cloudai_trees import csv_line
@@ -55,10 +57,33 @@ def test_bulk_equals_exact_for_every_single_edit(parser, line):
     assert_paths_agree(parser, [edit.encode() for edit in edits])
 
 
-def test_a_tuple_needs_no_exact_parser(monkeypatch):
+@pytest.mark.parametrize(
+    "action",
+    [
+        "{'tp': %s, 'lr': %s.5, 'name': 'v%s', 'on': True}",
+        "{'beta%s': 1, 'beta%s': 0.5, 'x': %s}",
+        "{'k%s': -%s.0, 'shape': [%s, 2], 'none': None}",
+        "{'lr': 1e%s, 'password': %s, 'token': 'a%s'}",
+    ],
+)
+def test_lines_that_differ_only_in_digits_are_each_read_exactly(action):
+    random, numbers = Random(0), ["0", "1", "2", "07", "", "400", "9" * 14, "9" * 16, "9" * 19, "9" * 30]
+    actions = [action % (1, 2, 3)] * 900 + [action % tuple(random.choices(numbers, k=3)) for _ in range(100)]
+    actions += actions[:2]  # The last line of a shape is the one that is learned from.
+    results = [("0.5", "[1.5]"), ("nan", "[nan, -inf]")] * 501
+    csv = [f'1,"{one}",{reward},"{seen}",{{}}' for one, (reward, seen) in zip(actions, results, strict=False)]
+    jsonl = [f'{{"step": 1, "action": {one}, "reward": NaN}}'.replace("'", '"') for one in actions]
+    rows = assert_paths_agree(CSV, [line.encode() for line in csv])
+    assert_paths_agree(JSONL, [line.replace("True", "true").replace("None", "null").encode() for line in jsonl])
+    # Keys that differ only in digits could change places unseen, and masking changes the kinds of values.
+    assert bool(rows.alike) == ("beta" not in action and "password" not in action)
+
+
+def test_tuples_and_nonfinite_results_need_no_exact_parser(monkeypatch):
     monkeypatch.setattr(CSV, "fields", None)
-    rows = CSV.parse([b"""1,"{'a': (1, 'x'), 'b': [(2.5, None)]}",0.5,[2.0],{}"""])
+    rows = CSV.parse([b"""1,"{'a': (1, 'x'), 'b': [(2.5, None)]}",-inf,"[np.float64(nan), inf]",{}"""])
     assert rows.action == b'{"a":[1,"x"],"b":[[2.5,null]]}\n'
+    assert (rows.reward, rows.observation) == ([-math.inf], b"[NaN,Infinity]\n")
 
 
 @settings(max_examples=200)

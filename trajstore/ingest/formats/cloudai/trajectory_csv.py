@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 import re
 from functools import cache, lru_cache, partial
-from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -18,12 +17,12 @@ import msgspec
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES, build_rows, decode_each
+from trajstore.ingest.formats.shared.bulk import FIELD_TYPES, BulkDecoder, lines_of, shapes_of
+from trajstore.ingest.formats.shared.trial_rows import build_rows
 from trajstore.text import cells, csv_header
 from trajstore.text.literals import parse_literal
 
 _NOT_SKELETON = bytes(set(range(256)) - set(b"\"'{}[],\\\n"))
-_QUOTES = bytes.maketrans(b"\"'", b'\t"')
 _WORDS = [
     (b"np.True_", b"\ttrue\t"),
     (b"np.False_", b"\tfalse\t"),
@@ -31,11 +30,13 @@ _WORDS = [
     (b"False", b"false\t"),
     (b"None", b"null\t"),
 ]
-_NUMPY_NUMBER = re.compile(rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+)\))")
+_NUMPY_NUMBER = re.compile(
+    rb"np\.(?:u?int(?:8|16|32|64)\((-?\d+)\)|float(?:16|32|64)\((-?\d+[.e][-+e\d]+|nan|-?inf)\))"
+)
 _FLAT_TUPLE = re.compile(rb"\(([^()\[\]{},\n]*+,[^()\[\]{}\n]*+)\)")
 # The usual places only. A longer needle and a replacement of equal length halve the cost.
 _MAPPING_VALUES = [(b'": True', b'":\ttrue'), (b'": False', b'":\tfalse'), (b'": None', b'":\tnull')]
-_SAMPLE_BYTES = 2000
+_SAMPLE_SHAPES = 50
 _FLAT_GROUPS = ("action", "observation", "env_params")
 
 
@@ -58,42 +59,35 @@ def _cell_skeleton(name: str) -> bytes:
 
 class _Bulk:
     def __init__(self, names: tuple[str, ...]) -> None:
-        absent = {name: None for name in FIELD_TYPES if name not in names}
-        record = msgspec.defstruct(
+        self._names = names
+        self._decoder = BulkDecoder(self._record_type, _rewrite_everywhere, _rewrite_nonfinite)
+        self._fits = lru_cache(4096)(re.compile(b",".join(map(_cell_skeleton, names))).fullmatch)
+
+    def _record_type(self, action: Any) -> type:
+        types = FIELD_TYPES | {"action": action}
+        return msgspec.defstruct(
             "Record",
-            [(name, FIELD_TYPES[name]) for name in names],
-            namespace=absent,
+            [(name, types[name]) for name in self._names],
+            namespace={name: None for name in types if name not in self._names},
             array_like=True,
             forbid_unknown_fields=True,
             gc=False,
         )
-        self._decode = msgspec.json.Decoder(record).decode
-        self._fits = lru_cache(4096)(re.compile(b",".join(map(_cell_skeleton, names))).fullmatch)
 
     def decode(self, lines: list[bytes]) -> list[Any]:
         data = b"[%s]\n" % b"]\n[".join(lines)
-        skeletons = _lines_of(data.translate(None, _NOT_SKELETON))
-        candidates = _lines_of(_rewrite_as_the_first_lines_need(data.translate(_QUOTES)))
-        unfit = {shape for shape in set(skeletons) if len(shape) > 4096 or not self._fits(shape[1:-2])}
-        if unfit:
-            candidates = [b"\n" if shape in unfit else line for line, shape in zip(candidates, skeletons, strict=True)]
-        records = decode_each(self._decode, candidates)
-        if not all(records):
-            refused = [index for index, record in enumerate(records) if record is None]
-            rewritten = _lines_of(_rewrite_everywhere(b"".join([candidates[index] for index in refused])))
-            changed = {index: line for index, line in zip(refused, rewritten, strict=True) if line != candidates[index]}
-            for index, record in zip(changed, decode_each(self._decode, changed.values()), strict=True):
-                records[index] = record
-        return records
+        shapes = shapes_of(data)
+        distinct = list(dict.fromkeys(shapes))
+        data = data.replace(b'"', b"\t").replace(b"'", b'"')
+        candidates = lines_of(_rewrite_as_needed(data, b"".join(distinct[:_SAMPLE_SHAPES]).replace(b"'", b'"')))
+        skeletons = zip(distinct, lines_of(b"".join(distinct).translate(None, _NOT_SKELETON)), strict=True)
+        if unfit := {shape for shape, skeleton in skeletons if len(skeleton) > 4096 or not self._fits(skeleton[1:-2])}:
+            candidates = [b"" if shape in unfit else line for line, shape in zip(candidates, shapes, strict=True)]
+        return self._decoder.decode(candidates, shapes)
 
 
-def _lines_of(data: bytes) -> list[bytes]:
-    return BytesIO(data).readlines()  # Four times as fast as split.
-
-
-def _rewrite_as_the_first_lines_need(data: bytes) -> bytes:
+def _rewrite_as_needed(data: bytes, sample: bytes) -> bytes:
     """Each rewrite is a pass over all the data. A line that needs another fails to decode, and gets them all."""
-    sample = data[:_SAMPLE_BYTES]
     if b"np." in sample:
         return _rewrite_everywhere(data)
     for word, replacement in _MAPPING_VALUES:
@@ -103,11 +97,16 @@ def _rewrite_as_the_first_lines_need(data: bytes) -> bytes:
 
 
 def _rewrite_everywhere(data: bytes) -> bytes:
-    data = _NUMPY_NUMBER.sub(rb"\t\1\2\t", data)
-    data = _FLAT_TUPLE.sub(lambda found: b"\t[%s]\t" % found[1], data)
+    if b"(" in data:
+        data = _NUMPY_NUMBER.sub(lambda found: b"\t%s\t" % (found[1] or found[2]), data)
+        data = _FLAT_TUPLE.sub(lambda found: b"\t[%s]\t" % found[1], data)
     for word, replacement in _WORDS:
         data = data.replace(word, replacement)
     return data
+
+
+def _rewrite_nonfinite(line: bytes) -> bytes:
+    return line.replace(b"nan", b"NaN\t").replace(b"inf", b"Infinity\t")
 
 
 _bulk = cache(_Bulk)

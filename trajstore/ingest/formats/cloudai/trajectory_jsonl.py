@@ -10,20 +10,21 @@ from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows, Trait
 from trajstore.ingest.formats.protocol import Parser
-from trajstore.ingest.formats.shared.trial_rows import FIELD_TYPES, build_rows, decode_each
+from trajstore.ingest.formats.shared.bulk import FIELD_TYPES, BulkDecoder, shapes_of
+from trajstore.ingest.formats.shared.trial_rows import build_rows
 from trajstore.text import lines as text
 from trajstore.text.literals import parse_json, parse_literal
 
-_Record = msgspec.defstruct(
-    "_Record",
-    [
+
+def _record_type(action: Any) -> type:
+    fields: list[Any] = [
         (name, kind, None) if name in ("observation", "env_params") else (name, kind)
-        for name, kind in FIELD_TYPES.items()
-    ],
-    forbid_unknown_fields=True,
-    gc=False,
-)
-_decode = msgspec.json.Decoder(_Record).decode
+        for name, kind in (FIELD_TYPES | {"action": action}).items()
+    ]
+    return msgspec.defstruct("Record", fields, forbid_unknown_fields=True, gc=False)
+
+
+_BULK = BulkDecoder(_record_type)
 
 
 class JsonlParser(Parser):
@@ -31,7 +32,8 @@ class JsonlParser(Parser):
     traits = (Trait.JOBS, Trait.PREFERRED)
 
     def parse(self, lines: list[bytes]) -> Rows:
-        return build_rows(lines, decode_each(_decode, lines), self.fields, with_statuses=True)
+        records = _BULK.decode(lines, shapes_of(b"\n".join([*lines, b""])))
+        return build_rows(lines, records, self.fields, with_statuses=True)
 
     def fields(self, line: bytes) -> dict[str, Any]:
         record = parse_json(text.decode(line))

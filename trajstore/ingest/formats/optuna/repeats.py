@@ -56,15 +56,16 @@ class MarkedParser(TableParser):
     def parse(self, lines: list[bytes]) -> Rows:
         split = list(map(_split, lines))
         rows = super().parse([own for own, _ in split])
+        steps = list(rows.step)
 
         def facts(index: int, found: dict[str, Any]) -> dict[str, Any]:
             if (mark := split[index][1]) is None:
                 return {}
             if mark.place is not None:
-                rows.step[index] = mark.place
+                steps[index] = mark.place
             return {"key": (mark.key or found["key"]) + f"#{mark.repeat:06}" * bool(mark.repeat), "numbered": True}
 
-        return optuna_trials.with_facts(rows, facts)
+        return msgspec.structs.replace(optuna_trials.with_facts(rows, facts), step=steps)
 
 
 def told_apart(run: Run) -> Run:

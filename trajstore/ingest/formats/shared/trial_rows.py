@@ -6,36 +6,21 @@ give the same row; tests/ingest/formats/cloudai/test_parsers.py holds them to th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from trajstore import credentials, identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Rows
 from trajstore.ingest.formats.shared import statuses
+from trajstore.ingest.formats.shared.bulk import ROWS_PER_SAMPLE, Action
 from trajstore.text import numbers
 from trajstore.text.lines import printable
 
-
-def _json_type(depth: int) -> Any:
-    """The bulk decoder refuses what is nested deeper, and the exact parser then applies the limit."""
-    scalar = int | float | str | bool | None
-    if not depth:
-        return scalar
-    member = _json_type(depth - 1)
-    return scalar | list[member] | dict[str, member]  # type: ignore[valid-type]
-
-
-_VALUE = _json_type(5)
-FIELD_TYPES: dict[str, Any] = {
-    "step": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
-    "action": dict[str, _VALUE],  # type: ignore[valid-type]
-    "reward": float | None,
-    "observation": _VALUE,
-    "env_params": dict[str, _VALUE] | None,  # type: ignore[valid-type]
-}
 _PARTS = ("action", "observation", "env_params", "extra")
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _json_lines = msgspec.json.Encoder().encode_lines
@@ -47,19 +32,6 @@ class _Record(msgspec.Struct, gc=False):
     action: Any = None
     observation: Any = None
     env_params: Any = None
-
-
-def decode_each(decode: Callable[[bytes], Any], lines: Iterable[bytes]) -> list[Any]:
-    """The decoded lines, with None for each that `decode` refuses."""
-    records: list[Any] = []
-    remaining = map(decode, lines)
-    while True:
-        try:
-            records.extend(remaining)
-        except (msgspec.MsgspecError, ValueError, RecursionError):
-            records.append(None)
-        else:
-            return records
 
 
 def build_rows(
@@ -100,6 +72,7 @@ def build_rows(
     actions = [record.action for record in records]
     envs = [record.env_params or None for record in records]
     has_envs = any(envs) or bool(texts["env_params"])
+    kinds = Counter(map(type, actions))
     rows = Rows(
         step=[record.step for record in records],
         reward=[record.reward for record in records],
@@ -112,8 +85,23 @@ def build_rows(
         facts=_text_column([None] * len(lines), facts) if facts else b"",
         exact=packed,
         bad=bad,
+        alike=_alike(actions, kinds, bad),
     )
+    if all(issubclass(kind, Action) and not kind.may_hold_secret for kind in kinds):
+        return replace(credentials.mask_rows(replace(rows, action=b"")), action=rows.action)
     return credentials.mask_rows(rows)
+
+
+def _alike(actions: list[Any], kinds: Counter[type], bad: Collection[int]) -> dict[int, int]:
+    """See `Rows.alike`. An action that is no struct stands only for itself."""
+    places = list(map(type, actions)) if len(kinds) > 1 else list(kinds)
+    found = {places.index(kind): count for kind, count in kinds.items() if issubclass(kind, Action)}
+    others = len(actions) - sum(found.values())
+    if (len(found) + others) * ROWS_PER_SAMPLE > len(actions):
+        return {}
+    if others:
+        found |= {index: 1 for index, one in enumerate(actions) if not isinstance(one, Action) and index not in bad}
+    return found
 
 
 def _text_column(column: list[Any], written: dict[int, bytes]) -> bytes:
