@@ -22,7 +22,7 @@ from trajstore.text.toml_files import parse_toml, read_text
 
 _T = TypeVar("_T")
 _RUN = "../.."  # With --single-sbatch the Slurm files exist once, at the run's root.
-_HOOKS = ("pre_test", "post_test")
+HOOKS = ("pre_test", "post_test")
 
 
 class TestRun(NamedTuple):
@@ -117,16 +117,14 @@ class Folder:
         self._note(f"{folder}/slurm-job.toml")
         # The folder above a lone file's may be anything, such as a home folder with many thousands of entries.
         names = self._list(folder) if folder != _RUN or self.steps or f"{_RUN}/slurm-job.toml" in self.files else []
-        hooks = [f"{hook}/{test}" for hook in _HOOKS if hook in names for test in self._list(f"{folder}/{hook}")]
+        hooks = [f"{hook}/{test}" for hook in HOOKS if hook in names for test in self._list(f"{folder}/{hook}")]
         names += [f"{hook}/{name}" for hook in hooks for name in self._list(f"{folder}/{hook}")]
         self._scripts[folder] = [name for name in names if name.endswith(".sh")]
         if folder == _RUN and SBATCH_SCRIPT not in names:
             self._scripts[folder] = []
         for name in self._scripts[folder]:
             self._note(f"{folder}/{name}")
-        nodes = [
-            name for name in self._list(f"{folder}/metadata") if name.startswith("node-") and name.endswith(".toml")
-        ]
+        nodes = list(filter(is_node_file, self._list(f"{folder}/metadata")))
         if nodes:
             self._node_files[folder] = [f"{folder}/metadata/{name}" for name in nodes]
             self._note(self._node_files[folder][0])
@@ -206,6 +204,10 @@ def _converted(convert: Callable[[str, str, Status], _T], path: str, status: Sta
 
 
 _remembered: Any = lru_cache(30_000)(_converted)  # So that a watcher parses only the new step of a growing sweep.
+
+
+def is_node_file(name: str) -> bool:
+    return name.startswith("node-") and name.endswith(".toml")
 
 
 def _is_step(name: str) -> bool:
