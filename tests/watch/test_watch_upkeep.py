@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sized
 from pathlib import Path
 
+import pytest
 from helpers import HEADER, write
 from watching import until
 
@@ -98,3 +99,14 @@ def test_slow_files_and_quick_ones_share_the_time_although_all_keep_changing(mon
             waiting.done(path, IngestSummary(), costs[path])
             order.append(path[0])
     assert "".join(order) == "jdtttjtttdt"
+
+
+@pytest.mark.parametrize("script", ["env_vars.sh", "pre_test/nccl/env_vars.sh", "post_test/nccl/env_vars.sh"])
+def test_a_script_of_a_whole_batch_job_speaks_for_every_case(script):
+    write("results/run/case/0/trajectory.csv", HEADER)
+    write("results/run/cloudai_sbatch_script.sh", "")
+    write(f"results/run/{script}", "")
+    scan, _ = scanning("results")
+    assert (changes(scan), changes(scan)) == (["0"], [])
+    write(f"results/run/{script}", "export A=1")
+    assert changes(scan) == ["0"]

@@ -21,19 +21,15 @@ from pathlib import Path
 from trajstore.errors import reason
 from trajstore.ingest import discovery, sources
 from trajstore.ingest.formats import registry
-from trajstore.ingest.formats.cloudai.folder import Folder
-from trajstore.ingest.formats.cloudai.scripts import SBATCH_SCRIPT
 from trajstore.ingest.options import NO_OPTIONS, Options
 from trajstore.log.clock import Status, may_change_unseen, status_of, with_companions
 from trajstore.text.lines import printable
-from trajstore.watch import nfs
+from trajstore.watch import nfs, sidecars
 
 ACTIVE_ITEMS = 400
 _LATEST_ITEMS = 10  # On NFS so many sources, and as many other items, are refreshed at every look.
 _SLICE_S = 0.25  # How long a search of new folders may keep the watcher from loading and publishing.
 _WAITING_FACTOR = 8  # On a network mount a `stat` is mostly waiting, which may take this many times the budget.
-_BATCH_FILES = ("slurm-job.toml", SBATCH_SCRIPT)
-_SIDECARS = frozenset(("test-run.toml", *_BATCH_FILES))
 _GONE: Status = (-1, 0, 0, 0)
 
 
@@ -244,7 +240,7 @@ class Scanner:
                 if (found := discovery.classify(entry)) is not None:
                     children.add(found.path)
                     has_links |= found.path != entry.path
-                elif _is_sidecar(entry.name.removesuffix(".gz")):
+                elif sidecars.is_sidecar(entry.name):
                     children.add(entry.path)
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     dangling.add(entry.path)  # It may lead to a mount that is away.
@@ -262,7 +258,7 @@ class Scanner:
     def _add_source(self, path: str) -> None:
         folder, name = os.path.split(path)
         self._sources.setdefault(folder, set()).add(path)
-        run = os.path.dirname(os.path.dirname(folder)) if os.path.basename(folder).isdecimal() else folder
+        run = sidecars.run_folder(folder)
         covered = folder in self._children and run in self._children and folder not in self._link_holders
         if covered or not sources.is_trajectory(name):
             self._outliers.pop(path, None)
@@ -282,13 +278,11 @@ class Scanner:
     def _check_outlier(self, source: str) -> None:
         if source not in self._outliers:
             return
+        now = time.time_ns()
         try:
-            folder = Folder(Path(source).parent, lambda *_: None)
+            signature = sidecars.signature(source, now)
         except OSError:
             return  # The file's own check says why.
-        now = time.time_ns()
-        racy = any(may_change_unseen(status, now) for status in folder.files.values())
-        signature = hash((frozenset(folder.files.items()), frozenset(folder.steps), racy))
         if signature != self._outliers[source]:
             self._outliers[source], self._changed[source] = signature, now
 
@@ -325,24 +319,15 @@ class Scanner:
             yield path
         if name not in sources.TRAJECTORY_FILES and registry.is_candidate(name) and path not in self._children:
             return  # It is no other file's sidecar.
-        folder = path if path in self._children else parent
-        for _ in range(4):  # A hook's script is in <iteration>/<step>/pre_test/<test>.
+        for folder in sidecars.nearest_folders(path if path in self._children else parent):
             owners = [file for file in self._sources.get(folder, ()) if sources.is_trajectory(os.path.basename(file))]
             if owners:
                 yield from owners
                 break
-            folder = folder.rpartition(os.sep)[0]
-        roots = [os.path.dirname(parent)] if name.startswith("node-") else [parent] if name in _BATCH_FILES else []
-        roots += [os.path.dirname(os.path.dirname(parent))] if "/pre_test/" in path else []
-        for root in roots:  # At a run's root, the file speaks for every case.
+        if root := sidecars.job_folder(path):  # At a run's root, the file speaks for every case.
             for case in self._children.get(root, ()):
                 for iteration in self._children.get(case, ()):
                     yield from self._sources.get(iteration, ())
-
-
-def _is_sidecar(name: str) -> bool:
-    is_node = name.startswith("node-") and name.endswith(".toml")
-    return name in _SIDECARS or is_node or name.endswith(".sh") or sources.is_env_file(name)
 
 
 def _activate(active: dict[str, int], path: str, changed_at: int) -> None:
