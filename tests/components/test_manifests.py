@@ -120,3 +120,13 @@ def test_a_reference_is_read_whole_or_refused(parts):
     else:
         assert found.name + (f"~{found.alias}" if found.alias else "") == text
         assert not set("".join(filter(None, found))) & set("=#~ \n")
+
+
+def test_dependencies_that_make_no_edges_are_named_with_the_reason():
+    notes = []
+    read(YAML + "  depends_on: [a]\n", notes)
+    read("p:\n  releases: [{name: '1', class_name: A, dependencies: [x]}]\n", notes)
+    assert notes == [
+        "[a]: 'depends_on' makes no edges; only 'dependencies' does",
+        "[p]: 'dependencies' makes no edges; a package's releases have none",
+    ]

@@ -45,8 +45,9 @@ def of(data: object, folder: Path, warn: Callable[[str], None]) -> dict[str, Com
     components: dict[str, Component] = shape.read(content, folder)
     if not components:
         raise InvalidValueError("it has no components")
+    why = "a package's releases have none" if shape is packages else "only 'dependencies' does"
     for component in components.values():
         for key in component.spec:
             if str(key).lower().startswith("depend") and component.kind != "specs":
-                warn(f"[{component.name}]: {key!r} makes no edges; only 'dependencies' does")
+                warn(f"[{component.name}]: {key!r} makes no edges; {why}")
     return components

@@ -24,6 +24,12 @@ def section(name: object) -> Iterator[None]:
         raise InvalidValueError(f"[{str(name)[:200]}]: {error}") from None
 
 
+def has_group(data: dict[str, Any], key: str) -> bool:
+    """Whether the manifest has this key, other than as the name of a flat component."""
+    body = data.get(key)
+    return key in data and not (isinstance(body, dict) and isinstance(body.get("class_name"), str))
+
+
 def mapping(value: object, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InvalidValueError(f"expected {what} as a map, found {'nothing' if value is None else repr(value)[:60]}")

@@ -15,8 +15,7 @@ _PATH_KEYS = {"FileModule": "file_path", "RelativePath": "relative_path"}
 
 
 def resembles(data: dict[str, Any]) -> bool:
-    body = data.get("specs")
-    return "specs" in data and not (isinstance(body, dict) and isinstance(body.get("class_name"), str))
+    return sections.has_group(data, "specs")
 
 
 def read(data: dict[str, Any], folder: Path) -> dict[str, Component]:

@@ -14,8 +14,7 @@ from trajstore.errors import InvalidValueError
 
 
 def resembles(data: dict[str, Any]) -> bool:
-    body = data.get("components")
-    return "components" in data and not (isinstance(body, dict) and isinstance(body.get("class_name"), str))
+    return sections.has_group(data, "components")
 
 
 def read(data: dict[str, Any], folder: Path) -> dict[str, Component]:
