@@ -104,3 +104,9 @@ def test_an_episode_takes_arrays_and_tensors_of_one_element(shared, library):
     with pytest.raises(TrajstoreError, match=r"of shape \(2,\)"):
         episode.step(action=0, reward=module.asarray([1.0, 2.0]))
     assert (episode.steps, rewards_of(shared, library)) == (3, [1.5])
+
+
+@pytest.mark.parametrize("make", WRAPPERS)
+def test_a_wrapper_refuses_metadata_that_is_no_mapping(shared, make):
+    with pytest.raises(TrajstoreError, match="metadata must be a mapping, got list"):
+        make(shared, "refused", float, metadata=["seed"])

@@ -1,1 +1,1 @@
-"""Adapters for other tools. Importing one never requires the tool."""
+"""Adapters for other tools. Nothing else in trajstore requires those tools."""

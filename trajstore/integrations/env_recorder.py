@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from trajstore import values
 from trajstore.components.declaration import Declaration
 from trajstore.errors import InvalidTypeError
@@ -90,6 +92,21 @@ def checked_store(store: object) -> Store:
     return store
 
 
+def checked_mapping(given: Mapping[str, Any] | None, name: str) -> dict[str, Any]:
+    try:
+        return {**(given or {})}
+    except TypeError:
+        raise InvalidTypeError(f"{name} must be a mapping, got {type(given).__name__}") from None
+
+
+def spec_json(spec: Any) -> str | None:
+    """The JSON of a Gymnasium spec. One with a callable in it has none."""
+    try:
+        return None if spec is None else str(spec.to_json())
+    except (TypeError, ValueError):
+        return None
+
+
 def reward_number(reward: Any) -> float:
     """An environment's reward as the float of exactly its value."""
     if type(reward) is float:
@@ -101,9 +118,11 @@ def reward_number(reward: Any) -> float:
         raise InvalidTypeError(f"reward must be a number or have the shape (1,), got {type(reward).__name__}") from None
 
 
-def kept(action: Any) -> Any:
-    """Copy a mutable action, because an environment may clip it in place."""
-    return copy.deepcopy(action) if hasattr(action, "__setitem__") or type(action) is tuple else action
+def kept(value: Any) -> Any:
+    """Copy a mutable value, because an environment may clip an action or overwrite an observation in place."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
+    return copy.deepcopy(value) if hasattr(value, "__setitem__") or isinstance(value, tuple) else value
 
 
 def reset_options(options: Mapping[str, Any] | None) -> Any:

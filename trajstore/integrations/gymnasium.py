@@ -5,7 +5,6 @@ If a step cannot be recorded, the error is raised and the episode stays unfinish
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +16,15 @@ from gymnasium.vector.utils import iterate
 
 from trajstore.components.declaration import BackingFiles, Declaration
 from trajstore.errors import InvalidTypeError, InvalidValueError
-from trajstore.integrations.env_recorder import EnvRecorder, RecordingWrapper, kept, reset_options, reward_number
+from trajstore.integrations.env_recorder import (
+    EnvRecorder,
+    RecordingWrapper,
+    checked_mapping,
+    kept,
+    reset_options,
+    reward_number,
+    spec_json,
+)
 from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
@@ -49,12 +56,10 @@ class RecordEpisodes(RecordingWrapper, gymnasium.Wrapper[Any, Any, Any, Any]):
             raise InvalidTypeError("this is a vector environment; wrap it in RecordVectorEpisodes")
         super().__init__(env)
         description = describe_both(env.observation_space, env.action_space)
-        spec, text = env.spec, None
-        with contextlib.suppress(TypeError, ValueError):  # A spec with a callable in it has no JSON form.
-            text = spec.to_json() if spec else None
-        named = {"env_id": spec.id} if spec else {}
+        named = {"env_id": env.spec.id} if env.spec else {}
+        common = {**named, **checked_mapping(metadata, "metadata")}
         declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
-        self._recorder = EnvRecorder(store, run, {**description, "spec": text}, {**named, **(metadata or {})}, declared)
+        self._recorder = EnvRecorder(store, run, {**description, "spec": spec_json(env.spec)}, common, declared)
         self._infos = infos
         self._episode: Episode | None = None
 
@@ -115,7 +120,7 @@ class RecordVectorEpisodes(RecordingWrapper, VectorWrapper):  # type: ignore[typ
         self._has_sub_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         description = describe_both(env.single_observation_space, env.single_action_space)
         named = {"env_id": env.spec.id} if env.spec else {}
-        common = {**named, "autoreset_mode": self._mode.value, **(metadata or {})}
+        common = {**named, "autoreset_mode": self._mode.value, **checked_mapping(metadata, "metadata")}
         declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
         self._recorder = EnvRecorder(store, run, description, common, declared)
         self._infos = infos

@@ -14,7 +14,14 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from trajstore.components.declaration import BackingFiles, Declaration
 from trajstore.errors import InvalidTypeError
-from trajstore.integrations.env_recorder import EnvRecorder, RecordingWrapper, kept, reset_options, reward_number
+from trajstore.integrations.env_recorder import (
+    EnvRecorder,
+    RecordingWrapper,
+    checked_mapping,
+    kept,
+    reset_options,
+    reward_number,
+)
 from trajstore.integrations.spaces import describe_both
 from trajstore.record.episode import Episode
 from trajstore.store import Store
@@ -49,7 +56,7 @@ class _Recording(RecordingWrapper):
         }
         name = getattr(env, "metadata", {}).get("name")
         named = {"env_id": name} if name else {}
-        common = {**named, **(metadata or {}), "per_agent": True}
+        common = {**named, **checked_mapping(metadata, "metadata"), "per_agent": True}
         declared = Declaration(agent, hyperparameters, purpose, parent, backing_files)
         self._recorder = EnvRecorder(store, run, {"agents": agents}, common, declared)
         self._infos = infos

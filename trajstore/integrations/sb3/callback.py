@@ -12,8 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from trajstore import values
 from trajstore.components.declaration import BackingFiles, Declaration
-from trajstore.errors import InvalidTypeError
-from trajstore.integrations.env_recorder import EnvRecorder, checked_store
+from trajstore.integrations.env_recorder import EnvRecorder, checked_mapping, checked_store
 from trajstore.integrations.sb3 import settings, vec_envs
 from trajstore.integrations.sb3.episodes import Episodes
 from trajstore.integrations.sb3.logged import LoggedValues
@@ -56,13 +55,10 @@ class Record(BaseCallback):  # type: ignore[misc]
         backing_files: BackingFiles | None = None,
     ) -> None:
         super().__init__()
-        for name, given in (("metadata", metadata), ("hyperparameters", hyperparameters)):
-            if not isinstance(given, Mapping | None):
-                raise InvalidTypeError(f"{name} must be a mapping, got {type(given).__name__}")
         self._store, self._name = checked_store(store), label(run, "the run's name")
         self._infos = infos
-        self._metadata = values.plain(metadata or {}, "metadata", tags=False)
-        own = values.plain(hyperparameters or {}, "hyperparameters")
+        self._metadata = values.plain(checked_mapping(metadata, "metadata"), "metadata", tags=False)
+        own = values.plain(checked_mapping(hyperparameters, "hyperparameters"), "hyperparameters")
         self._declared = Declaration(agent, own, purpose, parent, backing_files)
         self._training: _Training | None = None
 

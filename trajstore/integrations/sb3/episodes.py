@@ -52,7 +52,7 @@ class Episodes:
         episodes, self._open = self._open, [None] * count
         before = move.before.observations
         if move.before.inferred and not _equal(
-            self.tap.kept(vec_envs.unwrapped(model.env, locals_["new_obs"])), move.after.observations
+            self.tap.in_space(vec_envs.unwrapped(model.env, locals_["new_obs"])), move.after.observations
         ):
             before = None
         if before is None:

@@ -14,6 +14,7 @@ import numpy as np
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from trajstore.integrations.env_recorder import kept
 from trajstore.integrations.sb3 import vec_envs
 
 _ATTRIBUTE = "_trajstore_tap"
@@ -61,7 +62,7 @@ class Tap:
         tap: Tap | None = vars(env).get(_ATTRIBUTE)
         return tap or cls(env, _first_state(model, env, was_reset))
 
-    def kept(self, observations: Any) -> Any:
+    def in_space(self, observations: Any) -> Any:
         return _in_space(observations, self.env.observation_space)
 
     def _call(self, name: str, *arguments: Any) -> Any:
@@ -79,11 +80,11 @@ class Tap:
         self._forget()
         seeds = list(getattr(self.env, "_seeds", self.state.seeds))
         observations = self._call("reset")
-        self.state = State(self.kept(observations), [True] * len(seeds), _reset_infos(self.env), seeds)
+        self.state = State(self.in_space(observations), [True] * len(seeds), _reset_infos(self.env), seeds)
         return observations
 
     def step_async(self, actions: Any) -> Any:
-        self._actions = _copied(actions)  # An environment may clip them in place.
+        self._actions = kept(actions)  # An environment may clip them in place.
         return self._call("step_async", actions)
 
     def step_wait(self) -> Any:
@@ -91,13 +92,11 @@ class Tap:
         result = observations, rewards, dones, infos = self._call("step_wait")
         # Wrappers replace the terminal observation, or parts of it, in place.
         own = [copy.deepcopy(info) if done else dict(info) for info, done in zip(infos, dones, strict=True)]
-        self.state = State(self.kept(observations), np.array(dones).tolist(), _reset_infos(self.env), self.state.seeds)
-        self.move = Move(before, self._actions, _copied(rewards), own, self.state)
+        self.state = State(
+            self.in_space(observations), np.array(dones).tolist(), _reset_infos(self.env), self.state.seeds
+        )
+        self.move = Move(before, self._actions, kept(rewards), own, self.state)
         return result
-
-
-def _copied(value: Any) -> Any:
-    return value.copy() if type(value) is np.ndarray else copy.deepcopy(value)
 
 
 def _in_space(observations: Any, space: Any) -> Any:
@@ -106,7 +105,7 @@ def _in_space(observations: Any, space: Any) -> Any:
         return {key: _in_space(part, space[key]) for key, part in observations.items()}
     if type(observations) is np.ndarray and observations.dtype.kind == "f" == space.dtype.kind:
         return observations.astype(space.dtype)
-    return _copied(observations)
+    return kept(observations)
 
 
 def _reset_infos(env: Any) -> list[Any]:

@@ -6,7 +6,6 @@ that are known to exist are asked for.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import re
 from typing import Any
@@ -24,6 +23,7 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
+from trajstore.integrations.env_recorder import spec_json
 from trajstore.integrations.spaces import describe_both
 
 
@@ -60,8 +60,7 @@ def describe(env: Any, observations: Any) -> tuple[dict[str, Any], dict[str, Any
     if name and isinstance(env, DummyVecEnv) and (spec := env.envs[0].spec) is not None:
         # Gymnasium cannot make an environment from a spec that lists Monitor, which changes no data.
         others = tuple(wrapper for wrapper in spec.additional_wrappers if wrapper.name != "Monitor")
-        with contextlib.suppress(TypeError, ValueError):  # A spec with a callable in it has no JSON form.
-            text = dataclasses.replace(spec, additional_wrappers=others).to_json()
+        text = spec_json(dataclasses.replace(spec, additional_wrappers=others))
     space = env.observation_space
     if isinstance(observations, dict):
         # VecNormalize overwrites the image spaces in the Dict of the environment that it wraps.
