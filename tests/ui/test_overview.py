@@ -18,6 +18,7 @@ from trajstore.ui import file
 from trajstore.ui.answers import Asked
 from trajstore.ui.answers.compare import compared
 from trajstore.ui.answers.overview import overview_curves, overview_list
+from trajstore.ui.answers.run import run as run_head
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HUGE = 2**53 + 1
@@ -229,3 +230,12 @@ def test_an_experiment_of_rollouts_has_their_best_reward_on_the_page_and_in_the_
     (row,) = overview_list(store._engine, Asked())["rows"]
     (printed,) = json.loads(cli("runs", "--experiments", "--format", "json", "--store", store.path).stdout)
     assert (row["rollouts"], row["best"]) == (printed["rollouts"], printed["best_reward"]) == (4, 2)
+
+
+def test_the_head_of_a_run_of_rollouts_leaves_the_rewards_by_step_to_its_chart(store):
+    store.rollouts("chats").add([{"role": "user", "content": "Hello"}], 1, "g", step=3)
+    ((live,), (reported,)) = (
+        found["buffers"]
+        for found in (run_head(store._engine, Asked(id="chats")), model.build(store._engine, Question()))
+    )
+    assert ("by_step" in live, [row["first_step"] for row in reported["by_step"]]) == (False, [3])
