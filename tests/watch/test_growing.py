@@ -7,16 +7,18 @@ from pathlib import Path
 
 import pytest
 from helpers import HEADER, column, row, snapshot, write
-from tracker_files import event_file, field, mlflow_run, restart, scalar, summary, tensor
+from tracker_files import TIME_S, event_file, field, mlflow_run, restart, scalar, summary, tensor
 
 from trajstore import Store
 from trajstore.errors import InvalidValueError
 from trajstore.ingest import loader, sources
-from trajstore.ingest.formats import File, mlflow, tensorboard
+from trajstore.ingest.formats import File, tensorboard
+from trajstore.ingest.formats.mlflow import history
 from trajstore.ingest.formats.optuna import journal, optuna_trials, storage
 from trajstore.ingest.formats.registry import runs_in
-from trajstore.ingest.formats.shared import memory
+from trajstore.ingest.formats.shared import memory, sqlite_changes
 from trajstore.ingest.formats.shared.memory import Memory
+from trajstore.ingest.formats.shared.sqlite_changes import FollowedTable
 from trajstore.ingest.summary import IngestSummary
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -146,14 +148,92 @@ def test_only_changed_trials_of_a_storage_are_loaded(optuna, calls):
     assert cost() == 1
 
 
-def test_only_changed_parts_of_an_mlflow_history_are_written(calls, monkeypatch):
-    monkeypatch.setattr(mlflow, "_PIECE_POINTS", 2)
-    kept, written = Memory(), calls(mlflow, "point_line")
-    for losses, cost in [([0.0, "nan", 2, 3], 4), ([0.0, "nan", 2, 3, 4], 1), ([-0.0, "nan", 2, 3, 4], 2), ([7], 1)]:
-        path = mlflow_run(Path("mlruns/1"), "a", {"loss": losses}, status=1)
+def test_only_new_values_of_an_mlflow_run_are_written(calls, monkeypatch):
+    monkeypatch.setattr(history, "_PIECE_POINTS", 2)
+    kept, written = Memory(), calls(history, "point_line")
+    for metrics, cost in [
+        ({"loss": [0.0, "nan", 2, 3]}, 4),
+        ({"loss": [0.0, "nan", 2, 3, 4]}, 1),
+        ({"accuracy": f"{TIME_S * 1000 + 4} 0.5 4\n"}, 2),  # It goes before the last loss.
+        ({"loss": [-0.0, "nan", 2, 3, 4]}, 6),
+        ({"loss": [7]}, 2),
+    ]:
+        path = mlflow_run(Path("mlruns/1"), "a", metrics, status=1)
         written.clear()
         followed = reading(path, kept)
         assert (len(written), followed) == (cost, reading(path))
+    Path("mlruns/1/a/metrics/accuracy").unlink()
+    assert reading(path, kept) == reading(path)
+
+
+def test_an_mlflow_run_reads_the_same_however_it_came_to_be(monkeypatch):
+    monkeypatch.setattr(history, "_PIECE_POINTS", 3)
+    kept, chance = Memory(), random.Random(0)
+    texts = ["".join(f"{n + chance.randrange(5)} {n / 3} {n // 2}\n" for n in range(40)).encode() for _ in range(2)]
+    for contents in zip(*(versions(text, chance) for text in texts), strict=False):
+        path = mlflow_run(Path("mlruns/1"), "a", {}, status=chance.choice([1, 1, 3]))
+        for name, content in zip(("loss", "accuracy"), contents, strict=True):
+            write(f"mlruns/1/a/metrics/{name}", content)
+        assert reading(path, kept) == reading(path)
+
+
+def test_only_new_values_of_an_mlflow_database_are_written(calls):
+    kept, written = Memory(), calls(history, "point_line")
+    with closing(sqlite3.connect("mlflow.db", isolation_level=None)) as database:
+        database.executescript("""
+            CREATE TABLE experiments AS SELECT 1 AS experiment_id, 'sweep' AS name, 'active' AS lifecycle_stage;
+            CREATE TABLE runs AS SELECT 'a' AS run_uuid, 1 AS experiment_id, 1 AS status, 'active' AS lifecycle_stage;
+            CREATE TABLE params (run_uuid, key, value);
+            CREATE TABLE tags (run_uuid, key, value);
+            CREATE TABLE metrics (run_uuid, key, step, timestamp, value, is_nan);
+        """)
+        for change, cost in [
+            ("INSERT INTO metrics VALUES ('a', 'loss', 0, 1, 0.5, 0), ('a', 'loss', 1, 2, 0, 1)", 2),
+            ("INSERT INTO metrics VALUES ('a', 'loss', 2, 3, 0.25, 0)", 1),
+            ("UPDATE runs SET status = 3", 0),
+            ("UPDATE metrics SET value = 0.75 WHERE step = 0", 3),
+            ("DELETE FROM metrics WHERE step = 2", 2),
+        ]:
+            database.execute(change)
+            written.clear()
+            followed = reading("mlflow.db", kept)
+            assert (len(written), followed) == (cost, reading("mlflow.db"))
+
+
+@pytest.mark.parametrize("journal_mode", ["off", "wal"])
+def test_every_change_to_a_sqlite_table_is_found(journal_mode):
+    """The pages are small, so the tree has three levels and some rows go on in overflow pages."""
+    table, known, chance, fetched = FollowedTable("t", "rowid, *"), {}, random.Random(0), []
+
+    def look():
+        fetched.clear()
+        with sqlite_changes.snapshot(Path("t.db").absolute()) as now:
+            now.database.set_trace_callback(fetched.append)
+            known.update(table.new_rows(now))
+        for digest in table.lost:
+            del known[digest]
+        assert sorted(known.values()) == database.execute("SELECT rowid, * FROM t ORDER BY 1").fetchall()
+        return sum("FROM t " in query for query in fetched)
+
+    with closing(sqlite3.connect("t.db", isolation_level=None)) as database:
+        database.executescript(f"PRAGMA page_size = 512; PRAGMA journal_mode = {journal_mode}; PRAGMA synchronous = 0")
+        database.execute("CREATE TABLE t (x)")
+        look()
+        database.executemany("INSERT INTO t VALUES (?)", [[f"{n:050}"] for n in range(1000)])
+        look()
+        database.execute("INSERT INTO t VALUES ('new')")
+        assert look() == 1
+        changes = [
+            "INSERT OR REPLACE INTO t (rowid, x) VALUES ({n} - 500, '{n}'), (({n} - 500) << 52, '{n}')",
+            "UPDATE t SET x = printf('%.2000c', 'a') WHERE rowid % 300 = {n} % 300",
+            "UPDATE t SET x = printf('%.1990c%010d', 'a', {n}) WHERE length(x) = 2000",
+            "UPDATE t SET x = printf('%050d', {n} + 1) WHERE rowid = {n}",
+            "DELETE FROM t WHERE rowid BETWEEN {n} AND {n} + 20",
+            "VACUUM",
+        ]
+        for change in [*chance.choices(changes, k=60), "ALTER TABLE t ADD y DEFAULT 1", "DELETE FROM t"]:
+            database.execute(change.format(n=chance.randrange(1000)))
+            look()
 
 
 def test_what_was_kept_longest_ago_makes_room(monkeypatch):

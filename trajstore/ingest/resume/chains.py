@@ -13,16 +13,16 @@ from xxhash import xxh3_128
 from trajstore import credentials, values
 from trajstore.events import Cursor, Rows
 from trajstore.ingest.formats.protocol import Parser
+from trajstore.ingest.formats.shared.memory import Rereader
 from trajstore.ingest.sources import Source
 from trajstore.text import lines as text
 from trajstore.text.encodings import windows_1252_warning
 
-CHAIN_SIZE = 8
 # For an event that ends where no cursor can be taken. Reading never resumes from it.
 NO_CURSOR = Cursor(size=0, digest=b"", offset=0, line=0, ordinal=0, position=0, chain=b"")
 _T = TypeVar("_T")
 _BRACE = ord("{")
-_BLANK = blake2b(digest_size=CHAIN_SIZE)  # A copy of it is cheaper than a new one.
+_BLANK = blake2b(digest_size=8)  # A copy of it is cheaper than a new one.
 
 
 @dataclass
@@ -97,23 +97,12 @@ def chain_id(chain: bytes) -> int:
 
 def fitting_cursor(source: Source, cursors: Sequence[Cursor]) -> Cursor | None:
     """The furthest cursor whose bytes the file still begins with."""
-    best, done, hasher = None, 0, xxh3_128(source.salt)
-    if cursors:
-        with source.open() as pieces:
-            piece = b""
-            for cursor in sorted(cursors, key=lambda cursor: cursor.size):
-                while done < cursor.size:
-                    if not piece:
-                        following = next(pieces, None)
-                        if following is None:
-                            return best
-                        piece = following
-                    used, piece = piece[: cursor.size - done], piece[cursor.size - done :]
-                    hasher.update(used)
-                    done += len(used)
-                if hasher.digest() == cursor.digest:
-                    best = cursor
-    return best
+    if not cursors:
+        return None
+    with source.open() as pieces:
+        again, by_size = Rereader(pieces, source.salt), sorted(cursors, key=lambda cursor: cursor.size)
+        fitting = [cursor for cursor in by_size if again.digest_at(cursor.size) == cursor.digest]
+    return fitting[-1] if fitting else None
 
 
 class FileChangedError(Exception):
@@ -138,25 +127,18 @@ class BlockReader:
 
     def __iter__(self) -> Iterator[Block]:
         with self._source.open() as pieces:
-            yield from map(self._block, text.chunks(self._skip_to_start(pieces), self._hasher.update))
+            rest = self._skip_to(self._start, pieces) if self._start else pieces
+            yield from map(self._block, text.chunks(rest, self._hasher.update))
 
-    def _skip_to_start(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    def _skip_to(self, start: Cursor, pieces: Iterator[bytes]) -> Iterator[bytes]:
         """The text from the cursor's offset on. The bytes are checked again, as they are the ones used."""
-        if self._start is None:
-            return pieces
-        done, rest = 0, b""
-        for piece in pieces:
-            skipped = max(self._start.offset - done, 0)
-            self._hasher.update(piece[:skipped])
-            rest += piece[skipped:]
-            done += len(piece)
-            if done >= self._start.size:
-                break
-        check = self._hasher.copy()
-        check.update(rest[: self._start.size - self._start.offset])
-        if check.digest() != self._start.digest:
+        again = Rereader(pieces, self._source.salt)
+        again.digest_at(start.offset)
+        self._hasher = again.seen.hasher.copy()
+        unfinished = b"".join(again.read_to(start.size))
+        if again.digest_at(start.size) != start.digest:
             raise FileChangedError
-        return concatenate([rest], pieces)
+        return concatenate([unfinished], again.rest())
 
     def _block(self, chunk: text.Chunk) -> Block:
         lines = chunk.lines

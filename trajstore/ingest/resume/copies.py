@@ -34,7 +34,7 @@ _FIRST_LINES = """
 
 
 @dataclass
-class Original:
+class _Original:
     """A stored run. `files` has the first path of each of its sources, with the time at which that was stored."""
 
     run_id: str
@@ -55,18 +55,18 @@ class Originals:
     """Without a `query`, the store has no dumps yet."""
 
     def __init__(self, query: Query | None) -> None:
-        self._runs: dict[str, Original] = {}
-        self._by_path: dict[str, Original] = {}
-        self._by_folder: dict[tuple[str, str], Original] = {}  # By the folder, and its files' suffix.
-        self._by_first_line: dict[bytes, dict[str, Original]] = defaultdict(dict)
-        self._matches: dict[str, Original | None] = {}  # By the run id of the copy's own place.
+        self._runs: dict[str, _Original] = {}
+        self._by_path: dict[str, _Original] = {}
+        self._by_folder: dict[tuple[str, str], _Original] = {}  # By the folder, and its files' suffix.
+        self._by_first_line: dict[bytes, dict[str, _Original]] = defaultdict(dict)
+        self._matches: dict[str, _Original | None] = {}  # By the run id of the copy's own place.
         by_source = {row[0]: self._add(*row) for row in query(_FILES, [])} if query else {}
         for source, digest in query(_FIRST_LINES, []) if query and by_source else ():
             if original := by_source.get(source):
                 self._by_first_line[digest][original.run_id] = original
 
-    def _add(self, source: int, run_id: str, run: str, path: str, time_ns: int) -> Original:
-        original = self._runs.setdefault(run_id, Original(run_id, run))
+    def _add(self, source: int, run_id: str, run: str, path: str, time_ns: int) -> _Original:
+        original = self._runs.setdefault(run_id, _Original(run_id, run))
         original.files.setdefault(source, (Path(path), time_ns))
         self._by_path[_plain(path)] = original
         if original.is_shared:
@@ -94,14 +94,14 @@ class Originals:
         ledger.include([own_id])
         return Run(source._replace(id=own_id, run_id=original.run_id, run=original.run), parser)
 
-    def _matched(self, run: Run, parser: RolloutParser, ledger: Ledger) -> Original | None:
+    def _matched(self, run: Run, parser: RolloutParser, ledger: Ledger) -> _Original | None:
         """All files of a folder are compared once. After that, each is compared only when its turn comes."""
         original = self._matches.get(run.source.run_id)
         if original is None or _agrees(run.source.path, _source_in(original, run, parser), run, ledger) is False:
             original = self._matches[run.source.run_id] = self._find(run, parser, ledger)
         return original
 
-    def _find(self, run: Run, parser: RolloutParser, ledger: Ledger) -> Original | None:
+    def _find(self, run: Run, parser: RolloutParser, ledger: Ledger) -> _Original | None:
         first = parser.first_file() if parser.shares_run else None
         digests = {_first_line(one) for one in (run, first and _run_in(first, run)) if one}
         for original in {key: one for digest in digests for key, one in self._by_first_line[digest].items()}.values():
@@ -121,7 +121,7 @@ class Originals:
         return None
 
 
-def _source_in(original: Original, run: Run, parser: RolloutParser) -> int:
+def _source_in(original: _Original, run: Run, parser: RolloutParser) -> int:
     """The id that the file has, or would have, in the original's place."""
     if parser.shares_run:
         return sources.identify(original.first_path.with_name(run.source.path.name)).id

@@ -34,9 +34,27 @@ _TRIAL_BYTES = 300  # What is kept of a trial besides its line.
 
 @dataclass
 class _Study(optuna_trials.Study):
+    """`rows` are the ended trials that are not in the `text` yet, by the number of the journal's line."""
+
     deleted: bool = False
     count: int = 0
     kinds: dict[str, Any] = field(default_factory=dict)
+    rows: dict[int, Row] = field(default_factory=dict)
+    _line_count: int = 0
+    _names_in_text: str = ""
+
+    @property
+    def has_outdated_text(self) -> bool:
+        return bool(self.text) and self._names_in_text != repr(self.metric_names)
+
+    def write_rows(self) -> None:
+        """Blank lines come before an unreadable one, so that it is reported where the journal has it."""
+        added: list[bytes] = []
+        for number, row in sorted(self.rows.items()):
+            added += [b"\n"] * (number - 1 - self._line_count - len(added)) if "unreadable" in row else []
+            added.append(optuna_trials.line(row, self.metric_names))
+        self.rows, self.text = {}, b"".join([self.text, *added])
+        self._line_count, self._names_in_text = self._line_count + len(added), repr(self.metric_names)
 
 
 class _Replay:
@@ -58,18 +76,17 @@ class _Replay:
             if self.done is None or (rest := self.done.rest_of(pieces)) is None:
                 return False
             if not self._is_broken:
-                self._read(rest, self.done.copy())
+                self._read(self.done.read_on(rest))
         return not any(study.has_outdated_text for study in self.studies.values())
 
-    def _read(self, pieces: Iterator[bytes], seen: Prefix) -> None:
-        for chunk in lines.chunks(pieces, seen.add):
+    def _read(self, chunks: Iterator[lines.Chunk]) -> None:
+        for chunk in chunks:
             if not chunk.finished:
                 with suppress(*_DAMAGE):
                     log = json_object(chunk.lines[0])
                     self.done = None  # It lacks only its line end, but what follows may yet spoil it.
                     self.apply(log, self._line + 1)
                 return
-            self.done = seen.copy()
             for line in chunk.lines:
                 self._line += 1
                 try:
@@ -193,6 +210,7 @@ def read(path: Path, encoding: str | None = None, memory: Memory | None = None) 
         uses[study.name] += 1
         name = f"{study.name}#{uses[study.name]}" if uses[study.name] > 1 else study.name
         running = (row for owner, row in replay.open.values() if owner is study and row["state"] == "RUNNING")
+        study.write_rows()
         parts.append(study.part("optuna-journal", name, running))
     if memory:
         memory.keep(replay, path, replay.size)

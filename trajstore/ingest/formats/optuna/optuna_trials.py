@@ -95,48 +95,35 @@ def _time(text: object) -> float | None:
 def with_facts(rows: Rows, change: Callable[[int, Row], Row]) -> Rows:
     """The rows, with what `change` gives for a good row's index and facts put among those facts."""
     lines = rows.facts.split(b"\n")
-    for index, line in enumerate(lines):
-        if line and (changed := change(index, facts := msgspec.json.decode(line))):
+    for index, text in enumerate(lines):
+        if text and (changed := change(index, facts := msgspec.json.decode(text))):
             lines[index] = msgspec.json.encode(facts | changed)
     return msgspec.structs.replace(rows, facts=b"\n".join(lines))
+
+
+def line(row: Row, metric_names: object) -> bytes:
+    """Stored trials are known by these lines, so a row must never gain a field."""
+    return values.JsonWriter().write(row | {"metric_names": metric_names} if metric_names else row) + b"\n"
 
 
 @dataclass
 class Study:
     """A study of a journal or a storage.
 
-    `rows` are the ended trials by line number, so that an unreadable one is reported where the file has it. They become
-    the lines by which stored trials are known, so they must never gain a field. `errors` and `distributions` are
-    therefore apart, by trial number. A distribution is Optuna's JSON text.
+    `errors` and `distributions` are by trial number, as the lines lack them. A distribution is Optuna's JSON text.
     """
 
     name: str
     directions: list[str]
     metric_names: Any = None
     user_attrs: Row = field(default_factory=dict)
-    rows: dict[int, Row] = field(default_factory=dict)
     errors: dict[int, Any] = field(default_factory=dict)
     distributions: dict[int, dict[str, str]] = field(default_factory=dict)
-    text: bytes = b""  # The lines of the rows that `part` has taken out of `rows`.
-    _line_count: int = 0
-    _names_in_text: str = ""
-
-    @property
-    def has_outdated_text(self) -> bool:
-        return bool(self.text) and self._names_in_text != repr(self.metric_names)
+    text: bytes = b""  # The lines of the trials that have ended.
 
     def part(self, format: str, name: str, running: Iterable[Row]) -> Part:
-        lines: list[bytes] = []
-        for number, row in sorted(self.rows.items()):
-            lines += [b"\n"] * (number - 1 - self._line_count - len(lines)) if "unreadable" in row else []
-            lines.append(self._line(row))
-        self.rows, self.text = {}, b"".join([self.text, *lines])
-        self._line_count, self._names_in_text = self._line_count + len(lines), repr(self.metric_names)
-        return Part(name, self.text, _StudyParser(format, name, self), b"".join(map(self._line, running)))
-
-    def _line(self, row: Row) -> bytes:
-        named = row | {"metric_names": self.metric_names} if self.metric_names else row
-        return values.JsonWriter().write(named) + b"\n"
+        lines = b"".join(line(row, self.metric_names) for row in running)
+        return Part(name, self.text, _StudyParser(format, name, self), lines)
 
 
 class _StudyParser(TableParser):

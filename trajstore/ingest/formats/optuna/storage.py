@@ -6,24 +6,24 @@ Optuna is slow to load a trial. So a watcher keeps those of a SQLite file, and a
 from __future__ import annotations
 
 import importlib
+import json
 import logging
 import sqlite3
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
-
-import msgspec
-from xxhash import xxh3_64_intdigest
+from typing import Any
 
 from trajstore import values
 from trajstore.errors import InvalidValueError
 from trajstore.ingest.formats.optuna import optuna_trials
 from trajstore.ingest.formats.shared import sqlite
 from trajstore.ingest.formats.shared.memory import Memory
+from trajstore.ingest.formats.shared.sqlite_changes import FollowedTable, snapshot
 from trajstore.ingest.formats.shared.tables import Part, Row
 
 _TRIAL_TABLES = (
@@ -31,50 +31,60 @@ _TRIAL_TABLES = (
     *("trial_user_attributes", "trial_system_attributes"),
 )
 _TRIAL_BYTES = 1500  # What is kept of a trial besides its line.
+_ROW_BYTES = 170  # And of each of its rows in those tables.
 _SINGLE_COST = 10  # Loading one trial alone costs as much as so many among all of its study.
 
 
-class _Trial(NamedTuple):
+@dataclass
+class _Trial:
     number: int
     ended: str | None
     row: Row
     error: Any
     distributions: dict[str, str]
+    _line: tuple[str, bytes] = ("", b"")
+
+    def line(self, metric_names: object, their_repr: str) -> bytes:
+        if self._line[0] != their_repr:
+            self._line = their_repr, optuna_trials.line(self.row, metric_names)
+        return self._line[1]
 
 
 class _Loaded:
-    """The trials that Optuna has given, by study and id. Each has a hash of its rows from before it was asked for."""
+    """The trials that Optuna has given, by id."""
 
     def __init__(self) -> None:
-        self.studies: dict[int, dict[int, tuple[int | None, _Trial]]] = {}
+        self._trials: dict[int, _Trial] = {}
+        self._tables = [FollowedTable(name, "trial_id, *") for name in _TRIAL_TABLES]
+        self._owners: dict[tuple[FollowedTable, int], int] = {}  # The trial of each row, by the row's hash.
+        self._members: dict[int, list[int]] = {}  # By study.
 
-    def trials(self, storage: Any, study_id: int, digests: dict[int, int]) -> list[_Trial]:
-        known = {
-            key: found for key, found in self.studies.get(study_id, {}).items() if found[0] == digests.get(key, -1)
-        }
-        missing = digests.keys() - known.keys()
-        if len(missing) * _SINGLE_COST < len(digests):
+    @property
+    def size(self) -> int:
+        return _TRIAL_BYTES * len(self._trials) + _ROW_BYTES * len(self._owners)
+
+    def forget_changed(self, path: Path) -> None:
+        """Call this before asking Optuna. A trial that changes in between is then asked for again the next time."""
+        for table in self._tables:
+            with snapshot(path) as now:  # One for each table, as it keeps the study's workers from writing.
+                new = {(table, digest): row[0] for digest, row in table.new_rows(now)}
+            for trial_id in (*new.values(), *(self._owners.pop((table, digest)) for digest in table.lost)):
+                self._trials.pop(trial_id, None)
+            self._owners |= new
+        with closing(sqlite.connect(path)) as database:
+            query = "SELECT study_id, json_group_array(trial_id) FROM trials GROUP BY study_id"
+            self._members = {study_id: json.loads(ids) for study_id, ids in database.execute(query)}
+
+    def trials(self, storage: Any, study_id: int) -> list[_Trial]:
+        members = self._members.get(study_id, [])
+        missing = [trial_id for trial_id in members if trial_id not in self._trials]
+        if len(missing) * _SINGLE_COST < len(members):
             loaded = list(map(storage.get_trial, missing))
         else:
-            known, loaded = {}, storage.get_all_trials(study_id, deepcopy=False)
-        known |= {trial._trial_id: (digests.get(trial._trial_id), _plain(trial)) for trial in loaded}
-        self.studies[study_id] = known
-        return [trial for _, (_, trial) in sorted(known.items())]
-
-
-def _digests(path: Path) -> dict[int, dict[int, int]]:
-    """By study and trial, a hash of the trial's rows in all tables."""
-    hashes: dict[int, int] = {}
-    encode = msgspec.msgpack.Encoder().encode
-    with closing(sqlite.connect(path)) as database:
-        owners = database.execute("SELECT study_id, trial_id FROM trials").fetchall()
-        for table in _TRIAL_TABLES:  # Each is fetched at once, as a reader keeps the study's workers from writing.
-            for row in database.execute(f"SELECT trial_id, * FROM {table}").fetchall():
-                hashes[row[0]] = xxh3_64_intdigest(encode(row), hashes.get(row[0], 0))
-    digests: dict[int, dict[int, int]] = {}
-    for study_id, trial_id in owners:
-        digests.setdefault(study_id, {})[trial_id] = hashes.get(trial_id, 0)
-    return digests
+            loaded = storage.get_all_trials(study_id, deepcopy=False)
+            members = [trial._trial_id for trial in loaded]
+        self._trials |= {trial._trial_id: _plain(trial) for trial in loaded}
+        return [self._trials[trial_id] for trial_id in sorted(members)]
 
 
 def is_sqlite_storage(path: Path) -> bool:
@@ -101,10 +111,9 @@ def read_sqlite(path: Path, memory: Memory | None = None) -> list[Part]:
 def _follow(path: Path, memory: Memory) -> list[Part]:
     loaded = memory.take(_Loaded, path) or _Loaded()
     with _translated("Optuna cannot read the storage", str(path)):
-        digests = _digests(path)
-    parts = read("sqlite://", loaded, digests, creator=lambda: sqlite.connect(path))
-    size = _TRIAL_BYTES * sum(map(len, loaded.studies.values())) + 4 * sum(len(part.text) for part in parts)
-    memory.keep(loaded, path, size)
+        loaded.forget_changed(path)
+    parts = read("sqlite://", loaded, creator=lambda: sqlite.connect(path))
+    memory.keep(loaded, path, loaded.size + 4 * sum(len(part.text) for part in parts))
     return parts
 
 
@@ -158,14 +167,12 @@ def _translated(what: str, url: str) -> Iterator[None]:
         raise InvalidValueError(f"{what}: {cause}") from None
 
 
-def read(
-    url: str, loaded: _Loaded | None = None, digests: dict[int, dict[int, int]] | None = None, **engine: Any
-) -> list[Part]:
+def read(url: str, loaded: _Loaded | None = None, **engine: Any) -> list[Part]:
     optuna, loaded, studies = _optuna(), loaded or _Loaded(), []
     with _translated("Optuna cannot read the storage", url), _opened(optuna, url, engine_kwargs=engine) as storage:
         for study in storage.get_all_studies():
             study_id = storage.get_study_id_from_name(study.study_name)
-            studies.append((study, loaded.trials(storage, study_id, (digests or {}).get(study_id, {}))))
+            studies.append((study, loaded.trials(storage, study_id)))
     return [_part(study, trials) for study, trials in studies]
 
 
@@ -174,13 +181,15 @@ def _part(study: Any, trials: list[_Trial]) -> Part:
     begun = [trial for trial in trials if trial.row["state"] != "WAITING"]
     ended = sorted((trial for trial in begun if trial.ended), key=lambda trial: (trial.ended, trial.number))
     running = sorted((trial for trial in begun if not trial.ended), key=lambda trial: trial.number)
+    names = study.system_attrs.get(optuna_trials.METRIC_NAMES)
+    their_repr = repr(names)
     return optuna_trials.Study(
         name=study.study_name,
         # The first versions of Optuna could leave the direction unset, and only minimised.
         directions=["maximize" if way.name == "MAXIMIZE" else "minimize" for way in study.directions],
-        metric_names=study.system_attrs.get(optuna_trials.METRIC_NAMES),
+        metric_names=names,
         user_attrs=dict(values.plain(study.user_attrs, "the study's attributes")),
-        rows={number: trial.row for number, trial in enumerate(ended, 1)},
+        text=b"".join(trial.line(names, their_repr) for trial in ended),
         errors={trial.number: trial.error for trial in (*ended, *running)},
         distributions={trial.number: trial.distributions for trial in (*ended, *running)},
     ).part("optuna-storage", study.study_name, (trial.row for trial in running))

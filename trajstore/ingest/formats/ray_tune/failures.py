@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,17 +31,16 @@ class Failure(NamedTuple):
     date: str | None
     message: str
 
-    def was_overcome(self, rows: Iterable[Row]) -> bool:
-        """Whether the trial has reported again since, judging by its results alone."""
-        last: Row = {}
-        restarts = 0
-        for row in rows:
-            restarts += bool(last) and (row.get("iterations_since_restore") == 1 or row.get("pid") != last.get("pid"))
-            last = row
+    def was_overcome(self, last: Row, rows: Iterable[Row]) -> bool:
+        """Whether the trial has reported again since, judging by its results alone. Usually the `last` one tells."""
         date = _date(str(last.get("date")))
         if date and self.date and date != self.date:
             return date > self.date
-        return last.get("done") is True or restarts >= self.number
+        restarts = (
+            row.get("iterations_since_restore") == 1 or row.get("pid") != before.get("pid")
+            for before, row in pairwise(rows)
+        )
+        return last.get("done") is True or sum(restarts) >= self.number
 
 
 def error_files(folder: Path) -> list[Path]:

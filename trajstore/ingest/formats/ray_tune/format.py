@@ -214,7 +214,7 @@ class _Reader:
         failure = failures.read_failure(path.parent)
         lacks_reward = reward is not None and results.flat(last).get(reward) is None
         status = self._state.status_after(last) if self._state and (failure or lacks_reward) else None
-        if failure and (status == "ERROR" or (status != "TERMINATED" and not failure.was_overcome(rows()))):
+        if failure and (status == "ERROR" or (status != "TERMINATED" and not failure.was_overcome(last, rows()))):
             return _Ending(last, failure.message, stopped_early=False, carried=None)
         carried = None
         if lacks_reward and (last.get("done") is True or status == "TERMINATED"):  # As Ray ranks such a trial.

@@ -73,11 +73,16 @@ def has_result_json(path: Path) -> bool:
 
 
 def records(path: Path, encoding: str | None, table: Table) -> Iterator[bytes]:
+    return (line for chunk in lines.chunks(_text(path, encoding, table)) for line in chunk.lines)
+
+
+def _text(path: Path, encoding: str | None, table: Table) -> Iterator[bytes]:
+    """In pieces, with one record on each line."""
     if isinstance(table, tables.Csv):
-        for chunk in lines.chunks(csv_records.read(path, encoding, table.delimiter, len(table.names))):
-            yield from chunk.lines
+        yield from csv_records.read(path, encoding, table.delimiter, len(table.names))
     else:
-        yield from (line for line, _ in lines.read_lines(path, encoding))
+        with lines.open_text(path, encoding) as pieces:
+            yield from pieces
 
 
 def rows(table: Table, records: Iterable[bytes]) -> Iterator[Row]:
@@ -91,9 +96,17 @@ def rows(table: Table, records: Iterable[bytes]) -> Iterator[Row]:
 
 
 def last_row(path: Path, encoding: str | None, table: Table) -> Row | None:
-    """The file is parsed whole only if it ends in several bad lines."""
-    end = deque(filter(None, records(path, encoding, table)), 2)
-    found = deque(rows(table, end), 1) or deque(rows(table, records(path, encoding, table)), 1)
+    """The file is split into lines only if its last ones are long, and parsed whole only if those are bad."""
+
+    def last_of(some: Iterable[bytes]) -> deque[Row]:
+        return deque(rows(table, some), 1)
+
+    end = [line for chunk in lines.chunks(iter(deque(_text(path, encoding, table), 3))) for line in chunk.lines]
+    found = (
+        last_of(end[1:][-2:])  # The first may lack its beginning.
+        or last_of(deque(filter(None, records(path, encoding, table)), 2))
+        or last_of(records(path, encoding, table))
+    )
     return found[0] if found else None
 
 

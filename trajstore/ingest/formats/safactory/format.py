@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from trajstore.engine import Engine
-from trajstore.ingest.formats import mlflow
+from trajstore.ingest.formats.mlflow import format as mlflow
 from trajstore.ingest.formats.optuna.storage import is_sqlite_storage
 from trajstore.ingest.formats.protocol import File, Importer
 from trajstore.ingest.formats.safactory.database import StepReader, may_have_steps, run_of

@@ -5,12 +5,15 @@ It only saves work. Whoever takes something out checks it against the file, and 
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeVar
 
 from xxhash import xxh3_128
+
+from trajstore.text import lines
 
 LIMIT_BYTES = 256 << 20
 _OVERHEAD_BYTES = 4 << 10
@@ -55,14 +58,41 @@ class Prefix:
         self.size += len(data)
         self.hasher.update(data)
 
-    def copy(self) -> Prefix:
-        return Prefix(self.size, self.hasher.copy())
-
     def rest_of(self, pieces: Iterator[bytes]) -> Iterator[bytes] | None:
         """What follows it in these pieces, or None if they do not begin with it."""
-        seen, rest = Prefix(), b""
-        while seen.size < self.size and (piece := next(pieces, None)) is not None:
-            wanted = self.size - seen.size
-            seen.add(piece[:wanted])
-            rest = piece[wanted:]
-        return chain([rest], pieces) if seen.hasher.digest() == self.hasher.digest() else None
+        text = Rereader(pieces)
+        return text.rest() if text.digest_at(self.size) == self.hasher.digest() else None
+
+    def read_on(self, rest: Iterator[bytes]) -> Iterator[lines.Chunk]:
+        """The lines of what follows it. It grows by those that are finished."""
+        hasher = self.hasher.copy()
+        for chunk in lines.chunks(rest, hasher.update):
+            if chunk.finished:
+                self.size, self.hasher = self.size + chunk.size, hasher.copy()
+            yield chunk
+
+
+class Rereader:
+    """Goes through the beginning of a text, to see whether it still has the hashes that it had. It never goes back."""
+
+    def __init__(self, pieces: Iterator[bytes], salt: bytes = b"") -> None:
+        self.seen = Prefix(0, xxh3_128(salt))
+        self._pieces, self._held = pieces, memoryview(b"")
+
+    def read_to(self, size: int) -> Iterator[memoryview]:
+        while (wanted := size - self.seen.size) > 0:
+            if not self._held:
+                if (piece := next(self._pieces, None)) is None:
+                    return
+                self._held = memoryview(piece)
+            part, self._held = self._held[:wanted], self._held[wanted:]
+            self.seen.add(part)
+            yield part
+
+    def digest_at(self, size: int) -> bytes:
+        """The hash of the first `size` bytes, or of all if there are fewer."""
+        deque(self.read_to(size), 0)
+        return self.seen.hasher.digest()
+
+    def rest(self) -> Iterator[bytes]:
+        return chain([bytes(self._held)], self._pieces)

@@ -6,37 +6,34 @@ has every value of every metric, in the order of time, so that a run that goes o
 
 from __future__ import annotations
 
-import marshal
 import os
 import re
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from xxhash import xxh3_128_digest
+from typing import NamedTuple
 
 from trajstore import identity, values
 from trajstore.errors import InvalidValueError
 from trajstore.events import Trait
+from trajstore.ingest.formats.mlflow.history import History, in_seconds, of_database, of_folder
 from trajstore.ingest.formats.protocol import File, Format, OnError, Parser, Run
 from trajstore.ingest.formats.shared import sqlite
-from trajstore.ingest.formats.shared.curves import CurveParser, bad_line, in_pieces, point_line
+from trajstore.ingest.formats.shared.curves import CurveParser
 from trajstore.ingest.formats.shared.memory import Memory
 from trajstore.ingest.formats.shared.tables import JsonLines, Row, TableParser, Trial, nanoseconds, seconds
 from trajstore.ingest.sources import Source, identify
 from trajstore.objectives import objective
 from trajstore.text import text_cells
-from trajstore.text.lines import printable, read_document, read_lines
+from trajstore.text.lines import printable, read_document
 from trajstore.text.literals import parse_literal
 from trajstore.text.phrases import few_and_more
 
-META = "meta.yaml"
+_META = "meta.yaml"
 _TRASH = ".trash"
 _PARTS = ("metrics", "params", "tags")
 _RUN_PARTS = (f"{os.sep}metrics", f"{os.sep}params")
@@ -53,15 +50,6 @@ _HELD_OUT = ("val", "valid", "validation", "eval", "dev", "cv", "test")
 _RESULTS = ("reward", "rew", "return", "accuracy", "acc", "f1", "auc", "score", "r2", "loss", "rmse", "mse", "mae")
 _NO_RESULTS = frozenset({"system", "std", "var", "time", "min", "max"})
 _SHOWN = 12
-_PIECE_POINTS = 2000
-
-
-class _Point(NamedTuple):
-    """The greatest of a metric's points is what MLflow calls its latest value."""
-
-    step: int
-    time_ms: int
-    value: float
 
 
 @dataclass
@@ -73,12 +61,7 @@ class _Tracked:
     experiment_name: str
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, list[_Point]] = field(default_factory=lambda: defaultdict(list))
-    damage: list[str] = field(default_factory=list)
-
-
-class _Pieces(dict[bytes, bytes]):
-    """The lines of a run's history, by a hash of their points. Writing them costs far more than reading the points."""
+    history: History = field(default_factory=History)
 
 
 class _Metrics(NamedTuple):
@@ -91,7 +74,7 @@ class _Metrics(NamedTuple):
 class Mlflow(Format):
     name = "mlflow"
     suffixes = sqlite.SUFFIXES
-    names = (META,)
+    names = (_META,)
     priority = 12
 
     def runs(self, file: File) -> list[Run] | None:
@@ -103,31 +86,31 @@ class Mlflow(Format):
             raise InvalidValueError("the MLflow run cannot be loaded: this file is empty or damaged, and lacks its id")
         folder, about = file.path.parent, _meta(file.path)
         if folder.parent.parent.name == _TRASH:  # It is the run that was stored before its experiment was moved here.
-            before = folder.parents[2] / folder.parent.name / folder.name / META
+            before = folder.parents[2] / folder.parent.name / folder.name / _META
             return [_deleted(identify(before)._replace(path=file.path))]
         if _is_deleted(folder, about):
             return [_deleted(file.source)]
-        run = _read_folder(folder, about)
-        survey = _survey(folder.parent, run.metrics)
-        return _runs(file.source, run, _Metrics(survey.live, survey.ever), file.memory)
+        run = _read_folder(folder, about, file.memory)
+        survey = _survey(folder.parent, run.history.latest)
+        return _runs(file.source, run, _Metrics(survey.live, survey.ever))
 
     def is_found_in_folder(self, file: File) -> bool:
         if file.start.startswith(sqlite.MAGIC):
             return is_database(file.path)
-        return _is_run(file) or (file.path.name == META and _is_run_folder(file.path.parent))
+        return _is_run(file) or (file.path.name == _META and _is_run_folder(file.path.parent))
 
     def check_folder(self, folder: str, found: list[str], on_error: OnError) -> None:
         if any(path.endswith(_RUN_PARTS) for path in found):
-            meta = Path(folder, META)
+            meta = Path(folder, _META)
             if not os.path.exists(meta) and _is_run_folder(meta.parent):
                 on_error(meta, OSError("the MLflow run cannot be loaded: this file is missing"))
 
     def options_folder(self, path: Path) -> Path | None:
-        return path.parent.parent if path.name == META else None
+        return path.parent.parent if path.name == _META else None
 
     def companions(self, path: Path) -> list[Path]:
         """A run's own files, its experiment's, and the folders of the run that first had the assumed reward."""
-        if path.name != META:
+        if path.name != _META:
             return sqlite.companions(path)
         folders = [path.parent / part for part in _PARTS]
         if not any(folder.is_dir() for folder in folders):
@@ -136,18 +119,18 @@ class Mlflow(Format):
         live = _survey(path.parent.parent).live
         reward = _assumed_reward(live)
         witness = [live[reward], (live[reward] / "metrics" / reward).parent] if reward else []
-        return [path.parent.with_name(META), *folders, *{file.parent for file in files}, *files, *witness]
+        return [path.parent.with_name(_META), *folders, *{file.parent for file in files}, *files, *witness]
 
 
 FORMATS = [Mlflow()]
 
 
-def _runs(source: Source, run: _Tracked, metrics: _Metrics, memory: Memory | None) -> list[Run]:
+def _runs(source: Source, run: _Tracked, metrics: _Metrics) -> list[Run]:
     options, about, state = source.options, run.about, _state(run.about)
     run_id = str(about.get("run_id") or about["run_uuid"])
     name = run.tags.get("mlflow.runName") or about.get("run_name") or about.get("name") or run_id
     reward = options.reward or _assumed_reward(metrics.live)
-    start, end = (_seconds(about.get(key)) for key in ("start_time", "end_time"))
+    start, end = (in_seconds(about.get(key)) for key in ("start_time", "end_time"))
     record = {
         "run_id": run_id,
         "run_name": name,
@@ -156,7 +139,7 @@ def _runs(source: Source, run: _Tracked, metrics: _Metrics, memory: Memory | Non
         "start_time": start,
         "end_time": end,
         "params": dict(sorted(run.params.items())),
-        "metrics": {metric: max(points).value for metric, points in sorted(run.metrics.items())},
+        "metrics": {metric: value for metric, (_, _, value) in sorted(run.history.latest.items())},
     }
 
     def trial(row: Row) -> Trial:
@@ -190,7 +173,7 @@ def _runs(source: Source, run: _Tracked, metrics: _Metrics, memory: Memory | Non
     history = source._replace(id=identity.short_id("mlflow-metrics", str(source.id)))
     return [
         Run(source._replace(text=values.JsonWriter().write(record) + b"\n"), parser),
-        Run(history._replace(text=_history(run, history.id, memory)), curves),
+        Run(history._replace(text=run.history.text), curves),
     ]
 
 
@@ -200,46 +183,11 @@ def _deleted(source: Source) -> Run:
     return Run(source._replace(text=b""), parser)
 
 
-def _history(run: _Tracked, source: int, memory: Memory | None) -> Callable[[], Generator[bytes]]:
-    """Without a memory, the lines are written only as they are read."""
-    if memory is None:
-        return lambda: _then_damage(map(_lines, _in_order(run)), run)
-    known, pieces, texts = memory.take(_Pieces, source) or _Pieces(), _Pieces(), []
-    for points in _in_order(run):
-        key = xxh3_128_digest(marshal.dumps(points, 2))  # Later versions of marshal depend on which objects are shared.
-        pieces[key] = known.get(key) or _lines(points)
-        texts.append(pieces[key])
-    memory.keep(pieces, source, sum(map(len, texts)))
-    return lambda: _then_damage(texts, run)
-
-
-def _in_order(run: _Tracked) -> Iterator[list[tuple[int, int, str, float]]]:
-    points = [(time_ms, step, name, value) for name, found in run.metrics.items() for step, time_ms, value in found]
-    points.sort(key=itemgetter(0, 1, 2))
-    return (points[start : start + _PIECE_POINTS] for start in range(0, len(points), _PIECE_POINTS))
-
-
-def _lines(points: list[tuple[int, int, str, float]]) -> bytes:
-    return b"".join(point_line(step, nanoseconds(_seconds(ms)), {name: value}) for ms, step, name, value in points)
-
-
-def _then_damage(pieces: Iterable[bytes], run: _Tracked) -> Generator[bytes]:
-    yield from pieces
-    yield from in_pieces(map(bad_line, run.damage))
-
-
 def _state(about: Row) -> str:
     state = _STATES.get(str(about.get("status")), str(about.get("status")))
     if state not in _STATUSES:
         raise InvalidValueError(f"status: expected one of MLflow's, found {repr(about.get('status'))[:40]}")
     return state
-
-
-def _seconds(milliseconds: Any) -> float | None:
-    try:
-        return seconds(int(milliseconds) / 1000)
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def _typed(name: str, text: str) -> object:
@@ -285,13 +233,13 @@ def _note(
 
 
 def _is_run(file: File) -> bool:
-    return file.path.name == META and all(sign.search(file.start) for sign in _SIGNS)
+    return file.path.name == _META and all(sign.search(file.start) for sign in _SIGNS)
 
 
 def _is_run_folder(folder: Path) -> bool:
     """Judged without its meta.yaml. A logged model has metrics and params too, but neither of the other signs."""
     parts = sum(os.path.isdir(folder / part) for part in ("metrics", "params"))
-    return parts + bool(_RUN_ID.fullmatch(folder.name)) + os.path.isfile(folder.parent / META) >= 3
+    return parts + bool(_RUN_ID.fullmatch(folder.name)) + os.path.isfile(folder.parent / _META) >= 3
 
 
 def _meta(path: Path) -> Row:
@@ -323,31 +271,18 @@ def _unless_missing(error: OSError) -> None:
         raise error
 
 
-def _read_folder(folder: Path, about: Row) -> _Tracked:
+def _read_folder(folder: Path, about: Row, memory: Memory | None) -> _Tracked:
     try:
-        name = _meta(folder.parent / META).get("name")
+        name = _meta(folder.parent / _META).get("name")
     except FileNotFoundError:
         name = None
     except InvalidValueError as error:
-        raise InvalidValueError(f"its experiment's {META}: {error}") from None
+        raise InvalidValueError(f"its experiment's {_META}: {error}") from None
     run = _Tracked(about, folder.parent, name or printable(Path(folder.parent.name)))
     is_running = _STATUSES[_state(about)] == "running"
     for part, found in (("params", run.params), ("tags", run.tags)):
         found |= {key: read_document(path) for key, path in _files(folder / part).items()}
-    for metric, path in _files(folder / "metrics").items():
-        for number, (line, chunk) in enumerate(read_lines(path), 1):
-            if not line.strip() or (is_running and not chunk.finished):
-                continue
-            try:
-                time_ms, value, step, *_ = *line.split(), b"0"  # The first versions wrote no step.
-                point = _Point(int(step), int(time_ms), float(value))
-            except ValueError:
-                found_text = printable(line[:60])
-                run.damage.append(
-                    f"metrics/{metric}, line {number}: expected time, value and step, found {found_text!r}"
-                )
-            else:
-                run.metrics[metric].append(point)
+    run.history = of_folder(folder, _files(folder / "metrics"), memory, is_running=is_running)
     return run
 
 
@@ -368,9 +303,9 @@ def _survey(experiment: Path, known: Collection[str] = ()) -> _Survey:
     runs = []
     for folder in experiment.iterdir():
         with suppress(OSError, InvalidValueError):  # It is no run, or loading it says what is wrong.
-            about = _meta(folder / META)
+            about = _meta(folder / _META)
             names = [name for name, path in _files(folder / "metrics").items() if path.stat().st_size]
-            runs.append((_seconds(about.get("start_time")) or 0, folder, _is_deleted(folder, about), names))
+            runs.append((in_seconds(about.get("start_time")) or 0, folder, _is_deleted(folder, about), names))
     live = {name: folder for _, folder, deleted, names in sorted(runs, reverse=True) if not deleted for name in names}
     ever = {name for *_, names in runs for name in names}
     _surveys.clear()
@@ -384,14 +319,14 @@ def is_database(path: Path) -> bool:
 
 def _database_runs(file: File) -> list[Run]:
     try:
-        tracked = _read_database(file.path)
+        tracked = _read_database(file.path, file.memory)
     except (sqlite3.Error, IndexError) as error:
         raise InvalidValueError(f"MLflow's database cannot be read: {error}") from None
     metrics: dict[Path, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for run in tracked.values():
         live, ever = metrics[run.experiment]
-        ever.update(run.metrics)
-        live.update(() if run.about["lifecycle_stage"] == "deleted" else run.metrics)
+        ever.update(run.history.latest)
+        live.update(() if run.about["lifecycle_stage"] == "deleted" else run.history.latest)
     runs = []
     for run_id, run in tracked.items():
         key = ("mlflow", file.source.run_id, run_id)
@@ -399,15 +334,15 @@ def _database_runs(file: File) -> list[Run]:
         if run.about["lifecycle_stage"] == "deleted":
             runs.append(_deleted(source))
         else:
-            runs += _runs(source, run, _Metrics(*metrics[run.experiment]), file.memory)
+            runs += _runs(source, run, _Metrics(*metrics[run.experiment]))
     return runs
 
 
-def _read_database(path: Path) -> dict[str, _Tracked]:
+def _read_database(path: Path, memory: Memory | None) -> dict[str, _Tracked]:
     runs = {}
     with closing(sqlite.connect(path)) as database:
         database.row_factory = sqlite3.Row
-        database.execute("BEGIN")  # All tables are read as of one moment.
+        database.execute("BEGIN")  # These tables are read as of one moment.
         experiments = {row["experiment_id"]: row for row in database.execute("SELECT * FROM experiments")}
         for row in database.execute(
             "SELECT * FROM runs JOIN (SELECT experiment_id FROM experiments) USING (experiment_id)"
@@ -419,8 +354,8 @@ def _read_database(path: Path) -> dict[str, _Tracked]:
             for run_id, key, text in database.execute(f"SELECT run_uuid, key, value FROM {part}"):
                 if run_id in runs:
                     getattr(runs[run_id], part)[key] = text or ""
-        query = "SELECT run_uuid, key, step, coalesce(timestamp, 0), value, is_nan FROM metrics"
-        for run_id, key, step, time_ms, value, is_nan in database.execute(query):
-            if run_id in runs:
-                runs[run_id].metrics[key].append(_Point(step, time_ms, float("nan") if is_nan else value))
+    # The values are read last, so that a run that has ended has all of them.
+    for run_id, history in of_database(path, memory).items():
+        if run_id in runs:
+            runs[run_id].history = history
     return runs
