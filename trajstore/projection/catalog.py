@@ -44,8 +44,13 @@ def base_tables() -> dict[str, dict[str, str]]:
 
 
 def inline_trials(connection: Connection, tables: Path) -> None:
-    """Let `trials` read the slots directly. One view less saves a tenth of the time of a small query."""
-    code = _portable(_code("trials")).replace(f"internal.{migrations.TYPED}", scans.scan(tables, migrations.TYPED))
+    """Define the typed records, and let `trials` read the slots directly too.
+
+    One view less saves a tenth of the time of a small query.
+    """
+    typed, scan = f"internal.{migrations.TYPED}", scans.scan(tables, migrations.TYPED)
+    connection.execute(f"CREATE OR REPLACE VIEW {typed} AS FROM {scan}")
+    code = _portable(_code("trials")).replace(typed, scan)
     connection.execute(f"CREATE OR REPLACE VIEW trials AS {code}")
     _add_comments(connection, ["trials"])
 

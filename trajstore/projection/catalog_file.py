@@ -1,6 +1,6 @@
 """`store.duckdb`, the file that holds the views and macros for the DuckDB shell.
 
-The catalogs of two stores differ only in the macro that finds the slots, and creating the rest takes half a second.
+The catalogs of two stores differ only in how they find the slots, and creating the rest takes half a second.
 So a template is generated from `views/` when the package is built, or by `make catalog`. An outdated template is
 ignored.
 """
@@ -40,7 +40,7 @@ def _stamp(tables: Path, file: Path) -> bytes:
 
 @cache
 def _fingerprint(tables: Path) -> bytes:
-    parts = scans.query_text(tables, "pattern", "name"), catalog.definitions(), migrations.script()
+    parts = scans.query_text(tables, "mark", "name"), catalog.definitions(), migrations.script()
     return blake2b(repr(parts).encode()).hexdigest().encode()
 
 
@@ -63,7 +63,7 @@ def write(layout: Layout, disk: Disk) -> None:
             connection.execute("USE store")
             if not content:
                 _create_views(connection)
-            _define_reading(connection, scans.query_text(layout.tables, "pattern", "name"))
+            _define_reading(connection, scans.query_text(layout.tables, "mark", "name"))
             catalog.inline_trials(connection, layout.tables)
             database.finish_writing(connection, "store")
         stamp = _stamp(layout.tables, draft)
@@ -81,7 +81,7 @@ def _create_views(connection: database.Connection) -> None:
         return f"({', '.join(scans.arguments(table))})"
 
     cases = (
-        f"WHEN (pattern, name) = {arguments(table)} THEN {database.literal(catalog.nulls(columns.items()))}"
+        f"WHEN (mark, name) = {arguments(table)} THEN {database.literal(catalog.nulls(columns.items()))}"
         for table, columns in catalog.base_tables().items()
     )
     connection.execute("CREATE SCHEMA internal")
@@ -90,7 +90,7 @@ def _create_views(connection: database.Connection) -> None:
 
 
 def _define_reading(connection: database.Connection, text: str) -> None:
-    connection.execute(f"CREATE OR REPLACE MACRO internal.reading(pattern, name) AS {text}")
+    connection.execute(f"CREATE OR REPLACE MACRO internal.reading(mark, name) AS {text}")
 
 
 def generate_template() -> None:

@@ -2,12 +2,13 @@
 
 DuckDB opens a file once for its columns and statistics, and again to scan it. If the name has come to mean another file
 by then, answers are wrong or the shell dies. So a view must name the slots of one version, and their columns. Each
-version therefore has a file with those queries, which a view reads when it is bound. A table function takes no
+version therefore has files with those queries, which a view reads when it is bound. A table function takes no
 subquery, so the queries are spelled in the name of a column, and are picked out of the plan of a DESCRIBE.
 """
 
 from __future__ import annotations
 
+import base64
 import glob
 import json
 import re
@@ -19,9 +20,10 @@ from trajstore.projection import migrations
 from trajstore.projection.database import identifier, literal
 
 CURRENT = "shell/current"  # It has a folder to itself, because the shell lists that folder for every query.
-QUERIES = "queries.json"
+# The query for `trials` has a file to itself, because every byte of the file costs each query some time.
+_TRIAL_QUERY, _QUERIES = "trials.json", "queries.json"
 _FOLDER, _TABLE = "\x01", "\x02"  # They stand for what differs between hosts and between views. No name has them.
-_SECTIONS = (migrations.TYPED, "records", *(kind for kind in migrations.KINDS if kind != "trials"))
+_SECTIONS = ("records", *(kind for kind in migrations.KINDS if kind != "trials"))
 
 
 @cache
@@ -41,47 +43,56 @@ def select_list(table: str, present: Iterable[str]) -> str:
     selected = [name if name in present else f"NULL::{kind} AS {name}" for name, kind in columns_of(table).items()]
     for prefix, name in (("param:", "params"), ("result:", "results")) if table == migrations.TYPED else ():
         typed = sorted(column for column in present if column.startswith(prefix))
-        fields = ", ".join(f"{identifier(column.removeprefix(prefix))} := {identifier(column)}" for column in typed)
-        selected.append(f"struct_pack({fields or '_ := NULL::BOOLEAN'}) AS {name}")  # A STRUCT cannot be empty.
+        fields = ", ".join(f"{literal(column.removeprefix(prefix))}: {identifier(column)}" for column in typed)
+        selected.append(f"{{{fields or '_: NULL::BOOLEAN'}}} AS {name}")  # A STRUCT cannot be empty.
     return ", ".join(selected)
 
 
-def queries(files: dict[str, list[list[str]]], present: list[str]) -> bytes:
-    """The content of `QUERIES`, for the slot files of each kind, in groups that have the same columns.
+def queries(files: dict[str, list[list[str]]], present: list[str]) -> dict[str, bytes]:
+    """The files of queries by name, for the slot files of each kind, in groups that have the same columns.
 
     With Hive partitioning, a folder named step=7 anywhere above the store would replace every row's step. Slots that
     differ in their columns are read apart: with `union_by_name`, DuckDB 1.5 and 2.0 lose rows when a
     filter is on a column that some file lacks. Each query ends in a comment: see `query_text`.
     """
-    texts = []
-    for section in _SECTIONS:
+    texts = dict.fromkeys([_TRIAL_QUERY, _QUERIES], "")
+    for section in (migrations.TYPED, *_SECTIONS):
         groups = files.get(kind := section if section in migrations.KINDS else "trials", [])
         options = f"table_name = '{_TABLE}', hive_partitioning = false"
         reads = (f"FROM read_duckdb([{', '.join(literal(_FOLDER + f) for f in group)}], {options})" for group in groups)
         source = f"FROM ({' UNION ALL BY NAME '.join(reads)})" if len(groups) > 1 else "".join(reads)
-        texts.append(f"SELECT {select_list(section, present) if kind == 'trials' else '*'} {source} --")
-    return json.dumps({"".join(f"@{index}{text.encode().hex()}" for index, text in enumerate(texts)): 0}).encode()
+        text = f"SELECT {select_list(section, present) if kind == 'trials' else '*'} {source} --"
+        spelled = f"{_mark(section)}{base64.b64encode(text.encode()).decode()}{_mark(section)}"
+        texts[_TRIAL_QUERY if section == migrations.TYPED else _QUERIES] += spelled
+    return {name: json.dumps({text: 0}).encode() for name, text in texts.items()}
+
+
+def _mark(section: str) -> str:
+    """It stands before and after a section's query."""
+    return f"<@{section}@>"
 
 
 def scan(tables: Path, table: str) -> str:
     """A table function that reads a table from whichever version is current when the query is bound."""
-    return f"query({query_text(tables, *arguments(table))})"
+    file = _TRIAL_QUERY if table == migrations.TYPED else _QUERIES
+    return f"query({query_text(tables, *arguments(table), file)})"
 
 
 def arguments(table: str) -> tuple[str, str]:
-    """As SQL: the pattern that finds a table's query in `QUERIES`, and the table's name in the slots."""
-    section = _SECTIONS.index(table if table in _SECTIONS else migrations.kind_of(table))
-    return f"'@{section}(\\w+)'", literal("records" if table == migrations.TYPED else table)
+    """As SQL: the mark of a table's query, and the table's name in the slots."""
+    if migrations.kind_of(table) == "trials":
+        return literal(_mark(table)), "'records'"
+    return literal(_mark(migrations.kind_of(table))), literal(table)
 
 
-def query_text(tables: Path, pattern: str, name: str) -> str:
+def query_text(tables: Path, mark: str, name: str, file: str = _QUERIES) -> str:
     """An expression for the text of the query that reads a table now. See `arguments`.
 
     The brackets make DuckDB list the link's folder. An NFS client then asks the server, and does not use a cached link.
     If the file cannot be read, no comment hides the end of the text, which tries again and so reports the cause.
     """
     root = glob.escape(str(tables))
-    read = f"FROM read_json({literal(f'{root}/{CURRENT[:-1]}[{CURRENT[-1]}]/{QUERIES}')}, hive_partitioning = false)"
-    text = f"decode(unhex(regexp_extract(json_serialize_plan({literal(f'DESCRIBE {read}')}), {pattern}, 1)))"
+    read = f"FROM read_json({literal(f'{root}/{CURRENT[:-1]}[{CURRENT[-1]}]/{file}')}, hive_partitioning = false)"
+    text = f"decode(from_base64(string_split(json_serialize_plan({literal(f'DESCRIBE {read}')}) || {mark}, {mark})[2]))"
     text = f"replace({text}, '{_FOLDER}', {literal(literal(f'{root}/versions/')[1:-1])})"
     return f"replace({text}, '{_TABLE}', {name}) || {literal(f'SELECT unreadable_tables {read}')}"

@@ -22,7 +22,7 @@ from trajstore.log.disk import Disk, draft_for, draft_suffix
 from trajstore.log.reader import fresh_listing
 from trajstore.log.segment import fresh_status
 from trajstore.projection import scans
-from trajstore.projection.scans import CURRENT, QUERIES
+from trajstore.projection.scans import CURRENT
 
 _MANIFEST = "manifest.json"
 _LINK = "link-"
@@ -89,8 +89,8 @@ class Versions:
     def is_whole(self, version: Version) -> bool:
         """Whether every slot is there, and so are the shell's queries."""
         try:
-            listed = (self.folder / folder_name(version.number) / QUERIES).read_bytes()
-            return listed == _queries(version) and all(
+            home = self.folder / folder_name(version.number)
+            return all((home / name).read_bytes() == text for name, text in _queries(version).items()) and all(
                 (self.folder / slot.file).stat().st_size == slot.size for slot in version.slots
             )
         except FileNotFoundError:
@@ -109,12 +109,13 @@ class Versions:
         for path in (Path(slot.file) for slot in version.slots):
             if path.is_absolute():
                 self._disk.symlink(path, draft / path.name)
-        fd = self._disk.create(draft / QUERIES)
-        try:
-            self._disk.write(fd, _queries(version))
-            self._disk.sync(fd)
-        finally:
-            self._disk.close(fd)
+        for name, text in _queries(version).items():
+            fd = self._disk.create(draft / name)
+            try:
+                self._disk.write(fd, text)
+                self._disk.sync(fd)
+            finally:
+                self._disk.close(fd)
         self._disk.replace_content(draft / _MANIFEST, manifest)
         try:
             self._disk.rename(draft, self.folder / folder_name(version.number))
@@ -197,7 +198,7 @@ def decode(manifest: bytes) -> Version | None:
         return None
 
 
-def _queries(version: Version) -> bytes:
+def _queries(version: Version) -> dict[str, bytes]:
     """A slot of another folder of tables is named by a link."""
     files: dict[str, list[list[str]]] = {}
     for kind in {slot.kind for slot in version.slots}:
