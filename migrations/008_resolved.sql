@@ -75,7 +75,8 @@ CREATE TABLE records (
     kept_from_cache BOOLEAN USING COMPRESSION rle
 );
 
--- One row per run. It is running until `alive_until`, and after that in its `last_state`.
+-- One row per run. `heartbeats` has the time and the `alive_until` of each unfinished writer's last one. The run is
+-- running while one of them holds, and otherwise in its `last_state`.
 CREATE TABLE resolved_runs (
     run_id VARCHAR,
     run VARCHAR,
@@ -85,7 +86,7 @@ CREATE TABLE resolved_runs (
     source VARCHAR,
     direction VARCHAR,
     started_at BIGINT,
-    alive_until BIGINT,
+    heartbeats BIGINT[][],
     last_state VARCHAR,
     retracted BOOLEAN,
     workload VARCHAR,

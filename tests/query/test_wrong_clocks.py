@@ -83,3 +83,15 @@ def test_an_ingested_time_in_the_future_is_no_known_age(store):
     assert (fresh(run), fresh(run, None)) == ([], [1])
     with clock_ahead(YEAR + 86400):
         assert fresh(run, 2 * 86400) == [1]
+
+
+def test_a_heartbeat_in_the_future_keeps_no_run_running_and_hides_no_live_writer(store):
+    for ahead, name in ((YEAR, "dead"), (YEAR, "resumed"), (60, "a little ahead")):
+        with clock_ahead(ahead), Store(store.path) as killed:
+            killed.trajectory(name)
+            killed._engine.presence.forked()  # It forgets to record that it has finished.
+    store.trajectory("resumed")
+    states = [("a little ahead", "running"), ("dead", "presumed dead"), ("resumed", "running")]
+    assert store.sql("SELECT run, state FROM runs ORDER BY ALL").fetchall() == states
+    writers = store.sql("SELECT run, state FROM writers ORDER BY ALL").fetchall()
+    assert writers == sorted([*states, ("resumed", "presumed dead")])

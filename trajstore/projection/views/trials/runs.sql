@@ -8,7 +8,7 @@ SELECT
     source,  -- The file that the rows came from; NULL if they were recorded from Python.
     direction,  -- maximize or minimize: which rewards are best.
     make_timestamp(started_at // 1000) AS started_at,  -- When the run began, in UTC, where that is known.
-    CASE WHEN alive_until > epoch_ns(now()) THEN 'running' ELSE last_state END AS state,  -- For a recorded run: running if any of its writers is running, or else the state of the last writer to open it (finished or presumed dead).
+    CASE WHEN len(list_filter(heartbeats, lambda beat: internal.is_alive(beat[1], beat[2]))) > 0 THEN 'running' ELSE last_state END AS state,  -- For a recorded run: running if any of its writers is running, or else the state of the last writer to open it (finished or presumed dead).
     retracted,  -- Whether the whole run is withdrawn.
     workload,  -- CloudAI's test template.
     system,  -- The system's name.

@@ -4,7 +4,7 @@ SELECT
     r.run,  -- The run's name.
     w.host,  -- The process's host.
     w.pid,  -- Its process id.
-    w.state,  -- running, finished, or presumed dead after three missed heartbeats.
+    w.state,  -- running, finished, or presumed dead after three missed heartbeats or one in the future.
     make_timestamp(w.opened_at // 1000) AS opened_at,  -- When it opened the run, in UTC.
     make_timestamp(w.last_seen // 1000) AS last_seen  -- The time of its last heartbeat, in UTC.
 FROM internal.run_writers w

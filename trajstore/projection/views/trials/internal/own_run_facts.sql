@@ -15,7 +15,7 @@ SELECT
     if(r.kind = 'episodes', NULL, i.path) AS source,
     coalesce(r.direction, c.direction, internal.assumed_direction(c.reward_name)) AS direction,
     coalesce(r.started_at, i.started_at, l.started_at) AS started_at,
-    w.alive_until,
+    w.heartbeats,
     w.last_state,
     run_id IN (SELECT run_id FROM internal.retracted WHERE trial IS NULL AND NOT cache_only) AS retracted,
     i.workload,
@@ -61,7 +61,7 @@ LEFT JOIN (
 LEFT JOIN (
     SELECT
         run_id,
-        max(alive_until) FILTER (NOT finished) AS alive_until,
+        list_sort(list([last_seen, alive_until]) FILTER (NOT finished)) AS heartbeats,
         CASE WHEN arg_max(finished, opened_at) THEN 'finished' ELSE 'presumed dead' END AS last_state
     FROM internal.run_writers
     GROUP BY run_id

@@ -3,7 +3,11 @@ SELECT
     o.run_id,
     o.opened_at,
     s.* EXCLUDE (writer),
-    CASE WHEN s.finished THEN 'finished' WHEN s.alive_until > epoch_ns(now()) THEN 'running' ELSE 'presumed dead' END AS state
+    CASE
+        WHEN s.finished THEN 'finished'
+        WHEN internal.is_alive(s.last_seen, s.alive_until) THEN 'running'
+        ELSE 'presumed dead'
+    END AS state
 FROM (SELECT run_id, writer, min(time_ns) AS opened_at FROM internal.openings GROUP BY ALL) o
 JOIN (
     SELECT
