@@ -61,28 +61,58 @@ def test_a_listing_is_what_sha256sum_prints():
 
 @pytest.mark.parametrize("fault", ["kill", "power cut", "full disk", "error"])
 def test_a_fault_at_any_point_leaves_whole_content_or_none(tmp_path, fault):
+    def add(contents):
+        digest = hashlib.sha256(b"weights").hexdigest()
+        assert contents.has(digest) or contents.add(io.BytesIO(b"weights"), digest)
+        contents.add_all([b"code", b"listing"])
+        contents.sync()
+
+    def kept(contents):
+        return {contents.read(digest) for digest in contents.hashes()}
+
+    everything = {b"weights", b"code", b"listing"}
     for point in range(1000):
         root, operations = tmp_path / str(point), iter(range(1000))
         root.mkdir()
         machine = Machine(root, Random(point), lambda _, at=point, n=operations: fault if next(n) == at else None)
         contents = contents_of(root, ProcessDisk(machine))
         try:
-            contents.add_bytes(b"weights")
-            contents.sync()
+            add(contents)
         except (Killed, OSError):
-            assert [contents.read(digest) for digest in contents.hashes()] in ([], [b"weights"])
+            assert kept(contents) <= everything
             if fault == "power cut":
                 machine.reboot()
-                assert [contents.read(digest) for digest in contents.hashes()] in ([], [b"weights"])
+                assert kept(contents) <= everything
             machine.full, contents = False, contents_of(root, ProcessDisk(machine))
-            contents.add_bytes(b"weights")
-            contents.sync()
+            add(contents)
         machine.sync_folder(root)  # The store's own folder is synced when it is created.
         machine.reboot()
-        assert [contents.read(digest) for digest in contents.hashes()] == [b"weights"]
+        assert kept(contents) == everything
         if not machine.faults:
             break
     assert point > 8
+
+
+def test_many_contents_are_all_synced_before_any_is_named_and_a_failed_sync_names_none():
+    done = []
+
+    class Watched(Disk):
+        def sync_path(self, path):
+            done.append("file" if path.is_file() else "folder")
+            if done.count("file") == fails_at:
+                raise OSError(errno.EIO, "I/O error")
+
+        def link(self, *paths):
+            done.append("name")
+            super().link(*paths)
+
+    contents, data, fails_at = contents_of(".", Watched()), [b"%d" % number for number in range(100)], 100
+    with pytest.raises(OSError, match="I/O error"):
+        contents.add_all(data)
+    assert not any(path.is_file() for path in contents.folder.rglob("*"))
+    done, fails_at = [], None
+    assert list(map(contents.read, contents.add_all(data * 2))) == data * 2
+    assert done == ["file"] * 100 + ["name"] * 100
 
 
 def test_savers_of_the_same_content_do_not_disturb_each_other():
@@ -105,7 +135,7 @@ def test_a_draft_is_removed_as_soon_as_its_writer_is_dead():
         import pathlib
         from trajstore.log import contents, disk, layout
         class Stalled(disk.Disk):
-            def sync(self, fd):
+            def link(self, *paths):
                 input("copying\\n")
         contents.Contents(layout.Layout(pathlib.Path(".")), Stalled()).add_bytes(b"weights")
     """

@@ -28,7 +28,7 @@ EARLIER = (
 def keep(contents: Contents, components: Collection[Component], code: files.Code, warn: Warn) -> str | None:
     """Keep the code of these components, and return the hash of its listing. None means that they have none."""
     sources = {Path(source.path): source.hash for one in components for source in one.sources if source.hash}
-    entries = []
+    entries, kept = [], []
     try:
         for path, digest in sorted((sources | files.imported_files(components, code)).items()):
             # A manifest can name any file as a source, and an ingest registers each one that it finds.
@@ -37,11 +37,11 @@ def keep(contents: Contents, components: Collection[Component], code: files.Code
             if line is not None:
                 warn(f"{path}:{line} seems to hold a credential, so the file is not kept; read it from the environment")
             elif content is not None:
-                contents.add_bytes(content)
+                kept.append(content)
             entries.append(listings.Entry(str(path), digest, kept=content is not None and line is None))
         if not entries:
             return None
-        listing = contents.add_bytes(listings.encode(entries))
+        *_, listing = contents.add_all([*kept, listings.encode(entries)])
         contents.sync()
     except OSError as error:
         raise StorageError(f"cannot keep the components' source in {contents.folder}: {reason(error)}") from error

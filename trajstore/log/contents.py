@@ -11,13 +11,13 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from trajstore.errors import StorageError, reason
 from trajstore.log import listings
-from trajstore.log.disk import Disk, draft_for, remove_abandoned_drafts
+from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.layout import Layout
 from trajstore.log.presence import is_known_dead, process_key
 from trajstore.log.reader import fresh_listing
@@ -111,40 +111,59 @@ class Contents:
         except ValueError as error:
             raise ContentError(f"{self.path(digest)} is not a listing of files: {error}") from None
 
-    def has(self, digest: str) -> bool:
-        """Whether the content is intact. If so it is synced, which whoever put it there may not have done yet."""
+    def _is_intact(self, digest: str) -> bool:
         try:
             if not self.path(digest).exists():
                 return False
             self.check(digest)
         except ContentError:
             return False
-        self._disk.sync_path(self.path(digest))
         return True
+
+    def has(self, digest: str) -> bool:
+        """Whether the content is intact. If so it is synced, which whoever put it there may not have done yet."""
+        if intact := self._is_intact(digest):
+            self._disk.sync_path(self.path(digest))
+        return intact
 
     def add(self, stream: Stream, digest: str) -> bool:
         """Copy in content that `has` did not find, over a damaged copy if there is one. Call `sync` afterwards.
 
         Returns False, and keeps nothing, if the stream does not have this hash.
         """
-        target, pid = self.path(digest), os.getpid()
-        self._disk.make_folder(self._drafts)
-        draft = draft_for(self._drafts / f"{pid}_{quote(process_key(pid) or '', safe='')}")
+        target = self.path(digest)
         # An intact copy that arrives meanwhile stays, because replacing it would fail its readers on other NFS hosts.
         is_damaged = os.path.lexists(target)
-        try:
+        with self._disk.drafting(self._draft_stem()) as draft:
             if intact := copy_checked(stream, digest, draft, self._disk):
-                self._disk.publish(draft, target, replace=is_damaged)
+                self._disk.give_name(draft, target, replace=is_damaged)
             return intact
-        finally:
-            with contextlib.suppress(OSError):
-                self._disk.remove(draft)
+
+    def add_all(self, contents: Iterable[bytes]) -> list[str]:
+        """Keep small contents, and return their hashes. All are synced together, and only then named."""
+        hashed = [(hashlib.sha256(data).hexdigest(), data) for data in contents]
+        stem, present, drafts = None, [], []
+        with contextlib.ExitStack() as stack:
+            for digest, data in dict(hashed).items():
+                is_there = os.path.lexists(target := self.path(digest))
+                if is_there and self._is_intact(digest):
+                    present.append(target)
+                else:
+                    stem = stem or self._draft_stem()
+                    self._disk.write_new(draft := stack.enter_context(self._disk.drafting(stem)), data)
+                    drafts.append((draft, target, is_there))
+            self._disk.sync_all([*present, *(draft for draft, _, _ in drafts)])
+            for draft, target, is_damaged in drafts:
+                self._disk.give_name(draft, target, replace=is_damaged)
+        return [digest for digest, _ in hashed]
 
     def add_bytes(self, data: bytes) -> str:
-        digest = hashlib.sha256(data).hexdigest()
-        if not self.has(digest):
-            self.add(io.BytesIO(data), digest)
-        return digest
+        return self.add_all([data])[0]
+
+    def _draft_stem(self) -> Path:
+        """The start of a draft's path, which says what process it belongs to."""
+        self._disk.make_folder(self._drafts)
+        return self._drafts / f"{os.getpid()}_{quote(process_key(os.getpid()) or '', safe='')}"
 
     def sync(self) -> None:
         """Make the names of all content durable, also those that a killed process gave. Events may then name it."""

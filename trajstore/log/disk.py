@@ -12,10 +12,13 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from trajstore import host
+
 _ABANDONED_AFTER_S = 3600
+_SYNCS_AT_ONCE = 32
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 
 
@@ -62,6 +65,20 @@ class Disk:
         finally:
             os.close(fd)
 
+    def sync_all(self, paths: Sequence[Path]) -> None:
+        """Sync many files side by side, because a filesystem commits all the syncs that are waiting in one go."""
+
+        def sync_each(share: Sequence[Path]) -> None:
+            for path in share:
+                self.sync_path(path)
+
+        if len(paths) < _SYNCS_AT_ONCE or host.tight_limit() is not None:
+            return sync_each(paths)
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE, "trajstore-sync") as pool:
+            list(pool.map(sync_each, (paths[start::_SYNCS_AT_ONCE] for start in range(_SYNCS_AT_ONCE))))
+
     def copy(self, source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
@@ -79,6 +96,9 @@ class Disk:
 
     def chmod(self, path: Path, mode: int) -> None:
         path.chmod(mode)
+
+    def touch(self, path: Path) -> None:
+        os.utime(path)
 
     def rmdir(self, path: Path) -> None:
         path.rmdir()
@@ -101,6 +121,11 @@ class Disk:
     def publish(self, draft: Path, target: Path, *, replace: bool = True) -> None:
         """Atomically and durably give a finished draft its real name. Without `replace`, an existing target is kept."""
         self.sync_path(draft)
+        self.give_name(draft, target, replace=replace)
+        self.sync_path(target.parent)
+
+    def give_name(self, draft: Path, target: Path, *, replace: bool) -> None:
+        """`publish` without the syncs, for a caller that makes them for many files at once."""
         if replace:
             self.rename(draft, target)
         else:
@@ -109,7 +134,14 @@ class Disk:
             except OSError:  # Another process was first, or the filesystem has no hard links.
                 if not target.exists():
                     self.rename(draft, target)
-        self.sync_path(target.parent)
+
+    def write_new(self, path: Path, data: bytes) -> None:
+        """Create a file with this content, and do not sync it."""
+        fd = self.create(path)
+        try:
+            self.write(fd, data)
+        finally:
+            self.close(fd)
 
     def replace_content(self, target: Path, data: bytes) -> None:
         self._put(target, data, replace=True)
@@ -119,14 +151,16 @@ class Disk:
         self._put(target, data, replace=False)
 
     def _put(self, target: Path, data: bytes, *, replace: bool) -> None:
+        with self.drafting(target) as draft:
+            self.write_new(draft, data)
+            self.publish(draft, target, replace=replace)
+
+    @contextlib.contextmanager
+    def drafting(self, target: Path) -> Iterator[Path]:
+        """The name for a draft of `target`. Whatever still has that name at the end of the block is removed."""
         draft = draft_for(target)
         try:
-            fd = self.create(draft)
-            try:
-                self.write(fd, data)
-            finally:
-                self.close(fd)
-            self.publish(draft, target, replace=replace)
+            yield draft
         finally:
             with contextlib.suppress(OSError):
                 self.remove(draft)

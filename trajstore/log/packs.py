@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from trajstore.errors import NewerFormatError, NotFoundError, StorageError, reason
 from trajstore.log import frames, silence
-from trajstore.log.disk import Disk, draft_for, remove_abandoned_drafts
+from trajstore.log.disk import Disk, remove_abandoned_drafts
 from trajstore.log.excerpts import Holdings
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
@@ -160,12 +160,9 @@ def _ends_in_last_frame(path: Path, size: int) -> bool:
 
 def _file_time(folder: Path, disk: Disk) -> int:
     """The present time by the clock that stamps the files, which this host's may be ahead of."""
-    draft = draft_for(folder / "clock")
-    try:
+    with disk.drafting(folder / "clock") as draft:
         disk.close(disk.create(draft))
         return draft.stat().st_ctime_ns
-    finally:
-        disk.remove(draft)
 
 
 def _frames_of(sources: list[_Source], copied: list[_Source]) -> Iterator[Frame]:
@@ -226,8 +223,8 @@ def _write_pack(
     """
     writer = uuid.uuid4().bytes
     target = folder / segment_name(writer)
-    draft, count, buffer = draft_for(target), 0, bytearray()
-    try:
+    count, buffer = 0, bytearray()
+    with disk.drafting(target) as draft:
         fd = disk.create(draft)
         try:
             for frame in content:
@@ -243,9 +240,6 @@ def _write_pack(
             if before_publishing is not None:
                 before_publishing(draft)
             disk.publish(draft, target)
-    finally:
-        with contextlib.suppress(OSError):
-            disk.remove(draft)
     return count > 0
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -110,15 +109,11 @@ def _copy_file(contents: Contents, digest: str, destination: Path, disk: Disk, *
     if os.path.lexists(destination) and not overwrite:
         raise taken
     disk.make_folder(destination.parent)
-    draft = draft_for(destination.with_name(_DRAFT))
-    try:
+    with disk.drafting(destination.with_name(_DRAFT)) as draft:
         _copy(contents, digest, draft, disk)
         disk.publish(draft, destination, replace=overwrite)
         if draft.exists() and not draft.samefile(destination) and not _holds(destination, digest):
             raise taken  # Another process wrote it meanwhile.
-    finally:
-        with contextlib.suppress(OSError):
-            disk.remove(draft)
 
 
 def _copy_folder(contents: Contents, files: dict[str, str], destination: Path, disk: Disk) -> None:
