@@ -12,7 +12,7 @@ import data
 from bench_scale import timed
 from harness import report_growth, run_process, seconds_each
 
-from trajstore import Store
+from trajstore import Store, Trajectory
 from trajstore.engine import Engine
 from trajstore.log import packs, silence
 from trajstore.log.disk import Disk
@@ -87,15 +87,22 @@ def compare(one: Path, many: Path, writers: str, limit: float) -> None:
 
 
 def misses_while_watching(one: Path, many: Path, writers: str) -> None:
-    """A process that is open when writers are killed polls their segments for three minutes. This waits them out."""
+    """A process polls the segments of killed writers until it has watched them for two seconds.
+
+    Until they have been silent for three minutes, it also checks them after any writer's append that follows a pause.
+    """
     with Store(one) as small, Store(many) as large:
         base, run = small.trajectory("probe"), large.trajectory("probe")
-        for when, wait_s in (("at once", 0), ("three minutes later", silence.WATCHED_NS / 1e9)):
-            time.sleep(wait_s)
-            for each in (base, run):
-                each.append(action={"wait": wait_s}, reward=1.0, observation=[])
-            ours, theirs = (seconds_each(lambda x, each=each: each.find({"x": x}), 2000) for each in (run, base))
-            report_growth(f"Cache miss, {writers}, {when}", ours, theirs, "1 writer", 2)
+
+        def miss(each: Trajectory, count: int) -> float:
+            each.append(action={"y": time.time_ns()}, reward=1.0, observation=[])
+            return seconds_each(lambda x: each.find({"x": x}), count)
+
+        for each in (base, run):
+            each.find_many({"x": x} for x in range(20))  # That loads the scope.
+        for when, wait_ns, count in (("at once", 0, 100), ("two seconds later", silence.QUIET_NS, 2000)):
+            time.sleep(wait_ns / 1e9)
+            report_growth(f"Cache miss, {writers}, {when}", miss(run, count), miss(base, 2000), "1 writer", 2)
 
 
 def run(folder: Path, scale: float) -> None:
@@ -106,7 +113,7 @@ def run(folder: Path, scale: float) -> None:
     subprocess.run([sys.executable, "-c", KILLED_WRITERS, many, str(killed)], check=True)
     writers = f"{count:,} writers, {killed:,} of them killed"
     misses_while_watching(one, many, writers)
-    with closing(Engine(many)) as engine, mock.patch.object(silence, "STAMPED_NS", silence.WATCHED_NS):
+    with closing(Engine(many)) as engine, mock.patch.object(silence, "STAMPED_NS", silence.QUIET_NS):
         engine.projection.publish()
         assert packs.compact(engine.layout, engine.disk).dead == killed  # As `compact` does after an hour.
         engine.projection.publish()

@@ -12,9 +12,10 @@ import time
 import pytest
 from helpers import cli
 
+from trajstore import Store
 from trajstore.errors import StorageError
 from trajstore.events import RunConfigured
-from trajstore.log import frames, packs, silence
+from trajstore.log import clock, frames, packs, silence
 from trajstore.log.disk import Disk
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
@@ -24,15 +25,14 @@ from trajstore.log.writer import LogWriter
 
 TRUSTED_S, DEAD_S = 0.2, 0.3
 # Appends 1 and 2, and sends itself a signal before the line of the writer's code whose turn is given.
-WRITER = f"""
+WRITER = """
 import os, sys
 from pathlib import Path
 from trajstore.events import RunConfigured
-from trajstore.log import silence
 from trajstore.log.disk import Disk
 from trajstore.log.writer import LogWriter
 
-silence.TRUSTED_NS, left = int({TRUSTED_S} * 1e9), int(sys.argv[3])
+left = int(sys.argv[3])
 
 def trace(frame, event, argument):
     global left
@@ -81,8 +81,8 @@ def left_open(layout, number, disk=None):
     return writer
 
 
-def news(reader):
-    return sorted(event.time_ns for frame in reader.frames() for event in frame.events())
+def news(reader, **how):
+    return sorted(event.time_ns for frame in reader.frames(**how) for event in frame.events())
 
 
 def logged(layout):
@@ -90,20 +90,35 @@ def logged(layout):
     return news(LogReader(layout.log, Position()))
 
 
-def polled(reader):
-    """The number of segments that a look for news opens."""
+def segments_opened(look):
     opened, real = [], os.open
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "open", lambda path, *rest: opened.append(str(path)) or real(path, *rest))
-        assert news(reader) == []
+        assert not look()
     return sum(path.endswith(".seg") for path in opened)
 
 
+def polled(reader, **how):
+    """The number of segments that a look for news opens."""
+    return segments_opened(lambda: news(reader, **how))
+
+
+def settled(look):
+    """What several looks find, which are far enough apart for the folders' times to show any further change."""
+    found = []
+    for _ in range(4):
+        found += look() or []
+        time.sleep(1.2 * clock.tick_ns(1) / 1e9)
+    return found
+
+
 @pytest.mark.slow
-def test_a_writer_that_is_stopped_at_any_line_loses_nothing(tmp_path, monkeypatch):
-    """Meanwhile a reader gives up on its segment, and in every other log a compaction takes the segment away."""
-    monkeypatch.setattr(silence, "WATCHED_NS", int(DEAD_S * 1e9))
-    monkeypatch.setattr(silence, "STAMPED_NS", int(DEAD_S * 1e9))
+@pytest.mark.parametrize("dead", [False, True])
+def test_a_writer_that_is_stopped_at_any_line_loses_nothing(tmp_path, monkeypatch, dead):
+    """Meanwhile a reader stops polling its segment. If that counts as dead, every other log is compacted too."""
+    monkeypatch.setattr(silence, "TRUSTED_NS" if dead else "PAUSE_NS", int(TRUSTED_S * 1e9))
+    for name in ("WATCHED_NS", "STAMPED_NS") if dead else ("QUIET_NS",):
+        monkeypatch.setattr(silence, name, int(DEAD_S * 1e9))
     script = compile(WRITER, "writer", "exec")
     stopped, taken = [], 0
     try:
@@ -120,24 +135,24 @@ def test_a_writer_that_is_stopped_at_any_line_loses_nothing(tmp_path, monkeypatc
             if not os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]):
                 break
             reader = LogReader(layout.log, Position())
-            stopped.append((pid, turn % 2, layout, reader, news(reader) + news(reader)))
+            stopped.append((pid, dead and turn % 2, layout, reader, news(reader) + news(reader)))
         assert len(stopped) > 100
         time.sleep(DEAD_S + 0.05)
+        settled(lambda: [seen.extend(news(reader, skip_quiet=True)) for *_, reader, seen in stopped])
         while stopped:
             pid, compacted, layout, reader, seen = stopped[-1]
-            seen += news(reader)
-            assert polled(reader) == 0
+            assert polled(reader, skip_quiet=not dead) == 0
             if compacted:
                 taken += packs.compact(layout, Disk()).dead
             os.kill(pid, signal.SIGCONT)
             status = os.waitpid(stopped.pop()[0], 0)[1]
-            assert (status, seen + news(reader), logged(layout)) == (0, [1, 2], [1, 2])
+            assert (status, seen + news(reader, skip_quiet=True), logged(layout)) == (0, [1, 2], [1, 2])
             assert verify_log(layout.log, reader.position).problems == []
     finally:
         for pid, *_ in stopped:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
-    assert taken > 30
+    assert taken > 30 or not dead
 
 
 def test_compact_packs_what_killed_writers_left(layout, monkeypatch):
@@ -173,6 +188,69 @@ def test_a_reader_stops_polling_after_three_minutes_of_silence(layout, later):
         assert news(reader) == [minute]
     assert polled(reader) == 1
     assert len(os.listdir(layout.log)) == 2
+
+
+def test_a_miss_skips_quiet_segments_and_finds_what_their_writers_append_next(later):
+    with Store() as store, Store() as other, Store() as idle:
+        run, theirs, _ = (each.trajectory(name, "s") for each, name in ((store, "a"), (other, "b"), (idle, "c")))
+        for x in range(2):
+            settled(miss := lambda x=x: run.find({"x": x}))
+            later(2)
+            settled(miss)
+            assert segments_opened(miss) == 0
+            listed = os.stat(store.path / "log").st_mtime_ns
+            theirs.append(action={"x": x}, reward=x, observation=[])
+            assert (miss().reward, os.stat(store.path / "log").st_mtime_ns) == (x, listed)
+
+
+def test_a_busy_writer_wakes_nobody(layout, later):
+    live, _ = left_open(layout, 0), left_open(layout, 0)
+    reader = LogReader(layout.log, Position())
+    for number in range(1, 8):
+        later(0.5)
+        append(live, number)
+        assert news(reader, skip_quiet=True)[-1] == number
+    settled(lambda: news(reader, skip_quiet=True))
+    later(0.5)
+    append(live, 8)
+    assert (news(reader, skip_quiet=True), polled(reader, skip_quiet=True)) == ([8], 1)
+
+
+@pytest.mark.parametrize("trouble", ["no folder", "no permission", "stopwatch stood still"])
+def test_a_quiet_writer_is_found_whatever_hinders_its_wakeup(layout, later, monkeypatch, trouble):
+    class Refusing(Disk):
+        def touch(self, path):
+            if trouble == "no permission" and path.name == silence.WAKEUPS:
+                raise PermissionError
+            super().touch(path)
+
+    writer, reader = left_open(layout, 1, Refusing()), LogReader(layout.log, Position())
+    assert settled(lambda: news(reader, skip_quiet=True)) == [1]
+    later(2)
+    settled(lambda: news(reader, skip_quiet=True))
+    assert polled(reader, skip_quiet=True) == 0
+    if trouble == "no folder":
+        (layout.root / silence.WAKEUPS).rmdir()
+    elif trouble == "stopwatch stood still":
+        later(-2)
+        monkeypatch.setattr(silence, "PAUSE_NS", 100_000_000)
+    append(writer, 2)
+    assert news(reader, skip_quiet=True) == [2]
+
+
+def test_an_append_that_is_interrupted_before_its_wakeup_keeps_its_step_number(later, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with Store() as store:
+        run = store.trajectory("a")
+        for _ in range(2):
+            settled(lambda: run.find({"x": 1}))
+            later(2)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Disk, "touch", interrupt)
+            run.append(action={"x": 1}, reward=1, observation=[])
+        assert run.append(action={"x": 2}, reward=2, observation=[]).step == 2
 
 
 def test_a_new_reader_goes_by_the_timestamps(layout, monkeypatch):
@@ -220,9 +298,9 @@ def test_a_segment_of_an_earlier_release_is_always_polled_and_never_taken(layout
             assert packs.compact(layout, Disk()) == packs.Compacted(unfinished=1)
             assert news(reader) == []
             later(86400)
-            assert news(reader) == []
+            assert settled(lambda: news(reader, skip_quiet=True)) == []
             segment.write(frames.encode([RunConfigured(time_ns=number, run_id="r")], bytes(16), number))
-            assert news(reader) == [number]
+            assert news(reader, skip_quiet=True) == [number]
 
 
 @pytest.mark.parametrize("killed", [False, True])

@@ -17,6 +17,8 @@ import duckdb_cli
 import live_shell
 from helpers import COMMAND, HEADER, OLD_DUCKDB, PLAIN, row
 
+from trajstore.log import silence
+
 SHELL = Path(duckdb_cli.__file__).with_name("duckdb")
 LIVE_S, REPEATS = 25, 25
 INTERVAL_S, QUIET_S, SLACK_S = 2, 50, 10  # After so long without a change, a client trusts its cache for 40 s more.
@@ -289,8 +291,57 @@ def removal(root):
     return "noticed by the next lookup and the next append"
 
 
+def killed_writers(root, finished=900, killed=100, misses=200):
+    """B's misses ask the server little just after A's writers were killed, yet find what a quiet writer appends."""
+    past = f"""
+import os, signal
+run = store.trajectory('past', 's')
+for number in range({finished + killed}):
+    if number < {finished} or not os.fork():
+        run.append(action={{'past': number}}, reward=1.0, observation=[])
+        store.close() if number < {finished} else os.kill(os.getpid(), signal.SIGKILL)
+    else:
+        os.wait()
+"""
+    count = f"""
+def calls():
+    return int(open('/proc/net/rpc/nfs').read().partition('\\nrpc ')[2].split()[0])
+answer = []
+for x in range({misses}):
+    before = calls()
+    assert run.find({{'absent': x}}) is None
+    answer.append(calls() - before)
+"""
+
+    def settle():
+        """B sees the segments' sizes, watches them stay the same, and gets past a tick of the server's clock."""
+        for pause_s in (0.1, 0.1, silence.QUIET_NS / 1e9, 0.1, 0.1, 0.1):
+            b.do(f"run.find({{'absent': -1}}); time.sleep({pause_s})")
+
+    with hosts(root) as (a, b):
+        for host in (a, b):  # A heartbeat would be counted, and would make B check every segment.
+            host.do("from trajstore.log import presence; presence.HEARTBEAT_S = 3600")
+        a.do(past)
+        b.do("run = store.trajectory('B', 's'); assert all(run.find_many({'past': i} for i in range(20)))")
+        a.do("run = store.trajectory('A', 's')")
+        worst, woken = 0, 0
+        for x in range(3):
+            settle()
+            worst = max(worst, *b.do(count))
+            a.do(f"run.append(action={{'x': {x}}}, reward={x}, observation=[])")
+            b.do(f"before = calls(); hit = run.find({{'x': {x}}}); spent = calls() - before")
+            same(b.ask("hit and hit.reward"), x)
+            woken = max(woken, b.ask("spent"))
+        same(
+            b.ask(f"sum(map(bool, run.find_many({{'past': i}} for i in range({finished + killed}))))"),
+            finished + killed,
+        )
+    assert worst <= 10, f"a miss took {worst} round trips"
+    return f"a miss took at most {worst} round trips, and the first lookup after a quiet writer's append {woken}"
+
+
 CHECKS = shell_one_slot, shell_many_slots, old_shell, lookups, removal, claims, projectors, compaction
-CHECKS += watcher, cached_attributes
+CHECKS += watcher, cached_attributes, killed_writers
 
 
 def main(names):

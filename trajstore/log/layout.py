@@ -17,6 +17,7 @@ from trajstore.log.disk import Disk
 from trajstore.log.frames import FORMAT_VERSION, Frame
 from trajstore.log.reader import list_segments
 from trajstore.log.segment import fresh_status, read_segment
+from trajstore.log.silence import WAKEUPS
 
 _UNUSABLE = re.compile(r"[?\\\ud800-\udfff]")  # DuckDB takes ? for a URL's query and \ for a separator.
 
@@ -114,6 +115,8 @@ class Layout:
             with contextlib.suppress(OSError):  # A read-only copy of a log still opens: frames carry the version.
                 content = {"format_version": FORMAT_VERSION, "store_id": uuid.uuid4().hex}
                 disk.write_once(self.version_file, json.dumps(content).encode() + b"\n")
+        with contextlib.suppress(OSError):  # Without it, lookups are only slower.
+            disk.make_folder(self.root / WAKEUPS)
 
 
 class Anchor:

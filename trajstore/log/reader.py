@@ -1,7 +1,8 @@
 """Following the whole log: every frame once, from any number of segments, in no particular order.
 
 Checking for new frames costs one `stat` of the folder and one of each unfinished segment. Finished segments cost
-nothing, however many there are. Those that are taken for dead (see `silence`) cost nothing until the folder changes.
+nothing, however many there are. Dead ones cost nothing until the folder changes, and a cache lookup pays one `stat` for
+all quiet ones. `silence` explains both.
 """
 
 from __future__ import annotations
@@ -50,76 +51,111 @@ def fresh_listing(folder: Path) -> list[str]:
     return os.listdir(folder)
 
 
+class _FolderWatch:
+    """Tells from a folder's modification time whether it has changed since the last look."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self.mtime_ns, self.ctime_ns = -1, 0
+        self._unsure_until = 0
+
+    def may_have_changed(self) -> bool:
+        """A further change within the same tick leaves the time as it is, so this stays true until a look after it."""
+        status = fresh_status(self._folder)
+        if status.st_mtime_ns != self.mtime_ns:
+            self._unsure_until = time.monotonic_ns() + clock.tick_ns(status.st_mtime_ns)
+            self.mtime_ns, self.ctime_ns = status.st_mtime_ns, status.st_ctime_ns
+        elif not self._unsure_until:
+            return False
+        elif time.monotonic_ns() > self._unsure_until:
+            self._unsure_until = 0
+        return True
+
+
 class LogReader:
     def __init__(self, folder: Path, position: Position) -> None:
         self.folder = folder
         self.position = position
         self.damaged_tails: dict[str, list[Damage]] = {}
         self._prefix = f"{folder}{os.sep}"
-        # Each unfinished segment, with the size up to which it has been examined.
-        self._unfinished: dict[str, int] = {}
-        self._silent: dict[str, int] = {}  # The same for those that are taken for dead.
+        # Each unfinished segment is in one of these three, with the size up to which it has been examined.
+        self._active: dict[str, int] = {}
+        self._quiet: dict[str, int] = {}
+        self._dead: dict[str, int] = {}
         self._watched: dict[str, tuple[int, int]] = {}  # A segment's size, and since when it is known to have had it.
         self.folder_changed = True  # Set whenever the folder is found changed or missing. The caller may clear it.
-        self._folder_mtime = -1
-        self._folder_ctime = 0
-        self._relist_until = 0
+        self._log = _FolderWatch(folder)
+        self._wakeups = _FolderWatch(silence.wakeups_of(folder))
 
-    def pending(self) -> list[str]:
-        """The segments that may hold unread frames."""
+    def pending(self, *, skip_quiet: bool = False) -> list[str]:
+        """The segments that may hold unread frames.
+
+        With `skip_quiet`, a frame may be left for later if its append has not returned, or never will.
+        """
+        if self._quiet and (not skip_quiet or self._may_have_woken()):
+            self._activate(self._quiet)
         self._list_if_changed()
         names, vanished = [], False
         now = silence.stopwatch()
-        for name, known_size in list(self._unfinished.items()):
+        for name, known_size in list(self._active.items()):
             try:
                 status = fresh_status(self._prefix + name)
             except FileNotFoundError:
                 if os.path.islink(self._prefix + name):
                     raise StorageError(f"{self._prefix}{name} is a link to a segment that is missing") from None
                 self._forget(name)  # Compacted: its frames are in a segment that the next listing has.
-                self._folder_mtime, vanished = -1, True
+                self._log.mtime_ns, vanished = -1, True
                 continue
             if status.st_size > known_size:
                 names.append(name)
-            elif name.endswith(silence.GUARDED_SUFFIX) and self._is_dead(name, status, now):
-                self._silent[name] = self._unfinished.pop(name)
+            elif name.endswith(silence.GUARDED_SUFFIX):
+                self._note_silence(name, status, now)
         return self.pending() if vanished else sorted(names)
 
-    def _is_dead(self, name: str, status: os.stat_result, before_status: int) -> bool:
+    def _may_have_woken(self) -> bool:
+        try:
+            return self._wakeups.may_have_changed()
+        except OSError:
+            return True
+
+    def _note_silence(self, name: str, status: os.stat_result, before_status: int) -> None:
         size, since = self._watched.get(name, (-1, 0))
         if size != status.st_size:
             since = silence.stopwatch()
             self._watched[name] = status.st_size, since
-        return before_status - since >= silence.WATCHED_NS or silence.long_silent(status, self._folder_ctime)
+        if before_status - since >= silence.WATCHED_NS or silence.long_silent(status, self._log.ctime_ns):
+            self._dead[name] = self._active.pop(name)
+        elif before_status - since >= silence.QUIET_NS:
+            self._quiet[name] = self._active.pop(name)
+
+    def _activate(self, segments: dict[str, int]) -> None:
+        self._active |= segments
+        segments.clear()
 
     def _forget(self, name: str) -> None:
-        self._unfinished.pop(name, None)
+        self._active.pop(name, None)
         self._watched.pop(name, None)
 
     def _list_if_changed(self) -> None:
+        before = self._log.mtime_ns
         try:
-            status = fresh_status(self._prefix)
+            if not self._log.may_have_changed():
+                return
         except FileNotFoundError:
             self.folder_changed = True
             return
-        if status.st_mtime_ns != self._folder_mtime:
+        if self._log.mtime_ns != before:
             self.folder_changed = True
-            self._folder_mtime, self._folder_ctime = status.st_mtime_ns, status.st_ctime_ns
-            self._relist_until = time.monotonic_ns() + clock.tick_ns(status.st_mtime_ns)
             # No append that returned is only in these, but one may have been replaced by a longer copy.
-            self._unfinished |= self._silent
-            self._silent.clear()
-        elif not self._relist_until:
-            return
-        elif time.monotonic_ns() > self._relist_until:
-            self._relist_until = 0
+            self._activate(self._dead)
+        self._activate(self._quiet)
         for name in filterfalse(self.position.finished.__contains__, _list_folder(self.folder)):
-            if name.endswith(SUFFIX) and name not in self._silent:
-                self._unfinished.setdefault(name, self.position.offsets.get(name, 0))
+            if name.endswith(SUFFIX) and name not in self._dead:
+                self._active.setdefault(name, self.position.offsets.get(name, 0))
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, *, skip_quiet: bool = False) -> Iterator[Frame]:
         """Yield the frames not seen before. The position is advanced past each frame before the frame is yielded."""
-        names = self.pending()
+        names = self.pending(skip_quiet=skip_quiet)
         while names:
             vanished = False
             for name in names:
@@ -152,7 +188,7 @@ class LogReader:
             position.advance(name, end_of(last), finished=True)
             self._forget(name)
         else:
-            self._unfinished[name] = max(size, position.offsets.get(name, 0))
+            self._active[name] = max(size, position.offsets.get(name, 0))
 
     def damage(self) -> list[Damage]:
         return sorted([*self.position.damage, *(item for tail in self.damaged_tails.values() for item in tail)])

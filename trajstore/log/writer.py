@@ -128,7 +128,7 @@ class LogWriter:
         # A name never comes back, even within one millisecond, because readers remember offsets by name.
         part = f"-{self._sequence}-{attempt}" if self._sequence or attempt else ""
         path = self._folder / segment_name(self._id, part + silence.GUARDED_SUFFIX)
-        trust = silence.Trust(path)
+        trust = silence.Trust(path, self._disk)
         try:
             self._segment = _Segment(self._disk.create(path), path, trust)
             trust.created(self._segment.fd)
@@ -154,7 +154,8 @@ class LogWriter:
             with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 stack.callback(self._disk.close, segment.fd)
                 if segment.path.exists():
-                    self._write(segment, frames.encode([], writer, sequence, frames.LAST))
+                    self._disk.write(segment.fd, frames.encode([], writer, sequence, frames.LAST))
+                    self._disk.sync(segment.fd)
 
     def _abandon(self) -> None:
         segment, self._segment = self._segment, None

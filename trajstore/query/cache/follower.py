@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from trajstore import events, identity
 from trajstore.errors import StorageError, reason
 from trajstore.log.forks import on_fork
-from trajstore.log.frames import ZSTD
+from trajstore.log.frames import ZSTD, Frame
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader, list_segments
 from trajstore.log.signals import is_held
@@ -145,19 +145,20 @@ class Follower:
         return _merged(memo.get(key), recent) if recent else memo.get(key)
 
     def _catch_up(self) -> None:
-        self._poll()
+        """Only lookups skip quiet segments. A step number is taken even by an append that never returned."""
+        self._poll(skip_quiet=True)
         if self._stale:
             self._reload()
             # If this makes the state stale again, the event came after the lookup began, so it can wait for the next
             # lookup.
             self._poll()
 
-    def _poll(self) -> None:
+    def _poll(self, *, skip_quiet: bool = False) -> None:
         started = time.monotonic_ns()
         try:
             if self._reader is None and self._log_is_small():
                 self._reader = LogReader(self.database.layout.log, Position())
-            if self._reader is None or not self._read_tail(self._reader):
+            if self._reader is None or not self._read_tail(self._reader.frames(skip_quiet=skip_quiet)):
                 self._reload()
                 self._poll()
             elif self._reader.folder_changed or started > self._anchored_until:
@@ -181,9 +182,9 @@ class Follower:
             )
         return False
 
-    def _read_tail(self, reader: LogReader) -> bool:
+    def _read_tail(self, frames: Iterable[Frame]) -> bool:
         """Apply the new events in the log. Returns False if the tail has grown too long to keep in memory."""
-        for frame in reader.frames():
+        for frame in frames:
             if frame.header.flags & ZSTD:  # Only ingests compress their frames. Decoding one would load PyArrow.
                 self._stale = True
                 continue
