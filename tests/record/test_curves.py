@@ -37,6 +37,7 @@ def test_a_refused_call_stores_nothing(store):
         ({"a": np.zeros(2)}, 0, r"ndarray of shape \(2,\)"),
         ({"a": 1}, -1, "step must be from 0"),
         ({"a": 1}, 0.5, "whole number"),
+        ({"a/b": 1, "a": {"b": 2, "c": None}}, 0, "the same name"),
         ({1: 1}, 0, "name must be text"),
         (0.5, 0, "mapping"),
     ]:

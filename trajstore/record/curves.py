@@ -30,7 +30,8 @@ class Curves:
         if type(measured) is not dict and not isinstance(measured, Mapping):
             raise InvalidTypeError(f"the values must be a mapping of names to numbers, got {type(measured).__name__}")
         numbers: dict[str, float] = {}
-        self._collect(numbers, measured, "")
+        if self._collect(numbers, measured, "") > len(numbers):
+            raise InvalidValueError("two values have the same name, as {'a/b': 1} and {'a': {'b': 2}} have")
         run_id, writer = self._opened.get(run, ("", 0)) if type(run) is str else ("", 0)
         opening: list[Event] = []
         if writer != self._engine.presence.id:
@@ -51,17 +52,21 @@ class Curves:
                 break
         self._opened[run] = run_id, writer
 
-    def _collect(self, numbers: dict[str, float], measured: Mapping[str, Any], prefix: str) -> None:
-        """Add the values to `numbers`. A nested mapping gives names such as train/loss, and None is skipped."""
+    def _collect(self, numbers: dict[str, float], measured: Mapping[str, Any], prefix: str) -> int:
+        """Add the values to `numbers` and count them. Nested ones get names such as train/loss, and None is skipped."""
+        count = len(measured)
         for name, value in measured.items():
             if name not in self._names:
                 self._names.add(name := label(name, "a value's name"))
             if type(value) is float:
                 numbers[prefix + name] = value
             elif hasattr(value, "items") and isinstance(value, Mapping) and prefix.count("/") < values.MAX_DEPTH:
-                self._collect(numbers, value, f"{prefix}{name}/")
-            elif value is not None:
+                count += self._collect(numbers, value, f"{prefix}{name}/") - 1
+            elif value is None:
+                count -= 1
+            else:
                 numbers[prefix + name] = one_number(value, prefix + name)
+        return count
 
     def _stored_next_step(self, run_id: str) -> int:
         query = f"SELECT coalesce(max(step) + 1, 0) FROM internal.logged_values WHERE run_id = {spelled(run_id)}"
