@@ -145,8 +145,10 @@ def test_a_draft_is_removed_as_soon_as_its_writer_is_dead():
         contents.remove_leftovers()
         assert len(os.listdir("log/files/drafts")) == 1
         saver.send_signal(signal.SIGKILL)
+    (draft,) = os.listdir("log/files/drafts")
+    of_a_clone = write(f"log/files/drafts/{draft.removesuffix('.draft')}-clone.draft", b"")
     contents.remove_leftovers()
-    assert (os.listdir("log/files/drafts"), contents.hashes()) == ([], [])
+    assert (os.listdir("log/files/drafts"), contents.hashes()) == ([of_a_clone.name], [])
 
 
 def test_verify_names_what_is_damaged_or_missing_and_a_merge_restores_it():

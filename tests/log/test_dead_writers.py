@@ -17,6 +17,7 @@ from trajstore.errors import StorageError
 from trajstore.events import RunConfigured
 from trajstore.log import clock, frames, packs, silence
 from trajstore.log.disk import Disk
+from trajstore.log.finder import FrameFinder
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
 from trajstore.log.reader import LogReader
@@ -359,6 +360,21 @@ def test_a_stale_file_handle_is_answered_with_a_new_segment(layout):
     disk.failures = 100
     with pytest.raises(StorageError, match="lost their file"):
         append(writer, 3)
+
+
+def test_a_frame_is_found_when_another_host_compacts_its_segment_during_the_search(layout, monkeypatch):
+    left_open(layout, 1).close()
+    left_open(layout, 2).close()
+    frame = next(LogReader(layout.log, Position()).frames())
+
+    def stale(*_):
+        monkeypatch.setattr(os, "pread", pread)
+        packs.compact(layout, Disk())
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    pread = os.pread
+    monkeypatch.setattr(os, "pread", stale)
+    assert FrameFinder(layout.log).find(f"{frame.header.writer.hex()}:0").events() == frame.events()
 
 
 @pytest.mark.parametrize("room", [0, 30])

@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote
 
 from trajstore.errors import StorageError, reason
 from trajstore.log import listings
-from trajstore.log.disk import Disk, remove_abandoned_drafts
+from trajstore.log.disk import Disk, draft_suffix, remove_abandoned_drafts
 from trajstore.log.layout import Layout
 from trajstore.log.presence import is_known_dead, process_key
 from trajstore.log.reader import fresh_listing
@@ -175,6 +175,8 @@ class Contents:
         with contextlib.suppress(OSError):
             remove_abandoned_drafts(self._drafts, self._disk, locked=False)
             for path in self._drafts.iterdir():
-                if (owner := _OWNER.match(path.name)) and is_known_dead(int(owner[1]), unquote(owner[2])):
+                # Machines that are cloned from one snapshot share a boot id, so the host's name must match too.
+                owner = _OWNER.match(path.name) if path.name.endswith(draft_suffix()) else None
+                if owner and is_known_dead(int(owner[1]), unquote(owner[2])):
                     with contextlib.suppress(OSError):
                         self._disk.remove(path)

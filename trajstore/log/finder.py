@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from pathlib import Path
 
@@ -34,8 +35,11 @@ class FrameFinder:
             while frame is None and (names := sorted(list_segments(self._folder))) != listed:
                 listed = names  # A compaction may move the frame during the search, which changes the listing.
                 for name in sorted(names, key=lambda name: writer not in name):
-                    with contextlib.suppress(FileNotFoundError):
+                    try:
                         self._scan(name)
+                    except OSError as error:
+                        if error.errno not in (errno.ENOENT, errno.ESTALE):  # Both mean that it has been compacted.
+                            raise
                     if (frame := self._read(key)) is not None:
                         break
         except OSError as error:
