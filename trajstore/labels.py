@@ -15,7 +15,7 @@ def parse(given: Iterable[str]) -> str:
     """The one spelling of some `KEY=VALUE` labels: sorted and joined by commas. Empty if there are none."""
     found: dict[str, str] = {}
     for text in [given] if isinstance(given, str) else given:
-        match = _LABEL.fullmatch(text)
+        match = _LABEL.fullmatch(text) if isinstance(text, str) else None
         if match is None or not text.isprintable():
             raise InvalidValueError(f"a label must look like driver=570, with no comma; got {text!r}")
         if found.setdefault(match[1], match[2]) != match[2]:

@@ -9,6 +9,8 @@ import msgspec
 
 from trajstore.errors import InvalidValueError
 
+DIRECTIONS = ("maximize", "minimize")
+
 # The macro internal.assumed_direction has the same patterns, and a test holds the two equal.
 _INVERTED = re.compile(" (neg|negative|inverse|inv) ")
 _RATE = re.compile(" per (sec|secs|seconds|ms|us|ns|cost|time) ")  # Tokens per second are no time.
@@ -51,7 +53,7 @@ def objective(name: str, direction: str | None) -> Objective:
 def declared_objectives(directions: Mapping[str, str], direction: str | None) -> tuple[str, str]:
     """The JSON of the objectives that a user gave, as directions by name, and the direction of the reward."""
     pairs = list(directions.items()) if isinstance(directions, Mapping) else []
-    if not pairs or not all(isinstance(name, str) and goal in ("maximize", "minimize") for name, goal in pairs):
+    if not pairs or not all(isinstance(name, str) and goal in DIRECTIONS for name, goal in pairs):
         raise InvalidValueError(f"objectives must map each metric's name to maximize or minimize, got {directions!r}")
     name, goal = pairs[0]
     if direction not in (None, goal):

@@ -172,7 +172,7 @@ def _opened_run(
     policy: CachePolicy,
 ) -> Iterator[ScriptRun]:
     from trajstore.labels import labelled
-    from trajstore.record.run import DIRECTIONS
+    from trajstore.objectives import DIRECTIONS
     from trajstore.record.script_run import ScriptRun
 
     for option, text in (("--run", name), ("--scope", scope)):

@@ -97,12 +97,6 @@ def _with_members(event: StepsRecorded | ValuesLogged, members: Sequence[object]
     return replace(event, calls=zlib.compress(data, 1), size=len(data))
 
 
-def has_frame(position: Position, writer: bytes, number: int) -> bool:
-    one = Position()
-    one.add_frame(writer, number)
-    return not position.lacks(one)
-
-
 class Excerpts:
     """Makes the frames of a log that gets only a part of other logs. No writer's numbers have a gap in it."""
 
@@ -113,7 +107,7 @@ class Excerpts:
     def frames_for(self, frame: Frame, kept: Sequence[Event] | None) -> Iterator[Frame]:
         """The frames that hold `kept`. None stands for all of the frame, which then keeps its id if it can."""
         writer, number = frame.header.writer, frame.header.sequence
-        if kept is None and (number == 0 or has_frame(self.written, writer, number - 1)):
+        if kept is None and (number == 0 or self.written.has_frame(writer, number - 1)):
             self.written.add_frame(writer, number)
             yield frame
         elif kept := frame.events() if kept is None else kept:
@@ -160,7 +154,7 @@ class Holdings:
         writer, number = frame.header.writer, frame.header.sequence
         shared = writer[:_SHARED_BYTES]
         is_excerpt = frame.header.flags & EXCERPT
-        if has_frame(self._excerpts.written, writer, number) or (is_excerpt and has_frame(self._whole, shared, number)):
+        if self._excerpts.written.has_frame(writer, number) or (is_excerpt and self._whole.has_frame(shared, number)):
             return
         if is_excerpt or shared in self._parts:
             held = self._parts.get(shared, {}).get(number)

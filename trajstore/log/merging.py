@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trajstore.errors import InvalidValueError, StorageError, reason
+from trajstore.errors import InvalidValueError
 from trajstore.log import clashes, packs
 from trajstore.log.contents import ContentError, Contents
 from trajstore.log.disk import Disk
@@ -37,12 +37,8 @@ def merge(layout: Layout, others: list[Layout], disk: Disk, *, join: bool = Fals
     carrier = _Carrier(layout, others, disk)
     carrier.contents.remove_leftovers()
     frames = packs.merge(layout, others, disk, carrier.carry_for)
-    try:
+    with packs.storage_errors("merge into", layout):
         carrier.carry()  # An earlier merge may have brought the events without their content.
-    except OSError as error:
-        raise StorageError(
-            f"cannot merge into {layout.root}: {reason(error)}. Nothing is lost; fix the cause and run it again"
-        ) from error
     failed = {digest: error for digest, error in carrier.failed.items() if digest not in carrier.present}
 
     def check(digest: str) -> None:

@@ -62,7 +62,7 @@ def merge(
     """
     check_stores(others)
     merged = Merged()
-    with _storage_errors("merge into", layout):
+    with storage_errors("merge into", layout):
         holdings, holders = Holdings(), set()
         for frame in LogReader(layout.log, Position()).frames():
             holdings.note(frame)
@@ -106,7 +106,7 @@ def write_packs(
 def compact(layout: Layout, disk: Disk) -> Compacted:
     """Pack the small finished segments, and the unfinished ones that have long been silent."""
     result = Compacted()
-    with _storage_errors("compact", layout):
+    with storage_errors("compact", layout):
         remove_abandoned_drafts(layout.log, disk, locked=False)
         groups: list[list[_Source]] = [[]]
         room = PACK_BYTES
@@ -244,7 +244,7 @@ def _write_pack(
 
 
 @contextlib.contextmanager
-def _storage_errors(verb: str, layout: Layout) -> Iterator[None]:
+def storage_errors(verb: str, layout: Layout) -> Iterator[None]:
     try:
         yield
     except OSError as error:

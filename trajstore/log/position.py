@@ -35,6 +35,9 @@ class Position:
             self.finished.add(segment)
         self._changed.add(("segment", segment))
 
+    def has_frame(self, writer: bytes, sequence: int) -> bool:
+        return bisect_right(self._seen.get(writer.hex(), ()), sequence) % 2 == 1
+
     def add_frame(self, writer: bytes, sequence: int) -> bool:
         """Note a frame as seen. False if it had been seen before."""
         name = writer.hex()

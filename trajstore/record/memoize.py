@@ -122,14 +122,16 @@ def _local_classes(function: FunctionType) -> shapes.Classes:
 
     A class that is defined inside a function cannot be looked up by name, so these are needed to rebuild a result.
     """
-    near = [*captures.cells(inspect.unwrap(function)).values(), *type_hints(function).values()]
-    return {captures.qualified_name(item): item for item in near if isinstance(item, type)}
+    return _classes_among([*captures.cells(inspect.unwrap(function)).values(), *type_hints(function).values()])
 
 
 def _script_classes(function: Callable[..., object]) -> shapes.Classes:
     """The classes among the function's globals. A script's cannot be looked up by name in a joblib or Ray worker."""
-    near = list(inspect.unwrap(function).__globals__.values())
-    return {captures.qualified_name(item): item for item in near if isinstance(item, type)}
+    return _classes_among(list(inspect.unwrap(function).__globals__.values()))
+
+
+def _classes_among(items: list[object]) -> shapes.Classes:
+    return {captures.qualified_name(item): item for item in items if isinstance(item, type)}
 
 
 def _arguments(signature: inspect.Signature, args: Any, kwargs: Any, ignore: Collection[str]) -> dict[str, Any]:

@@ -29,13 +29,13 @@ from trajstore.errors import (
 from trajstore.events import Event, RunConfigured, RunOpened, TrialRecorded
 from trajstore.log import copies
 from trajstore.log.forks import on_fork
+from trajstore.objectives import DIRECTIONS
 from trajstore.query.cache.follower import RunEnd, RunSettings
 from trajstore.query.cache.stored_trials import Key, Trial
 from trajstore.record import trial_values
 from trajstore.record.claims import turn_to_number
 from trajstore.record.components import Components
 
-DIRECTIONS = ("maximize", "minimize")
 _REMEMBERED_HITS = 100_000
 _order = attrgetter("order_ns")
 

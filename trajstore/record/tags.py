@@ -21,15 +21,13 @@ def tag(engine: Engine, run_ids: Collection[str], tags: Mapping[str, object], no
         if "=" in (name := label(key, "a tag's key")):
             raise InvalidValueError(f"a tag's key must not have = in it, got {key!r}")
         given = label(value, "the experiment") if name == "experiment" and value is not None else value
-        text = values.JsonWriter().write({name: values.plain(given, name)}).decode()
+        text = values.to_json({name: values.plain(given, name)})
         changes[name] = values.from_json(credentials.mask_json(text)).popitem()[1]
     if note is not None:
         changes[None] = None if note == "" else credentials.mask_text(label(note, "the note"))
     ((last_ns,),) = engine.rows(f"SELECT max(time_ns) FROM internal.taggings WHERE run_id IN {among(run_ids)}")
-    now, author = clock.after(last_ns or 0), login()
-    texts = {
-        key: None if value is None else values.JsonWriter().write(value).decode() for key, value in changes.items()
-    }
+    now, author = clock.after(last_ns), login()
+    texts = {key: None if value is None else values.to_json(value) for key, value in changes.items()}
     engine.writer.append(
         [
             RunTagged(time_ns=now, run_id=run_id, key=key, value=text, author=author)

@@ -20,7 +20,7 @@ from trajstore.export.store_copy.selection import Selection
 from trajstore.log import packs
 from trajstore.log.contents import ContentError, Contents
 from trajstore.log.disk import Disk
-from trajstore.log.excerpts import Excerpts, has_frame
+from trajstore.log.excerpts import Excerpts
 from trajstore.log.frames import Frame
 from trajstore.log.layout import Layout
 from trajstore.log.position import Position
@@ -98,7 +98,7 @@ class _Copier:
     def _frames(self) -> Iterator[Frame]:
         reader = LogReader(self._source.log, Position())
         for frame in reader.frames():
-            if has_frame(self._selection.position, frame.header.writer, frame.header.sequence):
+            if self._selection.position.has_frame(frame.header.writer, frame.header.sequence):
                 yield frame
         damage = list(map(str, reader.damage())) or lost_frames(reader.position, self._selection.position)
         self._note_damage(damage)
