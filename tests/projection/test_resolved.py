@@ -218,11 +218,11 @@ def test_episodes_that_are_summed_up_in_turns_equal_the_rules(store, monkeypatch
 def random_line(random, source, generation, ordinal, *, reading=1, tail=None):
     """A line that may share its key, its step or its action with others of its file. The source decides how often."""
     numbered = random.random() < (0, 0.5, 1)[source % 3]
-    facts = {"key": str(random.randrange((4, 12, 40)[source // 3 % 3])), "numbered": numbered, "final": True}
-    facts["status"] = random.choice(["ok", "running"])
+    facts = {"key": str(random.randrange((2, 8, 40)[source // 3 % 3])), "numbered": numbered, "final": True}
+    facts["status"] = random.choice(["ok", "running", "running"])
     action = random.choice([0, 2]) if random.random() < 0.15 else 1
     rows = Rows(
-        step=[random.choice([None, *range(20)])],
+        step=[int(facts["key"]) if random.random() < source % 2 * 0.9 else random.choice([None, *range(20)])],
         reward=[1.0],
         action=b'{"x":%d}\n' % action,
         action_digest=bytes([action + 1]) * 16,
@@ -261,7 +261,7 @@ def random_file(random, source):
 def test_resolving_only_the_rivals_of_new_lines_gives_the_rows_of_the_rules(store, seed, monkeypatch):
     random = Random(seed)
     monkeypatch.setattr("trajstore.projection.resolve.rivals._ROUNDS", 1 if seed == 3 else 100)
-    files = [random_file(random, source) for source in range(1, 250)]
+    files = [random_file(random, source) for source in range(1, 250 if seed else 73)]
     cuts = [[0, len(file) - random.randint(3, 6), len(file) - 2, len(file) - 1, len(file)] for file in files]
     portions = [
         [line for file, cut in zip(files, cuts, strict=True) for line in file[cut[turn] : cut[turn + 1]]]

@@ -13,7 +13,6 @@ from trajstore.projection.draft import Draft
 Place = tuple[int, int]  # A line's generation and ordinal.
 _ROUNDS = 4  # If rivals still lead to further ones after so many, all contested lines are taken.
 
-# Equal hashes of different values only make more lines count as rivals.
 _CONTESTED = """
     CREATE OR REPLACE TEMP TABLE contested_lines AS
     SELECT
@@ -23,15 +22,17 @@ _CONTESTED = """
         hash(source, generation, ordinal) AS place,
         hash(source, known.key) AS key,
         hash(source, line_step) AS step,
-        known.numbered
+        known.numbered,
+        known.numbered IS TRUE AND known.key IS NOT NULL AS has_own_key,
+        known.status
     FROM (
-        SELECT *, json_transform(facts, '{{"key": "VARCHAR", "numbered": "BOOLEAN"}}') AS known
+        SELECT *, json_transform(facts, '{{"key": "VARCHAR", "numbered": "BOOLEAN", "status": "VARCHAR"}}') AS known
         FROM {lines} WHERE contested AND source IN {sources}
     )
 """
 # A new line can take the role of the last one from any line back to the latest sound one before it.
 _LATEST = """
-    CREATE OR REPLACE TEMP TABLE rivals AS
+    CREATE OR REPLACE TEMP TABLE latest AS
     FROM contested_lines SEMI JOIN (
         SELECT source AS id, max((generation, ordinal)) FILTER (is_sound AND (generation, ordinal) < (g, o)) AS since
         FROM contested_lines JOIN (VALUES {added}) added(source, g, o) USING (source)
@@ -45,6 +46,19 @@ _WIDER = """
         OR key IN (SELECT key FROM rivals)
         OR step IN (SELECT step FROM rivals WHERE numbered)
         OR (numbered AND step IN (SELECT step FROM rivals))
+"""
+# A running trial is written again at each change. Its records before the latest stay superseded, and only the first of
+# them still matters, as it gives the trial its id.
+_THINNED = """
+    CREATE OR REPLACE TEMP TABLE rivals AS
+    SELECT *, is_old AND (generation, ordinal) < max((generation, ordinal)) OVER alike AS stays_superseded
+    FROM (
+        SELECT *, is_sound AND chain NOT IN (SELECT chain FROM latest)
+            AND bool_and(has_own_key) OVER (PARTITION BY key) AS is_old
+        FROM rivals
+    )
+    WINDOW alike AS (PARTITION BY key, step, status, is_old)
+    QUALIFY NOT stays_superseded OR (generation, ordinal) = min((generation, ordinal)) OVER alike
 """
 # Of a whole version, the rule needs only where it begins, whether all its lines have one action, and which of its
 # provisional lines have been replaced.
@@ -77,12 +91,13 @@ def find_rivals(draft: Draft, added: Mapping[int, Place]) -> tuple[str, str] | N
     if not count(_CONTESTED.format(lines=draft.everywhere("records", names), sources=among(added))):
         return None
     places = ", ".join(f"({source}, {generation}, {ordinal})" for source, (generation, ordinal) in added.items())
-    found = count(_LATEST.format(added=places))
+    count(_LATEST.format(added=places))
+    found = count("CREATE OR REPLACE TEMP TABLE rivals AS FROM latest")
     for _ in range(_ROUNDS):
         if found == (found := count(_WIDER)):
             break
     else:
         count("CREATE OR REPLACE TEMP TABLE rivals AS FROM contested_lines")
-    draft.connection.execute(f"{_CONTEXT}; DROP TABLE contested_lines")
+    draft.connection.execute(f"{_THINNED}; {_CONTEXT}; DROP TABLE contested_lines; DROP TABLE latest")
     chosen = f"contested AND source IN {among(added)} AND chain IN"
-    return f"{chosen} (SELECT chain FROM rivals)", f"{chosen} (FROM context)"
+    return f"{chosen} (SELECT chain FROM rivals WHERE NOT stays_superseded)", f"{chosen} (FROM context)"

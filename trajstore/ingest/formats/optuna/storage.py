@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -179,8 +180,8 @@ def read(url: str, loaded: _Loaded | None = None, **engine: Any) -> list[Part]:
 def _part(study: Any, trials: list[_Trial]) -> Part:
     # In the order of ending, later readings mostly add to the end.
     begun = [trial for trial in trials if trial.row["state"] != "WAITING"]
-    ended = sorted((trial for trial in begun if trial.ended), key=lambda trial: (trial.ended, trial.number))
-    running = sorted((trial for trial in begun if not trial.ended), key=lambda trial: trial.number)
+    ended = sorted((trial for trial in begun if trial.ended), key=attrgetter("ended", "number"))
+    running = sorted((trial for trial in begun if not trial.ended), key=attrgetter("number"))
     names = study.system_attrs.get(optuna_trials.METRIC_NAMES)
     their_repr = repr(names)
     return optuna_trials.Study(
@@ -190,8 +191,8 @@ def _part(study: Any, trials: list[_Trial]) -> Part:
         metric_names=names,
         user_attrs=dict(values.plain(study.user_attrs, "the study's attributes")),
         text=b"".join(trial.line(names, their_repr) for trial in ended),
-        errors={trial.number: trial.error for trial in (*ended, *running)},
-        distributions={trial.number: trial.distributions for trial in (*ended, *running)},
+        errors={trial.number: trial.error for trial in begun if trial.error},
+        distributions={trial.number: trial.distributions for trial in begun},
     ).part("optuna-storage", study.study_name, (trial.row for trial in running))
 
 
