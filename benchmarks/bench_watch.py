@@ -120,7 +120,7 @@ def idle(results: Path, iterations: list[Path], mode: str) -> None:
         report(f"Change to a quiet file in {work}, worst of {len(oldest)}", duration(seconds), "", "", "none", True)
 
 
-def cost_of_growth(results: Path, grow: growing.Grow, changes: int = 5) -> float:
+def cost_of_growth(results: Path, grow: growing.Grow, changes: int = 7) -> float:
     """The watcher's processor time for one more record, with publishing it."""
     with watching(results, "--no-notify") as (pid, count):
         wait_until(lambda: count(ROWS) > 0 and share_of_core(pid, INTERVAL_S) < 0.05, pause=0.5)
@@ -163,7 +163,7 @@ def following(folder: Path, scale: float) -> None:
             results = folder / f"{write.__name__}{count}" / "results"
             results.mkdir(parents=True)
             costs.append(cost_of_growth(results, grow := write(results, count)))
-        report_growth(f"CPU time to follow {name.format(count)}", costs[1], costs[0], f"{sizes[0]:,}", 3)
+        report_growth(f"CPU time to follow {name.format(count)}", costs[1], costs[0], f"{sizes[0]:,}", 1.5)
         if write is growing.optuna_journal:
             beside_busy_journal(results, grow, name.format(count))
 

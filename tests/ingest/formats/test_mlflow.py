@@ -137,6 +137,9 @@ def test_damage_is_named(tmp_path):
     assert bad == [(2, "metrics/acc, line 2: expected time, value and step, found '2 tensor(1) 1'")]
     with pytest.raises(InvalidValueError, match="status: expected one of MLflow's, found '9'"):
         runs_of(mlflow_run(tmp_path, "b", {}, status=9))
+    meta = mlflow_run(tmp_path, "c", {})
+    with pytest.raises(InvalidValueError, match="lacks its id"):
+        runs_of(write(meta, meta.read_text().replace("id-c", "null")))
 
 
 def test_the_sqlite_store(tmp_path):

@@ -50,6 +50,7 @@ _HELD_OUT = ("val", "valid", "validation", "eval", "dev", "cv", "test")
 _RESULTS = ("reward", "rew", "return", "accuracy", "acc", "f1", "auc", "score", "r2", "loss", "rmse", "mse", "mae")
 _NO_RESULTS = frozenset({"system", "std", "var", "time", "min", "max"})
 _SHOWN = 12
+_NO_ID = "the MLflow run cannot be loaded: this file is empty or damaged, and lacks its id"
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Mlflow(Format):
         if not self.is_found_in_folder(file):
             return None
         if not _is_run(file):
-            raise InvalidValueError("the MLflow run cannot be loaded: this file is empty or damaged, and lacks its id")
+            raise InvalidValueError(_NO_ID)
         folder, about = file.path.parent, _meta(file.path)
         if folder.parent.parent.name == _TRASH:  # It is the run that was stored before its experiment was moved here.
             before = folder.parents[2] / folder.parent.name / folder.name / _META
@@ -127,7 +128,8 @@ FORMATS = [Mlflow()]
 
 def _runs(source: Source, run: _Tracked, metrics: _Metrics) -> list[Run]:
     options, about, state = source.options, run.about, _state(run.about)
-    run_id = str(about.get("run_id") or about["run_uuid"])
+    if not (run_id := str(about.get("run_id") or about.get("run_uuid") or "")):
+        raise InvalidValueError(_NO_ID)
     name = run.tags.get("mlflow.runName") or about.get("run_name") or about.get("name") or run_id
     reward = options.reward or _assumed_reward(metrics.live)
     start, end = (in_seconds(about.get(key)) for key in ("start_time", "end_time"))

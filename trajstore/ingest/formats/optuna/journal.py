@@ -22,7 +22,7 @@ from trajstore.ingest.formats.shared.tables import Part, Row, json_object
 from trajstore.text import lines
 from trajstore.text.literals import parse_json
 
-CREATE_STUDY, DELETE_STUDY, STUDY_USER_ATTR, STUDY_SYSTEM_ATTR = range(4)
+CREATE_STUDY, _DELETE_STUDY, STUDY_USER_ATTR, STUDY_SYSTEM_ATTR = range(4)
 CREATE_TRIAL, _PARAM, _STATE, _INTERMEDIATE, _USER_ATTR, _SYSTEM_ATTR = range(4, 10)
 _CODES = range(11)  # The last one discards trials, which Optuna does not heed.
 STATES = dict(enumerate(("RUNNING", "COMPLETE", "PRUNED", "FAIL", "WAITING")))
@@ -105,7 +105,7 @@ class _Replay:
             row["doubtful"] = True  # The line may have been one of its parameters.
         # Studies and trials are numbered by counting their creations, so none may be missed.
         codes = set(map(int, findall(rb'"op_code": ?(\d{1,2})', line)))
-        self._is_broken = not codes or not codes.isdisjoint((CREATE_STUDY, DELETE_STUDY, CREATE_TRIAL))
+        self._is_broken = not codes or not codes.isdisjoint((CREATE_STUDY, _DELETE_STUDY, CREATE_TRIAL))
         cause += "; later lines are not read, as their trial ids depend on this one" if self._is_broken else ""
         self.studies[0].rows[self._line] = {"unreadable": cause, "line": lines.printable(line[:10_000])}
 
@@ -118,11 +118,11 @@ class _Replay:
             if all(study.deleted or study.name != name for study in self.studies.values()):
                 ways = ["maximize" if way == MAXIMIZE else "minimize" for way in (directions[0], *directions[1:])]
                 self.studies[len(self.studies)] = _Study(str(name), ways)
-        elif code in (DELETE_STUDY, STUDY_USER_ATTR, STUDY_SYSTEM_ATTR, CREATE_TRIAL):
+        elif code in (_DELETE_STUDY, STUDY_USER_ATTR, STUDY_SYSTEM_ATTR, CREATE_TRIAL):
             study = self.studies.get(log["study_id"])
             if study is None or study.deleted:
                 return
-            if code == DELETE_STUDY:
+            if code == _DELETE_STUDY:
                 study.deleted = True
             elif code == STUDY_USER_ATTR:
                 study.user_attrs.update(log["user_attr"])

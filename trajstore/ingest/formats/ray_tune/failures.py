@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trajstore import credentials
+from trajstore.ingest.formats.ray_tune.results import PARAMS
 from trajstore.ingest.formats.shared.endings import last_bytes
 from trajstore.ingest.formats.shared.tables import Row
 from trajstore.text.lines import printable
@@ -54,7 +55,7 @@ def error_files(folder: Path) -> list[Path]:
 
 def is_rays(path: Path) -> bool:
     """Whether Ray wrote this error.txt. Other programs use the name too."""
-    return path.exists() and (path.with_name("params.json").exists() or bool(_HEADING.search(printable(end_of(path)))))
+    return path.exists() and (path.with_name(PARAMS).exists() or bool(_HEADING.search(printable(end_of(path)))))
 
 
 def read_failure(folder: Path) -> Failure | None:
