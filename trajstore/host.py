@@ -29,6 +29,10 @@ _FAILED_ALLOCATION = (
 )
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def tight_limit() -> int | None:
     """The limit of `ulimit -v` in bytes, if the libraries' defaults could exceed it."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]

@@ -13,7 +13,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trajstore.events import Event, LinesRead, RolloutWritten
+from trajstore.events import Event, LinesRead, RolloutWritten, Rows
 from trajstore.log.writer import LogWriter
 from trajstore.projection.handover import Handover
 from trajstore.projection.publisher import Publisher
@@ -37,14 +37,15 @@ class Batches:
         self._writing: Future[None] | None = None
 
     def add(self, event: Event) -> None:
-        self._events.append(_compact(event) if isinstance(event, LinesRead) else event)
         self._bytes += _SMALL_EVENT_BYTES
         if isinstance(event, LinesRead):
-            rows = event.rows
+            rows = compact(event.rows)
+            event = replace(event, lines=array("q", event.lines), rows=rows)
             self._bytes += sum(map(len, (rows.action, rows.observation, rows.env_params, rows.extra)))
             self._bytes += 50 * len(event.lines) + sum(len(text) for _, text in rows.bad.values())
         elif isinstance(event, RolloutWritten):
             self._bytes += len(event.item)
+        self._events.append(event)
         if self._bytes >= _FRAME_BYTES or time.monotonic() - self._written_at > _FRAME_SECONDS:
             self._write()
             if self._publisher is not None:
@@ -83,10 +84,9 @@ class Batches:
             self._handover.clear()  # Another process may have projected those frames.
 
 
-def _compact(event: LinesRead) -> LinesRead:
-    """With its numbers in arrays. Keeping three objects for each row until it is projected slows every allocation."""
-    rows = event.rows
+def compact(rows: Rows) -> Rows:
+    """With the numbers in arrays. Keeping objects for each row until it is projected would slow every allocation."""
     with suppress(TypeError):  # A row lacks a number.
         rows = replace(rows, step=array("q", rows.step))
         rows = replace(rows, reward=array("d", rows.reward))
-    return replace(event, lines=array("q", event.lines), rows=rows)
+    return rows

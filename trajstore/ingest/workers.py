@@ -23,6 +23,8 @@ from typing import NamedTuple
 from trajstore.engine import Engine
 from trajstore.errors import StorageError, TrajstoreError
 from trajstore.events import Rows
+from trajstore.host import cores
+from trajstore.ingest.batches import compact
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.loader import Loader
 from trajstore.ingest.resume.chains import Block
@@ -38,7 +40,7 @@ _MOST_BY_DEFAULT = 3  # The one process that updates the tables keeps up with no
 _TASKS_PER_WORKER = 3
 _FILES_PER_TASK = 800  # Progress is shown task by task.
 _BYTES_PER_FILE = 20_000  # Opening a file and looking for its sidecars costs as much as parsing so many bytes.
-_BLOCKS_PER_TASK = 4
+_BLOCKS_PER_TASK = 8
 _POLL_S = 0.05
 
 
@@ -50,10 +52,6 @@ class Task(NamedTuple):
     sources: list[Source]
     size: int
     new: bool
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Workers:
@@ -214,7 +212,7 @@ def load_files(task: Task) -> IngestSummary:
 
 
 def parse_lines(parser: Parser, texts: Sequence[bytes]) -> list[Rows]:
-    return [parser.parse(text.split(b"\n") if text else []) for text in texts]
+    return [compact(parser.parse(text.split(b"\n") if text else [])) for text in texts]
 
 
 def _set_up_worker(parent: int, needs_numpy: bool) -> None:

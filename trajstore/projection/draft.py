@@ -36,6 +36,7 @@ class Draft:
         self.connection = connection
         self.slots = list(base.slots)
         self.is_large = False
+        self.threads = 2  # For large inserts.
         self.present = {"source", *base.columns}  # The columns that some slot of trials has.
         self._attached = attached
         self._disk = disk
@@ -111,7 +112,7 @@ class Draft:
         found, is_bulk = self.of(kind), size // _COMPRESSION >= _BULK_BYTES
         if is_bulk and not self.is_large:
             self.is_large = True
-            self.connection.execute("SET threads = 2")
+            self.connection.execute(f"SET threads = {self.threads}")
         if found and (last := found[-1]).rows < MAX_ROWS and last.size < MAX_BYTES:
             is_small = last.size < _COPIED_BYTES * 2 ** (len(found) / _SLOTS_PER_DOUBLING)
             if (is_small or slots.alias(last) in self._open) and (last.is_bulk or not is_bulk):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from trajstore.events import Event, LinesRead
 from trajstore.log.frames import Frame
 
-_MOST_BYTES = 48 << 20  # A projector that is further behind works from the log alone.
+_MOST_BYTES = 64 << 20  # A projector that is further behind works from the log alone.
 
 
 class _Handed(NamedTuple):

@@ -16,6 +16,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from trajstore.errors import StorageError, reason
+from trajstore.host import cores
 from trajstore.log.disk import Disk
 from trajstore.log.layout import Layout
 from trajstore.log.position import Entry, Position
@@ -224,7 +225,8 @@ class Projector:
             self.versions.remove_old()
 
     def _catch_up(self, more: Callable[[], bool] | None) -> None:
-        pending = batches(self.reader, self._disk, self.handover, more, self.on_progress)
+        # The first trials that a process sees take two passes. Later ones that are like them take one.
+        pending = batches(self.reader, self._disk, self.handover, more, self.on_progress, start_small=not self._fields)
         batch = next(pending, [])
         if self.version.slots and not self.reader.position.moved:
             return
@@ -234,6 +236,10 @@ class Projector:
 
         fields = self._fields = Fields(bytes(self.version.fields), self._fields)
         with self._drafting() as draft:
+            if (
+                more and cores() <= 2
+            ):  # The writer needs the other core, and a second thread adds a quarter of the work.
+                draft.threads = 1
             resolver = Resolver(draft, fields, self._rules_created, self.handover)
             while batch:
                 resolver.project(batch)

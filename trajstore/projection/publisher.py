@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 BACKLOG_BYTES = 12 << 20  # So much is published at once, without a rest.
 _REST_FACTOR = 9  # Otherwise publishing takes about a tenth of the time.
 _LONGEST_REST_S = 10.0  # So that an open shell never falls far behind.
-_FOLLOW_S = 2.5
+_FOLLOW_S = 3.5  # With the time to finish, less than a reader waits for the lock.
 _POLL_S = 0.05
 
 

@@ -30,7 +30,7 @@ class Block:
     """Consecutive lines that are not filler. A line's chain is the hash of the line and of the chain before it."""
 
     lines: list[bytes]
-    numbers: list[int]
+    numbers: Sequence[int]
     chains: list[bytes]
     ordinal: int
     finished: bool
@@ -86,7 +86,7 @@ def _begins(header: bytes, line: bytes) -> bool:
 
 
 def _without(items: list[_T], indexes: set[int]) -> list[_T]:
-    if max(indexes, default=-1) < len(indexes):  # None, or only the first ones, as a header is.
+    if max(indexes) < len(indexes):  # Only the first ones, as a header is.
         return items[len(indexes) :]
     return [item for index, item in enumerate(items) if index not in indexes]
 
@@ -142,14 +142,14 @@ class BlockReader:
 
     def _block(self, chunk: text.Chunk) -> Block:
         lines = chunk.lines
-        numbers = list(range(self.line + 1, self.line + 1 + len(lines)))
+        numbers: Sequence[int] = range(self.line + 1, self.line + 1 + len(lines))
         self.warnings = self.warnings or windows_1252_warning(lines, self.line + 1)
         filler = _filler_in(lines, self._parser)
         foreign = self._under_other_headers(lines, filler)
         if not chunk.finished and not self._fingerprint and _begins(self._parser.header, lines[0]):
             filler = {0}  # A repeated header that is still being written must not take a row's place.
-        if not chunk.oversized:
-            numbers, lines = _without(numbers, filler), _without(lines, filler)
+        if filler and not chunk.oversized:
+            numbers, lines = _without(list(numbers), filler), _without(lines, filler)
         chains = _chains(self.chain, map(self._fingerprint, lines) if self._fingerprint else lines)
         block = Block(
             lines, numbers, chains, self.ordinal, chunk.finished, chunk.oversized, self.chain, self._fingerprint
