@@ -17,6 +17,7 @@ from trajstore import Store
 from trajstore.engine import Engine
 from trajstore.log import presence
 from trajstore.log.disk import Disk
+from trajstore.ui import activity
 
 # Acknowledges each trial on stdout. After the first it waits for stdin to close. Every third writer never ends.
 WRITER = """
@@ -148,6 +149,7 @@ work("parent again")
 def test_a_child_forked_while_another_thread_holds_locks_harms_neither(store, operation, call, expected):
     run_script(f"""
 from trajstore.log.disk import Disk
+from trajstore.ui import activity
 from trajstore.projection.draft import Draft
 inside, go_on, real, done = threading.Event(), threading.Event(), {operation}, []
 
@@ -200,6 +202,21 @@ def test_runs_tells_running_finished_and_dead_writers_apart():
         "run-2": "running",
         "run-3": "presumed dead",
     }
+
+
+def test_a_writer_on_a_clone_of_this_machine_is_not_taken_for_a_dead_local_one(store):
+    """The two share a boot id, and the writer's PID is unused here."""
+    run_script("""
+os.uname = lambda own=os.uname(): os.uname_result((own.sysname, "clone", *own[2:]))
+if (pid := os.fork()) == 0:
+    store.trajectory("far").append(action={}, reward=1.0, observation=[])
+    os._exit(0)
+wait(pid)
+""")
+    runs = json.loads(cli("runs", "--format", "json").stdout)
+    assert {run["run"]: run["state"] for run in runs} == {"shared": "finished", "far": "running"}
+    with closing(Engine(store.path)) as engine:
+        assert [writer["host"] for writer in activity.writers(engine)] == ["clone"]
 
 
 def test_a_silent_writer_is_presumed_dead_until_its_next_heartbeat(store, monkeypatch):

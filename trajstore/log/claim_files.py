@@ -55,8 +55,8 @@ class Holder(NamedTuple):
         return f"process {self.pid} on {self.host}"
 
     def is_known_dead(self) -> bool:
-        """The host name must match too, because machines that are cloned from one snapshot share a boot id."""
-        return self.host == _this_host() and presence.is_known_dead(int(self.pid), unquote(self.process) or None)
+        process = unquote(self.process) or None
+        return presence.is_known_dead(int(self.pid), process, same_host_name=self.host == _this_host())
 
     def is_ancestor(self) -> bool:
         return self.host == _this_host() and presence.is_ancestor(int(self.pid), unquote(self.process))

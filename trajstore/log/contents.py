@@ -175,8 +175,7 @@ class Contents:
         with contextlib.suppress(OSError):
             remove_abandoned_drafts(self._drafts, self._disk, locked=False)
             for path in self._drafts.iterdir():
-                # Machines that are cloned from one snapshot share a boot id, so the host's name must match too.
-                owner = _OWNER.match(path.name) if path.name.endswith(draft_suffix()) else None
-                if owner and is_known_dead(int(owner[1]), unquote(owner[2])):
+                owner, is_own = _OWNER.match(path.name), path.name.endswith(draft_suffix())
+                if owner and is_known_dead(int(owner[1]), unquote(owner[2]), same_host_name=is_own):
                     with contextlib.suppress(OSError):
                         self._disk.remove(path)

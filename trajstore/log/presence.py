@@ -108,10 +108,13 @@ def is_ancestor(pid: int, process: str) -> bool:
     return parent == pid and process_key(pid) == process
 
 
-def is_known_dead(pid: int, process: str | None) -> bool:
-    """Whether a writer ran on this host and has exited. If so, there is no need to wait for missed heartbeats."""
+def is_known_dead(pid: int, process: str | None, *, same_host_name: bool) -> bool:
+    """Whether a writer ran on this host and has exited. If so, there is no need to wait for missed heartbeats.
+
+    The host's name must match too, because machines that are cloned from one snapshot share a boot id.
+    """
     own = process_key(os.getpid())
-    if own is None or process is None or process.split()[0] != own.split()[0]:
+    if not same_host_name or own is None or process is None or process.split()[0] != own.split()[0]:
         return False
     try:
         os.kill(pid, 0)

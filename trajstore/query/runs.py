@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -54,11 +55,12 @@ def list_runs(database: Database) -> tuple[list[str], list[dict[str, Any]]]:
         columns.insert(columns.index("best_reward"), "rollouts")
     if any(run["state"] == "running" for run in runs):
         states: dict[str, str] = {}
-        for run_id, state, pid, process in database.rows(
-            "SELECT run_id, state, pid, process FROM internal.run_writers ORDER BY opened_at"
+        for run_id, state, host, pid, process in database.rows(
+            "SELECT run_id, state, host, pid, process FROM internal.run_writers ORDER BY opened_at"
         ):
             if states.get(run_id) != "running":
-                states[run_id] = "presumed dead" if state == "running" and is_known_dead(pid, process) else state
+                is_dead = state == "running" and is_known_dead(pid, process, same_host_name=host == os.uname().nodename)
+                states[run_id] = "presumed dead" if is_dead else state
         runs = [run | {"state": states.get(run["run_id"])} for run in runs]
     return columns, runs
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from functools import cache
 from urllib.parse import unquote
 
 from trajstore.engine import Engine
@@ -20,8 +21,8 @@ _RUNNING = "SELECT run_id, host, pid, process, opened_at, last_seen FROM interna
 def writers(engine: Engine) -> list[Record]:
     """A row for each run and each process that has it open. Unlike SQL, this sees at once that a local one is dead."""
     found = engine.records(_RUNNING)
-    dead = {process for process in {(row["pid"], row["process"]) for row in found} if is_known_dead(*process)}
-    return [row for row in found if (row["pid"], row["process"]) not in dead]
+    is_dead, here = cache(is_known_dead), os.uname().nodename
+    return [row for row in found if not is_dead(row["pid"], row["process"], same_host_name=row["host"] == here)]
 
 
 def claims(engine: Engine) -> list[Record]:
