@@ -73,7 +73,7 @@ def run(folder: Path, scale: float) -> None:
     tree = data.write_tree(folder / "tree", files, 100)
     compare(f"Ingest {files:,} CSV files of 100 rows", tree, files * 100, PANDAS_CSV, 10)
     mixed = data.write_csv(folder / "mixed", rows, awkward_every=5)
-    compare(f"Ingest {rows:,} CSV rows, a fifth by the exact parser", mixed, rows, PANDAS_EXACT, 7)
+    compare(f"Ingest {rows:,} CSV rows, a fifth with a tuple or nan", mixed, rows, PANDAS_EXACT, 7)
     runs = max(files // 25, 1)
     jobs = data.write_tree_with_sidecars(folder / "jobs", runs, 100)
     compare(f"Ingest {runs * 100:,} trials with three sidecars each", jobs, runs * 100, PANDAS_SIDECARS, 1)

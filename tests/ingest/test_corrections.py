@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import HEADER, row, snapshot, write
 from msgspec.structs import replace
+from watching import Watch
 
 from trajstore import Store
 from trajstore.engine import Engine
@@ -46,6 +47,11 @@ def test_misread_rows_are_replaced_and_later_lines_follow_them(misread):
     with Store("fresh") as fresh:
         fresh.ingest(FILE)
         assert misread.sql(ROWS).fetchall() == fresh.sql(ROWS).fetchall()
+
+
+def test_the_watcher_says_that_it_has_corrected_rows(misread):
+    with Watch("results") as watch:
+        watch.says("trajectory.csv: 2 rows corrected")
 
 
 def test_the_later_reading_holds_in_any_order_of_events(misread):

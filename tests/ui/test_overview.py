@@ -205,9 +205,8 @@ def test_the_file_holds_comparisons_and_says_what_it_left_out(browser, filled, t
 
 def test_a_curve_that_counts_progress_is_not_ranked_unless_it_is_asked_for(store):
     for step in (1, 2):
-        store.log(
-            "sft", {"epoch": step, "train/learning_rate": step, "perplexity": step, "time/epoch": step}, step=step
-        )
+        names = ("epoch", "train/learning_rate", "train/grad_norm", "perplexity", "time/epoch")
+        store.log("sft", dict.fromkeys(names, step), step=step)
 
     def bests(*asked):
         (entry,) = model.build(store._engine, Question((), *asked))["experiments"]
@@ -217,6 +216,7 @@ def test_a_curve_that_counts_progress_is_not_ranked_unless_it_is_asked_for(store
         ("perplexity", 1, "minimize"),
         ("time/epoch", 1, "minimize"),
         ("epoch", None, None),
+        ("train/grad_norm", None, None),
         ("train/learning_rate", None, None),
     ]
     assert bests("epoch") == [("epoch", 2, "maximize")]

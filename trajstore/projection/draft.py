@@ -7,7 +7,7 @@ adds. To change stored rows, their slot is copied and updated.
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class Draft:
         self._version = replace(base, number=base.number + 1)
         self._home = folder_name(base.number + 1)
         self._open: set[str] = set()  # The aliases of the slots that are attached for writing.
+        self._columns: dict[tuple[str, str], dict[str, str]] = {}  # By slot file and table.
         self.folder = versions.begin(base.number + 1)
 
     def of(self, kind: str) -> list[Slot]:
@@ -189,8 +190,10 @@ class Draft:
 
     def columns(self, slot: Slot, table: str) -> dict[str, str]:
         """The name and type of each column that a table has in this slot."""
-        described = self.connection.execute(f"FROM {self.readable(slot)}.{table} LIMIT 0").description
-        return {name: str(kind) for name, kind, *_ in described}
+        if (slot.file, table) not in self._columns:
+            described = self.connection.execute(f"FROM {self.readable(slot)}.{table} LIMIT 0").description
+            self._columns[slot.file, table] = {name: str(kind) for name, kind, *_ in described}
+        return self._columns[slot.file, table]
 
     def add_columns(self, slot: Slot, table: str, wanted: dict[str, str]) -> None:
         present, name = self.columns(slot, table), f"{slots.alias(slot)}.{table}"
@@ -198,12 +201,19 @@ class Draft:
             column: f"{database.identifier(column)} {wanted[column]}" for column in sorted(wanted.keys() - present)
         }
         self.present |= wanted.keys() if table == "records" else set()
+        if added:
+            del self._columns[slot.file, table]
         if added and len(present) == 1:  # It is a new slot of trials. Only CREATE can say how a column is compressed.
             definitions = (f"{text} {migrations.compression(table, column)}" for column, text in added.items())
             source = f"source BIGINT {migrations.compression(table, 'source')}"
             self.connection.execute(f"CREATE OR REPLACE TABLE {name} ({source}, {', '.join(definitions)})")
         elif added:
             self.connection.execute(";".join(f"ALTER TABLE {name} ADD {text}" for text in added.values()))
+
+    def drop_columns(self, slot: Slot, table: str, names: Iterable[str]) -> None:
+        self._columns.pop((slot.file, table), None)
+        for name in names:
+            self.connection.execute(f"ALTER TABLE {slots.alias(slot)}.{table} DROP {database.identifier(name)}")
 
     def finish(self, fields: bytes) -> Version:
         """Close and sync the slots, and return the manifest."""

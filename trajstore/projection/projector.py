@@ -236,9 +236,8 @@ class Projector:
 
         fields = self._fields = Fields(bytes(self.version.fields), self._fields)
         with self._drafting() as draft:
-            if (
-                more and cores() <= 2
-            ):  # The writer needs the other core, and a second thread adds a quarter of the work.
+            # The writer needs the other core, and a second thread adds a quarter of the work.
+            if more and cores() <= 2:
                 draft.threads = 1
             resolver = Resolver(draft, fields, self._rules_created, self.handover)
             while batch:

@@ -23,10 +23,11 @@ _MAIN_CURVES = (
     r"^(train(ing)?[/_])?loss(/train)?$",
     r"(?<![a-z])loss(?![a-z])",
 )
-# Counters and schedules, which say how far a training has come and not how good it is.
+# Counters, schedules and the gradient's norm, which say how a training is going and not how good its model is.
 _PROGRESS = re.compile(
     r"((train|training|trainer|charts|misc)/)?(epoch|step|iteration|lr|num_tokens)|time/(iterations|episodes)"
-    r"|(.*/)?(global_step|total[_ ]timesteps|time_elapsed|n_?updates|num_input_tokens_seen|total_flos|learning_rate)",
+    r"|(.*/)?(global_step|total[_ ]timesteps|time_elapsed|n_?updates|num_input_tokens_seen|total_flos|learning_rate)"
+    r"|(.*/)?grad(ient)?[_ -]?norm",
     re.IGNORECASE,
 )
 # Most sweeps have no curves. This finds that out sooner than the macro, and without reading the curves of other runs.

@@ -251,6 +251,8 @@ class Watcher:
                 runs = [(f"{plural(len(runs), 'run')} of {path}" if runs else path, summary.new_rows)]
             for run, count in runs:
                 self._display.info(f"{run}: {plural(count, what)}")
+        if count := summary.corrected_rows:
+            self._display.info(f"{path}: {plural(count, 'row')} corrected")
         if count := summary.new_components:
             self._display.info(f"{summary.manifests[0]}: {plural(count, 'new component')}")
         self.status.bad_lines += summary.bad_lines

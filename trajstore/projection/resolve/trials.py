@@ -203,8 +203,7 @@ class TrialTable:
         for slot in self._draft.of("trials") if outdated else ():
             if dropped := outdated & self._draft.columns(slot, "records").keys():
                 slot = self._draft.writable(slot)
-                for name in dropped:
-                    self._rules.rows(f"ALTER TABLE {slots.alias(slot)}.records DROP {identifier(name)}")
+                self._draft.drop_columns(slot, "records", dropped)
                 keys = {before[name][:2] for name in dropped}
                 self._fill(slot, [name for name, column in self._columns.items() if column[:2] in keys], "true")
 
