@@ -31,7 +31,7 @@ def trials(count: int, first: int = 0) -> Iterator[dict[str, Any]]:
 
 
 def awkward(trial: dict[str, Any]) -> dict[str, Any]:
-    """A trial that is no strict JSON when CloudAI writes it: by turns, a tuple in its action and a NaN in its observation."""
+    """A trial that is no strict JSON: by turns, a tuple in its action and a NaN in its observation."""
     if trial["step"] % 2:
         return trial | {"action": trial["action"] | {"trainer.pp": (1, 2)}}
     return trial | {"observation": [math.nan, trial["observation"][1]]}
