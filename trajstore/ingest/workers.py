@@ -25,6 +25,7 @@ from trajstore.errors import StorageError, TrajstoreError
 from trajstore.events import Rows
 from trajstore.host import cores
 from trajstore.ingest.batches import compact
+from trajstore.ingest.formats import registry
 from trajstore.ingest.formats.protocol import Parser
 from trajstore.ingest.loader import Loader
 from trajstore.ingest.resume.chains import Block
@@ -69,8 +70,10 @@ class Workers:
 
     def expect(self, files: int) -> None:
         """Start the processes while the search for files goes on, once it is clear that they will be used."""
-        if files == MANY_FILES and self._loads_small:
-            self._start_if_possible()
+        if files == MANY_FILES and self._loads_small and self._start_if_possible():
+            with contextlib.suppress(BrokenExecutor):
+                for _ in range(self._count):
+                    self._start().submit(_import_readers)
 
     def _start(self) -> Executor:
         if self._executor is None:
@@ -191,6 +194,13 @@ def _divide(layout: Layout, sizes: Mapping[Source, int], workers: int, *, new: b
         heapq.heapreplace(loads, (cost + size + _BYTES_PER_FILE, total + size, index))
     store_id = layout.store_id()
     return [Task(layout.root, store_id, members[index], size, new) for _, size, index in sorted(loads, reverse=True)]
+
+
+def _import_readers() -> None:
+    """What `load_files` would import first. A core is idle while the parent searches for files."""
+    import pyarrow  # noqa: F401
+
+    registry.formats()
 
 
 def load_files(task: Task) -> IngestSummary:

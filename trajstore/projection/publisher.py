@@ -77,7 +77,7 @@ class Publisher:
 
         def more() -> bool:
             nonlocal last_look
-            if last_look or time.monotonic() > deadline:
+            if last_look or (time.monotonic() > deadline and not self._stopped.is_set()):
                 return False
             last_look = self._stopped.wait(_POLL_S)
             return True
