@@ -131,7 +131,7 @@ def test_a_missing_file_is_an_error_and_never_fewer_rows(store, any_duckdb, lost
     ingest_row(store, 1)
     ingest_row(store, 2)
     first, last = slot_files(store.path, "trials")
-    path = {"first slot": first, "last slot": last, "list": store.path / "tables/shell/current/queries.json"}[lost]
+    path = {"first slot": first, "last slot": last, "list": store.path / "tables/shell/current/trials.json"}[lost]
     path.unlink()
     command = [any_duckdb, *PLAIN, "-readonly", store.path / "store.duckdb", "-c", "SELECT count(*) FROM trials"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -96,8 +96,8 @@ def test_compact_merges_small_slots(root):
     assert steps(root, "SELECT params.x FROM trials ORDER BY step") == STEPS
 
 
-def empty_the_list(path):
-    (path.parents[2] / "shell/current/queries.json").write_bytes(b"")
+def emptying(name):
+    return lambda path: (path.parents[2] / "shell/current" / name).write_bytes(b"")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,8 @@ def empty_the_list(path):
         pytest.param(lambda path: os.truncate(path, path.stat().st_size // 2), id="cut"),
         pytest.param(damage_values, id="flipped"),
         pytest.param(lambda path: (path.unlink(), duckdb.connect(path).close()), id="another database"),
-        pytest.param(empty_the_list, id="empty list"),
+        pytest.param(emptying("trials.json"), id="empty query of trials"),
+        pytest.param(emptying("queries.json"), id="empty other queries"),
     ],
 )
 @pytest.mark.many_cases
