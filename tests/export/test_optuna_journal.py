@@ -74,6 +74,7 @@ def load(exported, name):
     return study
 
 
+@pytest.mark.slow
 def test_an_optuna_study_comes_back_as_it_was_and_goes_on(exported):
     study, original = load(exported, "own"), exported[3]
     for name in ("params", "distributions", "values", "user_attrs", "datetime_start", "datetime_complete"):

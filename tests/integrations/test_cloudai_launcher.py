@@ -214,6 +214,7 @@ def test_a_job_is_found_across_swept_keys_and_reward_functions(store, state):
     ],
     ids=lambda change: next(iter(change)),
 )
+@pytest.mark.many_cases
 def test_another_job_is_run(store, change):
     assert jobs_run(store, Sweep("results"), [1]) == jobs_run(store, later(**change), [1]) == [1]
 

@@ -146,6 +146,7 @@ def test_the_cache_can_be_turned_off(store, monkeypatch):
         store.trajectory("a")
 
 
+@pytest.mark.many_cases
 def test_python_answers_as_the_cache_view_does(store, state):
     """Two stores stand for two processes. With a small log there are no retractions, which would end that state."""
     chance, stores = random.Random(state), [store, Store(store.path)]
@@ -173,6 +174,7 @@ def test_python_answers_as_the_cache_view_does(store, state):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.many_cases
 def test_the_log_tail_and_sql_apply_the_same_cache_rule(store, seed):
     """A lookup judges new trials in Python, to stay fast. It must reuse exactly those that internal.reusable lists."""
     chance = random.Random(seed)

@@ -53,6 +53,7 @@ def test_threads_neither_lose_nor_double_a_step(store):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.many_cases
 def test_forked_children_share_the_cache_and_keep_every_trial(store, state):
     run = store.trajectory("a")
     run.append(action={"x": 0}, reward=0, observation=[])

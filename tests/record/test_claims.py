@@ -302,6 +302,7 @@ def test_the_claims_of_dead_workers_do_not_pile_up(store, worker):
     assert left(store) == [recent.path.name]
 
 
+@pytest.mark.many_cases
 def test_failures_are_reused_only_on_request_and_a_good_result_wins(store, state):
     run, reusing = store.trajectory("a", "s"), store.trajectory("b", "s", reuse_failures=True)
     run.append(action=JOB, status="failed", error="pre-empted", _event={"settled": False})

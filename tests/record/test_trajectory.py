@@ -82,6 +82,7 @@ def test_values_come_back_exactly(store, state):
             assert repr((found.action, found.observation, found.reward)) == repr(({"v": value}, value, math.nan))
 
 
+@pytest.mark.many_cases
 def test_reopening_resumes_the_entries_the_step_and_the_scope(store, state):
     run = store.trajectory("a", "s", direction="minimize")
     add(run, 1, step=3)

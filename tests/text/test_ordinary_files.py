@@ -257,6 +257,7 @@ def test_a_named_encoding_is_used_and_remembered(store, encoding, word):
 
 
 @pytest.mark.parametrize(("saved", "named"), [("cp1252", "windows-1252"), ("cp1252", "latin-1"), ("utf-16", "utf-16")])
+@pytest.mark.many_cases
 def test_naming_the_encoding_of_a_stored_file_adds_nothing(store, saved, named):
     path = write("trajectory.csv", (HEADER + row(1, x="café")).encode(saved))
     store.ingest(path)
@@ -273,6 +274,7 @@ def test_a_byte_outside_the_named_encoding_costs_its_line_and_a_wrong_name_is_re
 
 
 @pytest.mark.parametrize("name", ["trajectory.csv", "table.csv"])
+@pytest.mark.many_cases
 def test_naming_the_encoding_afterwards_retracts_what_was_misread(store, name):
     words = ["a", "диск", "b", "я"]
     lines = [row(step, x=word) if name == "trajectory.csv" else f"{word},{step}\n" for step, word in enumerate(words)]

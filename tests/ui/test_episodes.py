@@ -106,6 +106,7 @@ def check_queries(tab, store):
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+@pytest.mark.slow
 def test_episodes_are_sorted_and_paged_as_in_sql(tab, filled):
     best_first = "SELECT episode_id FROM episodes WHERE run = 'solo' ORDER BY isnan(joint_reward), joint_reward DESC"
     go(tab, "#/run?id=solo&episodes.sort=joint+reward&episodes.order=desc&episodes.page=1")

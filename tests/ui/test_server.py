@@ -76,6 +76,7 @@ def test_a_port_in_use_and_a_missing_store_are_explained(store, url):
     assert not Path("absent").exists()
 
 
+@pytest.mark.slow
 def test_the_server_follows_a_store_that_is_rebuilt_compacted_removed_and_replaced(store, url):
     def trials():
         (run,) = json.loads(get(url, "/api/run?id=sweep&TOKEN")[1])["runs"]

@@ -218,6 +218,7 @@ def test_the_live_page_goes_from_a_sweep_to_its_trials(browser, engine, folder):
         assert tab.locator("main img").count() == 0
 
 
+@pytest.mark.slow
 def test_a_files_sample_keeps_the_failed_trials_with_their_pages(browser, engine, tmp_path, monkeypatch):
     monkeypatch.setattr(drawn_sweeps, "_POINTS_PER_RUN", 20)
     page = write(tmp_path / "page.html", file.render(engine, Question(["grid"], details=False))[1])

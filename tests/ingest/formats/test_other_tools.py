@@ -125,6 +125,7 @@ def test_a_damaged_journal_line_never_shifts_trials_or_gives_a_hit(optuna, tmp_p
     assert [row.bad for row in read(path) if row.bad] == [(5, "not an operation that Optuna writes")]
 
 
+@pytest.mark.slow
 def test_an_optuna_csv_and_storage_agree_and_are_read_again(shared, optuna, tmp_path):
     url = f"sqlite:///{tmp_path}/s.db"
     study = optuna.create_study(study_name="db", storage=url, direction="maximize")
@@ -282,6 +283,7 @@ def harbor_result(rewards, **more):
     return json.dumps({"task_name": "fix", "trial_name": "t", "verifier_result": {"rewards": rewards}} | more, indent=4)
 
 
+@pytest.mark.slow
 def test_harbors_reward_joins_the_episode_whenever_it_arrives(shared):
     def episodes():
         shared.ingest("job", roles={"roles": {"responder": {"restart": {}}}})

@@ -207,6 +207,7 @@ def test_other_trials_have_the_key_of_their_scope_and_identity(store):
     ]
 
 
+@pytest.mark.slow
 def test_labels_join_the_key_and_are_not_replaced_by_accident(store):
     old = Sweep("results", case="old").add({"tp": 1}, 0.5)
     cli("ingest", "results", "--label", "driver=570")
@@ -296,6 +297,7 @@ def test_a_retraction_from_the_cache_keeps_the_results(store, state):
         store.retract(sweep.run, reason="drift", cache_only=True)
 
 
+@pytest.mark.slow
 def test_logs_follows_a_hit_and_a_move_and_keeps_output_inert(store):
     sweep = Sweep("results").add({"tp": 1}, 0.5).add({"tp": 1}, 0.5, cached=True)
     write(sweep.folder / "1/stderr.txt", b"a\tb \x1b[2J \xff\n")

@@ -50,6 +50,7 @@ def test_bulk_equals_exact(record, random):
     ],
     ids=["csv", "tuples", "jsonl"],
 )
+@pytest.mark.many_cases
 def test_bulk_equals_exact_for_every_single_edit(parser, line):
     edits = [
         line[:at] + piece + line[at + cut :] for at in range(len(line)) for piece in ["", *PIECES] for cut in (0, 1)
