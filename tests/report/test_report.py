@@ -192,7 +192,7 @@ def test_a_large_run_says_what_was_left_out_and_takes_no_more_queries_than_all_r
     monkeypatch.setattr(sweeps, "LARGE_RUN", 1000)
     monkeypatch.setattr(sweeps, "MOST_POINTS", 10)
     (run,) = (run for run in model.build(engine, Question())["runs"] if run["trials"] == len(LONG))
-    assert len(queries) == 13  # However many runs there are.
+    assert len(queries) == 14  # However many runs there are.
     assert (run["configurations"], run["effects"]) == (None, None)
     assert "--details" in run["notes"][0]
     assert len(run["best_so_far"]) == 10
@@ -350,3 +350,23 @@ def test_the_page_draws_every_kind_of_run_in_a_browser(browser, rendered, runs, 
     assert json.loads(seen["one"]["copy"][0]) == {"x": 2**70}
     assert json.loads(seen["hostile<i>"]["copy"][0]) == {HOSTILE: HOSTILE}
     assert "of 5,000 trials" in seen[runs["long"]["run"]]["text"]
+
+
+@pytest.mark.parametrize(
+    ("header", "lines", "options"),
+    [
+        ("step,action,observation,reward", ["1,{'tp': 1},[2.0],0.5", "2,{'tp': 2},[7.0],9.5"], ()),
+        ("tp,score", ["1,0.5", "2,9.5"], ("--reward", "score")),
+    ],
+    ids=["trajectory", "table"],
+)
+def test_a_best_trial_whose_line_may_be_cut_short_gets_a_note(header, lines, options):
+    path = write("results/trajectory.csv" if not options else "results/table.csv", "\n".join([header, *lines]))
+    cli("ingest", path, *options)
+    assert "may be cut short" in cli("report").stdout
+    assert "may be cut short" not in cli("report", "--direction", "minimize").stdout
+    write(path, "e-05\n", "a")
+    cli("ingest", path, *options)
+    report = cli("report").stdout
+    assert re.search(r"Best +\w+ 0.5 ", report)
+    assert "may be cut short" not in report

@@ -49,6 +49,7 @@ _FAILURES = f"""
 _STOPPED = f"""
     SELECT {NAMES} FROM scored_trials($runs) WHERE NOT retracted AND (extra ->> 'stopped_early') = 'true'
 """
+_MAYBE_CUT = "SELECT internal.trial_id(trial) FROM internal.records WHERE NOT whole AND trial IS NOT NULL"
 _AXES = f"""
     SELECT {NAMES}, names, signs, assumed
     FROM internal.axes($runs, $goals::VARCHAR[]) JOIN internal.subject_names($runs) USING (subject)
@@ -102,6 +103,18 @@ def _ranking(draft: Draft) -> None:
     for run in draft.runs:
         top = found[key(run)]
         run.update(best=top[0] if top else None, top=top)
+
+
+def _cut_short(draft: Draft) -> None:
+    """A last line without a newline is ranked, because finished files end so too."""
+    ranked = [run for run in draft.runs if run["best"]]
+    doubtful = {trial for (trial,) in draft.engine.rows(_MAYBE_CUT, [])} if ranked else set()
+    for run in ranked:
+        if run["best"]["trial_id"] in doubtful:
+            run["notes"].append(
+                "The best trial is on its file's last line, which has no newline. If the file is still being written, "
+                "or its writer was killed, the line's last value may be cut short."
+            )
 
 
 def _failures(draft: Draft) -> None:
@@ -223,10 +236,11 @@ def add_analysis(draft: Draft) -> None:
 
 Section = Callable[[Draft], None]
 # What a live page shows first.
-HEAD: tuple[Section, ...] = (_counts, _ranking, _stopped, _savings, _unanalysed, _notes)
+HEAD: tuple[Section, ...] = (_counts, _ranking, _cut_short, _stopped, _savings, _unanalysed, _notes)
 SECTIONS: tuple[Section, ...] = (
     _counts,
     _ranking,
+    _cut_short,
     _failures,
     _stopped,
     add_progress,
