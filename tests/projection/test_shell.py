@@ -14,6 +14,8 @@ from helpers import DUCKDB, HEADER, PLAIN, cli, row, slot_files, write
 from trajstore import Store
 from trajstore.cli.shell import _duckdb_program
 from trajstore.errors import NotFoundError, StorageError
+from trajstore.ingest.formats.cloudai.trajectory_csv import CsvParser
+from trajstore.ingest.formats.protocol import Parser
 
 
 def ask(root, query):
@@ -152,6 +154,35 @@ def test_a_live_shell_is_never_wrong(any_duckdb, stalled, tmp_path):
         command = [*stall, "-e", "inject=openat:delay_enter=40000", binary]
     outcome = live_shell.check(command, tmp_path / "live", max_rows=10**5 if stalled else 20, seconds=5)
     assert not outcome.wrong and not outcome.failures, str(outcome)
+
+
+def test_the_count_is_right_as_hidden_lines_come_and_go(store, any_duckdb, monkeypatch):
+    """While every line is a trial, the view has no filter, and DuckDB counts rows without reading them."""
+    monkeypatch.setattr("trajstore.projection.draft.MAX_ROWS", 2)
+
+    def assert_counts(trials, *, only_trials):
+        query = "SELECT count(*) FROM trials; SELECT count(*) FROM (FROM trials ORDER BY step DESC LIMIT 9)"
+        command = [any_duckdb, *PLAIN, "-readonly", store.path / "store.duckdb", "-c", query]
+        assert subprocess.check_output(command, text=True, timeout=120).split() == [str(trials)] * 2
+        assert store.sql("SELECT count(*) FROM trials").fetchall() == [(trials,)]
+        assert store._engine.projection._shared.version.only_trials == only_trials
+
+    parse = CsvParser.parse
+    with monkeypatch.context() as patch:
+        patch.setattr(Parser, "reading", 0)
+        patch.setattr(
+            CsvParser, "parse", lambda self, lines: parse(self, [b"?" if x[:1] == b"2" else x for x in lines])
+        )
+        store.ingest(write("a/trajectory.csv", HEADER + row(2)).parent)
+        assert_counts(0, only_trials=False)
+        store.ingest(write("b/trajectory.csv", HEADER + row(1) + row(2) + row(3)))
+        assert_counts(2, only_trials=False)
+    store.ingest("a", "b")  # The misread lines are deleted from their slots.
+    assert_counts(4, only_trials=True)
+    store.ingest(write("c/trajectory.csv", "step,action,observation,reward\n1,{},[],0.5"))
+    assert_counts(5, only_trials=True)
+    store.ingest(write("c/trajectory.csv", "5\n", "a"))
+    assert_counts(5, only_trials=False)
 
 
 def test_a_filter_on_a_column_that_some_slots_lack_loses_no_row(store, any_duckdb, monkeypatch):

@@ -46,13 +46,24 @@ def base_tables() -> dict[str, dict[str, str]]:
 def inline_trials(connection: Connection, tables: Path) -> None:
     """Define the typed records, and let `trials` read the slots directly too.
 
-    One view less saves a tenth of the time of a small query.
+    One view less, and no macro to look up, save an eighth of the time of a small query.
     """
     typed, scan = f"internal.{migrations.TYPED}", scans.scan(tables, migrations.TYPED)
     connection.execute(f"CREATE OR REPLACE VIEW {typed} AS FROM {scan}")
-    code = _portable(_code("trials")).replace(typed, scan)
+    code = _portable(_without_macros(_code("trials"))).replace(typed, scan)
     connection.execute(f"CREATE OR REPLACE VIEW trials AS {code}")
     _add_comments(connection, ["trials"])
+
+
+def _without_macros(code: str) -> str:
+    """Put the body of each internal macro in the place of its call. The arguments must be plain names."""
+
+    def body(call: re.Match[str]) -> str:
+        _, parameters, text = re.split(r"\(([\w, ]*)\) AS\s", _code(call[1]), maxsplit=1)
+        given = dict(zip(parameters.split(", "), call[2].split(", "), strict=True))
+        return f"({_without_macros(''.join(given.get(token, token) for token in _TOKEN.findall(text)))})"
+
+    return re.sub(r"(internal\.\w+)\(([\w, ]*)\)", body, code)
 
 
 def names_in(query: str) -> list[str]:

@@ -175,10 +175,12 @@ class Draft:
             # Merging row groups is useful after a small insert. After a large one it would compress them all again.
             self.connection.execute("SET max_vacuum_tasks = 0" if self.is_large else "RESET max_vacuum_tasks")
             columns = repr(self.columns(slot, "records")) if slot.kind == "trials" else ""
+            only_trials = slot.kind == "trials" and not self._holds(slot, "records", "run_id IS NULL")
             database.finish_writing(self.connection, name)
             self._open.remove(name)
             layout = blake2b(columns.encode(), digest_size=8).hexdigest()
-            self._replace(slot, replace(self._current(slot), size=self._path(slot).stat().st_size, layout=layout))
+            size = self._path(slot).stat().st_size
+            self._replace(slot, replace(self._current(slot), size=size, layout=layout, only_trials=only_trials))
 
     def drop(self, slot: Slot) -> None:
         """Leave a slot out of the new version."""

@@ -13,7 +13,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent.parent
 # Each kind of slot has some of the tables, because DuckDB takes longer to open a file for every column in it.
 KINDS = ("events", "trials", "runs", "steps", "episodes", "rollouts", "curves")
-TYPED = "typed_records"  # No table: it is `records` with its typed columns packed into `params` and `results`.
+TYPED = "typed_records"  # No table: the trials in `records`, with the typed columns packed into `params` and `results`.
 _OWN_KIND = {"records": "trials", TYPED: "trials", "resolved_runs": "runs"}
 _OWN_KIND |= {"env_steps": "steps", "resolved_episodes": "episodes", "rollout_writes": "rollouts"}
 _OWN_KIND |= {"logged_values": "curves"}

@@ -39,6 +39,7 @@ class Slot(msgspec.Struct, frozen=True):
     rows: int = 0
     is_bulk: bool = False  # Whether it has large blocks.
     layout: str = ""  # A hash of the columns of a slot of trials.
+    only_trials: bool = False  # Whether it is a slot of trials without bad, superseded or otherwise hidden lines.
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +54,10 @@ class Version(msgspec.Struct, frozen=True, kw_only=True):
 
     def of(self, kind: str) -> list[Slot]:
         return [slot for slot in self.slots if slot.kind == kind]
+
+    @property
+    def only_trials(self) -> bool:
+        return all(slot.only_trials for slot in self.of("trials"))
 
 
 class ClashError(Exception):
@@ -208,4 +213,4 @@ def _queries(version: Version) -> dict[str, bytes]:
                 f"{folder_name(version.number)}/{path.name}" if path.is_absolute() else str(path) for path in paths
             ]
             files.setdefault(kind, []).append(names)
-    return scans.queries(files, version.columns)
+    return scans.queries(files, version.columns, only_trials=version.only_trials)

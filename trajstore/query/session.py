@@ -144,7 +144,8 @@ class Session:
         for slot in wanted:
             self._attached.add(folder, slot)
         for table in catalog.base_tables():
-            source = f"SELECT {scans.select_list(table, version.columns)} FROM ({slots.union(wanted, table)})"
+            rows = f"FROM ({slots.union(wanted, table)})"
+            source = scans.select(table, rows, version.columns, only_trials=version.only_trials)
             source = live(table) if live else source
             if self._sources.get(table) != source:
                 self._connection.execute(f"CREATE OR REPLACE VIEW internal.{table} WITH (DEFER_BINDING) AS {source}")

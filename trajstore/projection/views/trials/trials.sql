@@ -3,4 +3,3 @@ SELECT
     -- include trial_columns
     -- include typed_columns
 FROM internal.typed_records
-WHERE run_id IS NOT NULL
