@@ -115,6 +115,7 @@ def test_a_result_that_more_output_may_follow_is_kept_but_not_reused(monkeypatch
     assert (trial["reward"], trial["settled"], status) == (1, False, 0)
 
 
+@pytest.mark.slow
 def test_only_the_jobs_own_failure_is_reused_and_only_on_request(store):
     assert "cannot run 'no-such-program'" in cli("exec", *JOB, "no-such-program", status=127).stderr
     execute("kill -KILL $$", status=137)
@@ -218,6 +219,7 @@ def test_steps_are_distinct_and_a_stuck_turn_costs_no_result(store, state, monke
         assert pool.submit(runs[0].append, action={}, reward=1, observation=None).result().step == 7
 
 
+@pytest.mark.slow
 def test_the_array_recipe_of_the_manual_runs_each_job_once(store):
     (recipe,) = re.findall(r"```bash\n(.*?)```", (PROJECT / "docs/jobs.md").read_text(), re.DOTALL)
     write("array.sh", recipe)

@@ -107,6 +107,7 @@ def ray_address(kill, monkeypatch):
                     os.killpg(head.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_local_jobs_survive_a_killed_worker(store, results, plain, kill):
     done = cli("ingest", results, "--jobs", 2)
     assert not kill.exists()

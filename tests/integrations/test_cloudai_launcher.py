@@ -226,6 +226,7 @@ def test_a_job_serves_only_the_metrics_that_it_measured(store):
     assert jobs_run(store, later(3, metrics=("b", "c")), [1]) == [1]
 
 
+@pytest.mark.slow
 def test_results_without_scripts_are_reused_only_with_their_configuration(store):
     old = Sweep("results", scripts=False).add({"tp": 1}, 1.0).add({"tp": 2}, 2.0)
     store.ingest(old.root)

@@ -65,6 +65,7 @@ def test_a_name_that_becomes_ambiguous_gets_its_folder_also_in_the_trials(store)
     assert column(store, "SELECT experiment FROM trials ORDER BY 1") == ["a/x", "b/x"]
 
 
+@pytest.mark.slow
 def test_tags_notes_and_regrouping(store):
     for name, reward in (("one", 1.0), ("two", 2.0), ("other", 3.0)):
         store.trajectory(name).append(action={"x": 1}, reward=reward, observation=[])

@@ -149,6 +149,7 @@ def cleaned(template):
         yield engine
 
 
+@pytest.mark.slow
 def test_a_report_leaves_out_what_is_retracted_and_says_so(cleaned):
     report, markup = file.render(cleaned, Question(["ppo", "grpo"]))
     ppo, (first, second) = report["experiments"][0], report["buffers"]
@@ -241,6 +242,7 @@ def test_a_retraction_names_the_experiment_if_others_have_a_run_of_that_name(sto
     assert say(store, "ppo/seed1") == ["retracted the run seed1/monitor in the experiment ppo"]
 
 
+@pytest.mark.slow
 def test_the_logs_of_a_seed_are_retracted_by_their_folder_and_stay_so_as_they_grow(store):
     for seed in range(2):
         write(f"ppo/seed{seed}/0.monitor.csv", MONITOR + "".join(f"{10 * seed + n},5,{n}\n" for n in range(8)))

@@ -129,6 +129,7 @@ def printed(whole):
     return "\n".join(text.report_lines(whole))
 
 
+@pytest.mark.slow
 def test_a_metric_without_a_direction_goes_by_its_name_and_the_report_says_so(engine):
     report = model.build(engine, Question(["up"], metric="latency", pareto=["latency", "speed:min"]))
     (run,) = report["runs"]

@@ -220,6 +220,7 @@ def test_a_renamed_file_is_found_in_a_folder_unless_it_is_a_copy(store):
     assert [(Path(path).name, "sidecar" in text) for path, text in summary.warnings] == [("trajectory.txt", True)]
 
 
+@pytest.mark.slow
 def test_saving_a_stored_file_again_adds_nothing_or_says_so(store):
     store.ingest(write("a.csv", table()))
     for name, content in saved_forms(table()).items():

@@ -65,6 +65,7 @@ def names(tab):
     return tab.locator(".overview-list td.wraps > a").all_inner_texts()
 
 
+@pytest.mark.slow
 def test_from_the_overview_to_a_comparison_of_sweeps_and_of_curves(browser, filled):
     with served(filled.path) as url, opened(browser, url, viewport={"width": 390, "height": 800}) as tab:
         tab.get_by_text("↑ max return").first.wait_for()

@@ -200,6 +200,7 @@ def test_the_command_serves_a_read_only_store_and_no_query_outlives_it(store, en
     assert files(store.path) == before
 
 
+@pytest.mark.slow
 def test_the_screen(browser, root):
     def run(query):
         tab.fill("#sql-text", query)

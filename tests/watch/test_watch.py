@@ -18,6 +18,7 @@ from trajstore import Store
 from trajstore.projection.lock import locked
 
 
+@pytest.mark.slow
 def test_a_job_script_that_arrives_last_gives_the_key_that_ingest_gives():
     for system in ("slurm", "single-sbatch"):
         Sweep("finished", system=system, scenario=system).add({"x": 1}, 0.5)

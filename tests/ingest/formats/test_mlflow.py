@@ -64,6 +64,7 @@ def test_an_experiment_from_its_start_to_another_reward(tmp_path):
         assert column(store, history) == [9, 1, 0.5]
 
 
+@pytest.mark.slow
 def test_later_runs_renaming_deleting_and_restoring(tmp_path):
     root = tmp_path / "mlruns"
     for name, value in (("a", 1), ("b", 2)):

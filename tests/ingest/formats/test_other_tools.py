@@ -184,6 +184,7 @@ def test_a_monitor_that_was_opened_for_appending_has_no_header():
     ]
 
 
+@pytest.mark.slow
 def test_sb3_files_as_they_grow_widen_and_restart(shared):
     monitor = '#{"t_start": 1.5, "env_id": "E"}\nr,l,t,won\r\n1.5,10,0.1,True\r\n2,2'
     write("sb/monitor.csv", monitor)
@@ -375,6 +376,7 @@ def test_an_atif_document_that_grows_is_one_episode(shared):
     ]
 
 
+@pytest.mark.slow
 def test_flat_tables_give_the_same_trials_in_every_form(shared):
     table = [
         {"i": 7, "p_a": 1, "p_b": "x", "y": 0.5, "note": "n"},

@@ -74,6 +74,7 @@ def test_the_real_experiment_has_rays_own_answer(shared, corpus):
     assert shared.sql(stopped).fetchall() == [(1,)] * 3
 
 
+@pytest.mark.slow
 def test_crashes_that_arrive_late_and_are_then_overcome(shared):
     trial("late/a", {"loss": 0.5}, {"loss": 0.1})
     trial("late/b")

@@ -82,6 +82,7 @@ def test_a_huge_workbook_is_refused(tmp_path, monkeypatch):
         read(tmp_path, workbook(a=[["x", "score"]]), reward="score")
 
 
+@pytest.mark.slow
 def test_each_sheet_is_a_run_and_saving_again_doubles_nothing(tmp_path):
     study = [["number", "value", "params_x", "state"], [0, 0.1234567890123456, 1, "COMPLETE"], [1, None, 2, "FAIL"]]
     own = [["step", "action", "reward"], [1, "{'x': 1}", 2 / 3]]

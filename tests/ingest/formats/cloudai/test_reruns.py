@@ -109,6 +109,7 @@ def test_what_is_ambiguous_is_never_a_hit(store):
     assert hits(store) == set()
 
 
+@pytest.mark.slow
 def test_a_rerun_that_appends_ends_like_one_ingest(store):
     old = Sweep("results", system="standalone").add({"x": 1}, 0.5).add({"x": 2}, 0.25, cached=True)
     Sweep("results", system="standalone", definition=LARGE).add({"x": 3}, 0.75)
@@ -245,6 +246,7 @@ def test_a_new_row_without_its_folder_does_not_trust_the_old_samples(store):
     assert hits(store) == true
 
 
+@pytest.mark.slow
 def test_sidecars_that_only_grow_or_are_saved_again_are_no_rerun(store):
     sweep = Sweep("results", system="standalone").add({"x": 1}, 0.5).add({"x": 2}, 0.25)
     text = 'nnodes = 2\n[test_definition]\ntest_template_name = "T"\nagent_metrics = ["m"]\ncmd_args.size = 128\n'
