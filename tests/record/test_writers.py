@@ -149,7 +149,6 @@ work("parent again")
 def test_a_child_forked_while_another_thread_holds_locks_harms_neither(store, operation, call, expected):
     run_script(f"""
 from trajstore.log.disk import Disk
-from trajstore.ui import activity
 from trajstore.projection.draft import Draft
 inside, go_on, real, done = threading.Event(), threading.Event(), {operation}, []
 
