@@ -20,6 +20,7 @@ from trajstore.log.segment import fresh_status, read_segment
 from trajstore.log.silence import WAKEUPS
 
 _UNUSABLE = re.compile(r"[?\\\ud800-\udfff]")  # DuckDB takes ? for a URL's query and \ for a separator.
+_MOST_HELD_FOLDERS = 64  # By default, macOS lets a process open 256 files.
 
 
 @dataclass(frozen=True)
@@ -119,11 +120,26 @@ class Layout:
             disk.make_folder(self.root / WAKEUPS)
 
 
+class _OpenFolder:
+    """Keeps a folder open for as long as this object lives."""
+
+    def __init__(self, path: str) -> None:
+        fd = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, fd).atexit = False
+        self.status = os.fstat(fd)
+
+
+_held_folders: weakref.WeakValueDictionary[tuple[int, int], _OpenFolder] = weakref.WeakValueDictionary()
+
+
 class Anchor:
     """Remembers which store was at a path, to notice when it is removed or another takes its place.
 
     The log's folder is held open, so that a new one cannot get its inode number. The store's id covers NFS, whose
     server reuses the number anyway, and where `rm -r` leaves the folder behind if this host has a segment open.
+
+    The folder stays open after a store is closed, because a closed store may be used again. To save file descriptors,
+    the anchors of one store share it, and a process with very many stores holds only the first of them.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -132,9 +148,11 @@ class Anchor:
         self._folder: os.stat_result | None = None
         self._id, self._id_changed_at = "", 0
         with contextlib.suppress(OSError):  # `check` reports a missing store.
-            fd = os.open(self._log, os.O_RDONLY)
-            weakref.finalize(self, os.close, fd).atexit = False
-            self._folder, self._id = os.fstat(fd), layout.store_id()
+            folder = _OpenFolder(self._log)
+            key = folder.status.st_dev, folder.status.st_ino
+            has_room = len(_held_folders) < _MOST_HELD_FOLDERS
+            self._held = _held_folders.setdefault(key, folder) if has_room else _held_folders.get(key)
+            self._folder, self._id = folder.status, layout.store_id()
 
     def check(self) -> None:
         try:

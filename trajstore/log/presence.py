@@ -32,7 +32,7 @@ class Presence:
     def forked(self) -> None:
         """Reset the state. A forked child gets its own writer id when it first records something."""
         self.id: int | None = None
-        self._stops: dict[int | None, threading.Event] = {}  # What ends each writer's heartbeats.
+        self._stops: dict[int | None, list[Callable[[], None]]] = {}  # What to call when each writer ends.
 
     def begin(self) -> WriterSeen:
         """Start the heartbeat thread, which runs until `end`, and return a first heartbeat for the caller to append."""
@@ -40,13 +40,15 @@ class Presence:
         with self._writer.lock:
             writer = self.id = new if self.id is None else self.id
             if writer == new:
-                stop = self._stops[writer] = threading.Event()
+                stop = threading.Event()
+                stops = self._stops[writer] = [stop.set]
                 threading.Thread(
                     target=self._beat, args=[writer, stop], name="trajstore-heartbeat", daemon=True
                 ).start()
-                # Child processes of multiprocessing exit without running atexit handlers.
+                # Child processes of multiprocessing exit without running atexit handlers. Until it is cancelled, the
+                # finalizer keeps the writer and its open files alive.
                 if util := sys.modules.get("multiprocessing.util"):
-                    util.Finalize(None, self.end, exitpriority=0)
+                    stops.append(util.Finalize(None, self.end, exitpriority=0).cancel)
             return self._heartbeat(writer)
 
     def end(self) -> None:
@@ -54,8 +56,8 @@ class Presence:
         self._flush()
         with self._writer.lock:
             writer, self.id = self.id, None
-            if stop := self._stops.pop(writer, None):
-                stop.set()
+            for stop in self._stops.pop(writer, ()):
+                stop()
             if writer is not None:
                 with contextlib.suppress(StorageError):  # The writer will then be shown as presumed dead.
                     self._writer.append([self._heartbeat(writer, finished=True)])
