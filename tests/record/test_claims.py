@@ -223,6 +223,16 @@ def test_a_child_does_not_wait_for_ever_for_its_parent(store, worker, impatient)
     assert "its holder started this process" in errors
 
 
+def test_a_parent_is_recognised_without_proc_as_on_macos(monkeypatch):
+    def missing(pid):
+        raise FileNotFoundError
+
+    monkeypatch.setattr("trajstore.log.presence._status", missing)
+    stranger = Holder.new()
+    parent = stranger._replace(pid=str(os.getppid()))
+    assert (parent.is_ancestor(), stranger.is_ancestor()) == (True, False)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_neither_waits_for_its_parents_claim_nor_releases_it(store):
     run = store.trajectory("a", "s")

@@ -59,7 +59,7 @@ class Holder(NamedTuple):
         return presence.is_known_dead(int(self.pid), process, same_host_name=self.host == _this_host())
 
     def is_ancestor(self) -> bool:
-        return self.host == _this_host() and presence.is_ancestor(int(self.pid), unquote(self.process))
+        return self.host == _this_host() and presence.is_ancestor(int(self.pid), unquote(self.process) or None)
 
 
 def _this_host() -> str:

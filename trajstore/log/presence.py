@@ -101,8 +101,11 @@ def _status(pid: int) -> list[bytes]:
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
-def is_ancestor(pid: int, process: str) -> bool:
-    """Whether the process with this PID and `process_key` started the current one, directly or through others."""
+def is_ancestor(pid: int, process: str | None) -> bool:
+    """Whether the process with this PID and `process_key` started the current one, directly or through others.
+
+    Without /proc, as on macOS, only the direct parent is recognised.
+    """
     parent = os.getppid()
     with contextlib.suppress(OSError, IndexError, ValueError):
         while parent > 1 and parent != pid:
