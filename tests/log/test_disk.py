@@ -9,7 +9,16 @@ import pytest
 from trajstore.log.disk import Disk
 
 
-@pytest.mark.parametrize(("failure", "calls"), [(None, [51]), (errno.ENOTSUP, [51, "fsync"]), (errno.EIO, [51])])
+@pytest.mark.parametrize(
+    ("failure", "calls"),
+    [
+        (None, [51]),
+        (errno.ENOTSUP, [51, "fsync"]),  # SMB gives this one, and WebDAV and FUSE give the next two.
+        (errno.ENOTTY, [51, "fsync"]),
+        (errno.EINVAL, [51, "fsync"]),
+        (errno.EIO, [51]),
+    ],
+)
 def test_a_sync_uses_the_full_flush_where_there_is_one(tmp_path, monkeypatch, failure, calls):
     made = []
 
