@@ -25,3 +25,14 @@ def test_another_host_has_the_right_of_way_until_it_falls_silent():
     os.utime(NOTICE, (1, 1))
     with locked(LOCK, 0) as exclusive:
         assert exclusive
+
+
+def test_the_notice_is_never_empty_while_it_is_renewed(monkeypatch):
+    """A waiting host that read it empty would publish, and make the long piece of work start again."""
+    monkeypatch.setattr("trajstore.projection.lock._BEAT_S", 0.001)
+    with right_of_way(LOCK):
+        texts, renewals = set(), set()
+        while len(renewals) < 30:
+            texts.add(NOTICE.read_text())
+            renewals.add(NOTICE.stat().st_mtime_ns)
+    assert texts == {os.uname().nodename}

@@ -51,7 +51,9 @@ def right_of_way(lock: Path) -> Iterator[None]:
 
     def post() -> None:
         with contextlib.suppress(OSError):
-            if _asking_host(lock) in ("", host):
+            if (asking := _asking_host(lock)) == host:
+                os.utime(notice)  # Writing it again would empty it for a moment, in which a waiting host would go on.
+            elif not asking:
                 notice.write_text(host)
 
     def beat() -> None:
