@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from trajstore import Store
 from trajstore.errors import StorageError
 from trajstore.projection.lock import locked, right_of_way
+from trajstore.projection.projector import Projector
 
 LOCK, NOTICE = Path("projector.lock"), Path("projector.busy")
 
@@ -36,3 +38,27 @@ def test_the_notice_is_never_empty_while_it_is_renewed(monkeypatch):
             texts.add(NOTICE.read_text())
             renewals.add(NOTICE.stat().st_mtime_ns)
     assert texts == {os.uname().nodename}
+
+
+def test_a_publish_that_keeps_being_overtaken_takes_the_right_of_way(store, monkeypatch):
+    """The rival stands for a faster host that the lock does not reach. It publishes first unless it must give way."""
+    monkeypatch.setattr("trajstore.projection.lock._acquire", lambda *_: False)
+    monkeypatch.setattr("trajstore.projection.projector._MAX_CLASHES", 4)
+    slow, publish, notice = store._engine.projection, Projector._publish, store.path / NOTICE
+
+    def add():
+        rival.trajectory("run").append(action={}, reward=1.0, observation=[])
+
+    def overtaken(projector, *arguments):
+        if projector is slow._shared and not notice.exists():
+            rival._engine.projection.publish()
+            add()
+        publish(projector, *arguments)
+
+    monkeypatch.setattr(Projector, "_publish", overtaken)
+    with Store(store.path) as rival:
+        add()
+        slow.publish()
+    monkeypatch.setattr(Projector, "_publish", publish)
+    assert not notice.exists()
+    assert store.sql("SELECT step FROM trials ORDER BY step").fetchall() == [(1,), (2,), (3,)]

@@ -27,7 +27,7 @@ from trajstore.log.reader import LogReader
 from trajstore.log.segment import Damage
 from trajstore.log.signals import is_held
 from trajstore.projection import catalog_file, slots
-from trajstore.projection.lock import locked, right_of_way
+from trajstore.projection.lock import locked
 from trajstore.projection.projector import Projector
 from trajstore.projection.versions import ClashError, Version, Versions
 
@@ -195,14 +195,13 @@ class Projection:
                         shutil.copyfile(self._shared.versions.folder / slot.file, copy)
             except OSError as error:
                 raise StorageError(f"cannot rebuild {self._layout.tables}: {reason(error)}") from error
-            with right_of_way(self._lock_file):
-                self._shared.rebuild(_WRITER_WAIT_S)
+            self._shared.rebuild(_WRITER_WAIT_S)
             self.publish()
             return kept if is_lost else None
 
     def merge_slots(self) -> None:
         """Merge small slots into larger ones, which makes every query faster."""
-        with self._mutex, right_of_way(self._lock_file):
+        with self._mutex:
             self._shared.merge_slots(_WRITER_WAIT_S)
 
     def close(self) -> None:

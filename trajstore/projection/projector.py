@@ -26,7 +26,7 @@ from trajstore.projection import database, slots, versions
 from trajstore.projection.draft import Draft
 from trajstore.projection.feed import batches
 from trajstore.projection.handover import Handover
-from trajstore.projection.lock import locked
+from trajstore.projection.lock import locked, right_of_way
 from trajstore.projection.merging import merge_small_slots
 from trajstore.projection.resolve import rules
 from trajstore.projection.versions import ClashError, Version, Versions
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from trajstore.projection.resolve.fields import Fields
 
 _MAX_CLASHES = 20
+_PATIENCE = 2  # How often a refresh lets other hosts overtake it before it asks them to wait.
 _TIDY_S = 1.0
 
 
@@ -68,7 +69,7 @@ class Projector:
         If given, `more` is called whenever the end of the log is reached. It may wait for new events, and returns True
         to have the log read again.
         """
-        self._attempt(wait_s, self._is_behind, lambda: self._catch_up(more))
+        self._attempt(wait_s, self._is_behind, lambda: self._catch_up(more), patience=_PATIENCE)
 
     def rebuild(self, wait_s: float) -> None:
         """Publish a version that is projected from the whole log."""
@@ -77,7 +78,7 @@ class Projector:
             self._start_over()
             self._catch_up(None)
 
-        self._attempt(wait_s, lambda: True, from_nothing)
+        self._attempt(wait_s, lambda: True, from_nothing, patience=0)
 
     def merge_slots(self, wait_s: float) -> None:
         def merge() -> None:
@@ -87,11 +88,15 @@ class Projector:
                 if draft.slots != self.version.slots:
                     self._publish(draft, bytes(self.version.fields))
 
-        self._attempt(wait_s, lambda: True, merge)
+        self._attempt(wait_s, lambda: True, merge, patience=0)
 
-    def _attempt(self, wait_s: float, is_needed: Callable[[], bool], work: Callable[[], None]) -> None:
+    def _attempt(self, wait_s: float, is_needed: Callable[[], bool], work: Callable[[], None], patience: int) -> None:
+        """Do the work again if another projector was first. After `patience` such clashes, take the right of way."""
+        held = contextlib.ExitStack()
         try:
             for clashes in range(_MAX_CLASHES):
+                if clashes == patience:
+                    held.enter_context(right_of_way(self._lock))
                 try:
                     self.load()
                     if is_needed():
@@ -121,6 +126,8 @@ class Projector:
                     "The log is intact; fix the cause and run any command again"
                 ) from error
             raise
+        finally:
+            held.close()
 
     def close(self) -> None:
         """Drop all state that was not published."""
