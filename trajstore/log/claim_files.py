@@ -54,12 +54,15 @@ class Holder(NamedTuple):
     def description(self) -> str:
         return f"process {self.pid} on {self.host}"
 
+    @property
+    def process_key(self) -> str | None:
+        return unquote(self.process) or None
+
     def is_known_dead(self) -> bool:
-        process = unquote(self.process) or None
-        return presence.is_known_dead(int(self.pid), process, same_host_name=self.host == _this_host())
+        return presence.is_known_dead(int(self.pid), self.process_key, same_host_name=self.host == _this_host())
 
     def is_ancestor(self) -> bool:
-        return self.host == _this_host() and presence.is_ancestor(int(self.pid), unquote(self.process) or None)
+        return self.host == _this_host() and presence.is_ancestor(int(self.pid), self.process_key)
 
 
 def _this_host() -> str:
