@@ -1,6 +1,7 @@
 """The right of way, which stands in for a lock that holds on one host only."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,9 @@ def test_the_notice_is_never_empty_while_it_is_renewed(monkeypatch):
     """A waiting host that read it empty would publish, and make the long piece of work start again."""
     monkeypatch.setattr("trajstore.projection.lock._BEAT_S", 0.001)
     with right_of_way(LOCK):
-        texts, renewals = set(), set()
+        texts, renewals, deadline = set(), set(), time.monotonic() + 60
         while len(renewals) < 30:
+            assert time.monotonic() < deadline, "the notice is not renewed"
             texts.add(NOTICE.read_text())
             renewals.add(NOTICE.stat().st_mtime_ns)
     assert texts == {os.uname().nodename}
